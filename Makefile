@@ -1,0 +1,38 @@
+PYTHON ?= python3
+VENV ?= .venv
+BIN := $(VENV)/bin
+
+.PHONY: demo test lint bench clean
+
+demo: $(VENV)/.service
+	$(BIN)/feedline demo $(if $(DATA),"$(DATA)")
+
+test: $(VENV)/.dev
+	$(BIN)/pytest
+
+lint: $(VENV)/.dev
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+bench: $(VENV)/.service .venv-peers/.installed
+	$(BIN)/python benchmarks/imagenet.py --peers-python .venv-peers/bin/python "$(DATA)"
+
+clean:
+	rm -rf $(VENV) .venv-peers build feedline-demo
+
+$(VENV)/.service: pyproject.toml setup.py $(wildcard service/feedline_service/imaging/*.c)
+	$(PYTHON) -m venv $(VENV)
+	$(BIN)/python -m pip install --quiet "pip>=25.1"
+	$(BIN)/python -m pip install --quiet --editable ".[service]"
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.service
+	$(BIN)/python -m pip install --quiet --editable ".[all]" --group dev
+	touch $@
+
+# The peers live apart, so that they and Feedline cannot change each other's libraries.
+.venv-peers/.installed: benchmarks/peers.txt
+	$(PYTHON) -m venv .venv-peers
+	.venv-peers/bin/python -m pip install --quiet --requirement $<
+	touch $@

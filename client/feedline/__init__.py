@@ -1,0 +1,42 @@
+"""Feedline's client: define pipelines, put them on a server, and iterate over their batches."""
+
+from feedline import ops, sources
+from feedline._batch import Batch, SkippedSample
+from feedline._client import Client
+from feedline._errors import (
+    AccessError,
+    ConflictError,
+    DataError,
+    FeedlineError,
+    NotFoundError,
+    SpecError,
+    StateError,
+    UnavailableError,
+    UsageError,
+)
+from feedline._loading.loader import AsyncLoader, Loader
+from feedline._local import local
+from feedline._specs.pipeline import Pipeline
+from feedline._version import VERSION
+
+__version__ = VERSION
+__all__ = [
+    "AccessError",
+    "AsyncLoader",
+    "Batch",
+    "Client",
+    "ConflictError",
+    "DataError",
+    "FeedlineError",
+    "Loader",
+    "NotFoundError",
+    "Pipeline",
+    "SkippedSample",
+    "SpecError",
+    "StateError",
+    "UnavailableError",
+    "UsageError",
+    "local",
+    "ops",
+    "sources",
+]

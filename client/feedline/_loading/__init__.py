@@ -1,0 +1,1 @@
+"""The loader: where it stands, and how batches reach it."""

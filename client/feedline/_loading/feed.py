@@ -1,0 +1,29 @@
+"""What a loader needs of whoever makes its batches: a server, or the engine in this process."""
+
+from collections.abc import Mapping
+from typing import Any, Protocol
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline._wire.steps import Address
+
+
+class Stream(Protocol):
+    def read(self) -> NDArray[np.uint8]:
+        """Blocks for the next batch's payload. Raises UnavailableError if the stream is lost."""
+
+    def interrupt(self) -> None:
+        """Makes `read` return or raise soon. Any thread may call it."""
+
+    def close(self) -> None: ...
+
+
+class Feed(Protocol):
+    def describe(self, *, wait: bool) -> Mapping[str, Any]:
+        """The pipeline's description; with `wait`, once it is ready."""
+
+    def stream(self, fingerprint: str, start: Address) -> Stream:
+        """The batches from `start` to the end of its epoch. Does no I/O until the first read."""
+
+    def close(self) -> None: ...

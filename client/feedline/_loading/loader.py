@@ -1,0 +1,263 @@
+"""The sync and async loaders: thin shells over one position and one kind of pass."""
+
+import asyncio
+import operator
+import weakref
+from collections.abc import AsyncIterator, Iterator, Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Self, TypedDict
+
+from feedline._batch import Batch
+from feedline._errors import StateError, UsageError
+from feedline._loading.feed import Feed
+from feedline._loading.position import Pinned, Position, check_state
+from feedline._loading.prefetch import Prefetcher
+from feedline._loading.ranks import resolve_rank
+from feedline._specs.explain import suggest
+from feedline._wire.steps import Address
+
+
+class LoaderOptions(TypedDict, total=False):
+    rank: int | None
+    world_size: int | None
+    batch_size: int | None
+    seed: int | None
+    epoch: int | None
+    prefetch: int | None
+    id_fields: bool
+    reconnect_timeout: float
+
+
+_LEAST = {"rank": 0, "world_size": 1, "batch_size": 1, "seed": 0, "epoch": 0, "prefetch": 1}
+_DEFAULTS = {"epoch": 0, "prefetch": 2, "id_fields": False, "reconnect_timeout": 60.0}
+
+
+def checked_options(options: LoaderOptions) -> dict[str, Any]:
+    checked: dict[str, Any] = dict(_DEFAULTS)
+    for name, value in options.items():
+        if name not in (known := LoaderOptions.__annotations__):
+            raise UsageError(f"unknown loader option {name!r}; {suggest(name, known)}")
+        if value is not None:
+            checked[name] = _whole(name, value) if name in _LEAST else value
+    return checked
+
+
+def _whole(name: str, value: Any) -> int:
+    if not hasattr(value, "__index__") or value < _LEAST[name]:
+        raise UsageError(f"{name} should be a whole number from {_LEAST[name]}, got {value!r}")
+    return operator.index(value)
+
+
+class _BaseLoader:
+    def __init__(self, feed: Feed, options: Mapping[str, Any]) -> None:
+        self._feed, self._options = feed, options
+        self._position = Position(options["epoch"])
+        self._loaded_seed: int | None = None
+        self._pass: weakref.ref[_Pass] | None = None
+        self._closed = False
+        if (description := feed.describe(wait=False))["status"] == "ready":
+            self._pinned = Pinned.of(description)
+
+    @cached_property
+    def _pinned(self) -> Pinned:
+        return Pinned.of(self._feed.describe(wait=True))
+
+    @cached_property
+    def _share(self) -> tuple[int, int]:
+        return resolve_rank(self._options.get("rank"), self._options.get("world_size"))
+
+    @property
+    def _seed(self) -> int:
+        if self._loaded_seed is not None:
+            return self._loaded_seed
+        return int(self._options.get("seed", self._pinned.seed))
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next batch belongs to."""
+        return self._position.epoch
+
+    def __len__(self) -> int:
+        """The steps in a full epoch: the same on every rank."""
+        return self._steps_left(replace(self._address(), offset=0))
+
+    def set_epoch(self, epoch: int) -> None:
+        """Moves to the start of an epoch. Naming the current one changes nothing."""
+        if (epoch := _whole("epoch", epoch)) != self.epoch:
+            self._position.set_epoch(epoch)
+            self._stop_pass()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Small JSON, the same on every rank, that counts the batches handed over so far."""
+        return self._position.save(self._pinned, self._seed)
+
+    def load_state_dict(
+        self, state: Mapping[str, Any], *, allow_transform_change: bool = False
+    ) -> None:
+        """Goes on from a saved state, with its seed, on any world size and batch size."""
+        check_state(state, self._pinned, allow_transform_change)
+        if self._options.get("seed", state["seed"]) != state["seed"]:
+            raise StateError(
+                f"the state has seed {state['seed']}, but the loader was made with "
+                f"seed={self._options['seed']}; leave that out to go on with the saved run"
+            )
+        self._stop_pass()
+        self._position.load(state)
+        self._loaded_seed = state["seed"]
+
+    def close(self) -> None:
+        """Ends the stream and releases everything. The state can still be saved."""
+        self._closed = True
+        self._stop_pass()
+        self._feed.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _address(self) -> Address:
+        batch_size = self._options.get("batch_size", self._pinned.batch_size)
+        return Address(self._seed, self.epoch, self._position.offset, batch_size, *self._share)
+
+    def _steps_left(self, address: Address) -> int:
+        return address.steps_left(self._pinned.samples, self._pinned.last)
+
+    def _stop_pass(self) -> None:
+        if self._pass and (current := self._pass()):
+            current.stop()
+        self._pass = None
+
+
+class _Pass:
+    """One iteration. Not a generator: after an error, that would report a false end of epoch."""
+
+    def __init__(self, loader: _BaseLoader, *, endless: bool) -> None:
+        self._loader, self._endless = loader, endless
+        self._prefetcher: Prefetcher | None = None
+        self._done = self._superseded = False
+        if not endless:
+            loader._stop_pass()
+            loader._position.rewind()
+
+    def stop(self) -> None:
+        self._superseded = True
+        self._release()
+
+    def _release(self) -> None:
+        if self._prefetcher:
+            self._prefetcher.close()
+        self._prefetcher = None
+
+    __del__ = _release
+
+    def _open(self) -> Prefetcher | None:
+        """Where the next batch will come from, or None at the end."""
+        loader = self._loader
+        if self._done:
+            return None
+        if loader._closed:
+            raise UsageError("the loader is closed")
+        if self._superseded and not self._endless:
+            raise UsageError("this iterator is stale: its loader was moved or iterated again")
+        if self._prefetcher and not self._prefetcher.inherited:
+            return self._prefetcher
+        loader._stop_pass()
+        loader._pass, self._superseded = weakref.ref(self), False
+        if self._endless and len(loader) == 0:
+            raise UsageError("an epoch has no steps: last: drop needs one full batch for each rank")
+        if loader._position.spent or not loader._steps_left(loader._address()):
+            loader._position.finish_epoch()
+            if not self._endless:
+                self._done = True
+                return None
+        self._prefetcher = Prefetcher(
+            loader._feed,
+            loader._pinned,
+            loader._address(),
+            endless=self._endless,
+            depth=loader._options["prefetch"],
+            reconnect_timeout=loader._options["reconnect_timeout"],
+        )
+        return self._prefetcher
+
+    def _hand_over(self, prefetcher: Prefetcher) -> Batch:
+        loader = self._loader
+        try:
+            batch = prefetcher.take()
+            if loader._options["id_fields"]:
+                _add_id_fields(batch)
+            following = loader._address().after(1)
+            if loader._steps_left(following):
+                loader._position.advance(following.offset)
+                return batch
+        except BaseException:
+            self._release()  # The next call starts again from the position.
+            raise
+        loader._position.finish_epoch()
+        if not self._endless:
+            self._done = True
+            self._release()
+        return batch
+
+
+def _add_id_fields(batch: Batch) -> None:
+    if taken := batch.keys() & {"ids", "valid"}:
+        raise UsageError(f"id_fields would overwrite the pipeline's own field {taken.pop()!r}")
+    batch.update(ids=batch.ids, valid=batch.valid)
+
+
+class _SyncPass(_Pass, Iterator[Batch]):
+    def __next__(self) -> Batch:
+        if (prefetcher := self._open()) is None:
+            raise StopIteration
+        prefetcher.wait(None)
+        return self._hand_over(prefetcher)
+
+
+class _AsyncPass(_Pass, AsyncIterator[Batch]):
+    _PATIENCE = 0.2  # Bounds how long a cancelled wait keeps its thread.
+
+    async def __anext__(self) -> Batch:
+        if self._prefetcher is None:
+            await asyncio.to_thread(lambda: self._loader._pinned)
+        if (prefetcher := self._open()) is None:
+            raise StopAsyncIteration
+        while not prefetcher.wait(0):
+            await asyncio.to_thread(prefetcher.wait, self._PATIENCE)
+        return self._hand_over(prefetcher)
+
+
+class Loader(_BaseLoader):
+    """One rank's batches. Made by `Client.loader` and `feedline.local`."""
+
+    def __iter__(self) -> Iterator[Batch]:
+        """One epoch."""
+        return _SyncPass(self, endless=False)
+
+    def forever(self) -> Iterator[Batch]:
+        """Goes on from the current position through every epoch."""
+        return _SyncPass(self, endless=True)
+
+
+class AsyncLoader(_BaseLoader):
+    """The `async for` form of `Loader`. Made by `Client.aloader`."""
+
+    def __aiter__(self) -> AsyncIterator[Batch]:
+        """One epoch."""
+        return _AsyncPass(self, endless=False)
+
+    def forever(self) -> AsyncIterator[Batch]:
+        """Goes on from the current position through every epoch."""
+        return _AsyncPass(self, endless=True)
+
+    async def aclose(self) -> None:
+        self.close()
+
+    async def __aenter__(self) -> Self:
+        return self
+
+    async def __aexit__(self, *_: object) -> None:
+        self.close()

@@ -1,0 +1,65 @@
+"""Finds out which share of each step is this process's."""
+
+import logging
+import os
+import sys
+
+from feedline._errors import UsageError
+
+_log = logging.getLogger("feedline")
+
+# Launchers' variables, and the highest value of each that a lone process can have.
+_SIGNS_OF_COMPANY = {
+    "WORLD_SIZE": 1,
+    "LOCAL_WORLD_SIZE": 1,
+    "SLURM_NTASKS": 1,
+    "OMPI_COMM_WORLD_SIZE": 1,
+    "PMI_SIZE": 1,
+    "RANK": 0,
+    "LOCAL_RANK": 0,
+    "NODE_RANK": 0,
+}
+
+
+def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
+    origin = "the arguments"
+    if rank is None and world_size == 1:
+        rank = 0
+    if rank is None or world_size is None:
+        found_rank, found_size, origin = _from_launcher()
+        if rank is None and world_size not in (None, found_size):
+            raise UsageError(f"world_size={world_size} needs rank= too")
+        rank = found_rank if rank is None else rank
+        world_size = found_size
+    if not 0 <= rank < world_size:
+        raise UsageError(
+            f"rank {rank} is not within world_size {world_size} (from {origin}); "
+            "pass both rank= and world_size="
+        )
+    _log.info("this loader is rank %d of %d, from %s", rank, world_size, origin)
+    return rank, world_size
+
+
+def _from_launcher() -> tuple[int, int, str]:
+    distributed = sys.modules.get("torch.distributed")
+    if distributed and distributed.is_available() and distributed.is_initialized():
+        return distributed.get_rank(), distributed.get_world_size(), "torch.distributed"
+    rank, world_size = _variable("RANK"), _variable("WORLD_SIZE")
+    if rank is not None and world_size is not None:
+        return rank, world_size, "RANK and WORLD_SIZE"
+    for name, alone in _SIGNS_OF_COMPANY.items():
+        if (_variable(name) or 0) > alone:
+            raise UsageError(
+                f"{name}={os.environ[name]} shows several processes, but not this one's rank among "
+                "them; pass rank= and world_size=, set RANK and WORLD_SIZE, or initialise "
+                "torch.distributed before the loader is first used"
+            )
+    return 0, 1, "the default"
+
+
+def _variable(name: str) -> int | None:
+    text = os.environ.get(name)
+    try:
+        return int(text) if text else None
+    except ValueError:
+        raise UsageError(f"{name} should be a whole number, got {text!r}") from None

@@ -1,0 +1,124 @@
+"""What all specs share: frozen, validated when made, and convertible to plain data."""
+
+from collections.abc import Mapping
+from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
+
+from pydantic import BaseModel, ConfigDict, Field, ValidationError
+
+from feedline._specs.explain import MisplacedError, explain, suggest
+
+if TYPE_CHECKING:
+    from pydantic._internal._model_construction import ModelMetaclass
+
+    @dataclass_transform(frozen_default=True, field_specifiers=(Field,))
+    class _PositionalModel(ModelMetaclass):
+        """Tells type checkers and editors that specs take positional arguments."""
+
+else:
+    _PositionalModel = type(BaseModel)
+
+
+class Spec(BaseModel, metaclass=_PositionalModel):
+    # Validators are built at first use, which keeps `import feedline` quick.
+    model_config = ConfigDict(
+        frozen=True,
+        extra="forbid",
+        defer_build=True,
+        allow_inf_nan=False,
+    )
+
+    _replaced_keys: ClassVar[Mapping[str, str]] = {}
+    """Keys that people bring from elsewhere, and what to write instead."""
+
+    def __init__(self, /, *args: Any, **kwargs: Any) -> None:
+        cls = type(self)
+        names = [name for name, field in cls.model_fields.items() if not field.kw_only]
+        if len(args) > len(names):
+            raise MisplacedError(
+                f"takes at most {len(names)} positional arguments, got {len(args)}", (cls.__name__,)
+            )
+        for name, value in zip(names, args, strict=False):
+            if name in kwargs:
+                raise MisplacedError("is given twice", (cls.__name__, name))
+            kwargs[name] = value
+        try:
+            super().__init__(**kwargs)
+        except ValidationError as failure:
+            error = explain(failure, cls.model_fields, cls._replaced_keys)
+            raise MisplacedError(error.reason, (cls.__name__, *error.place)) from None
+
+    @classmethod
+    def _parse(cls, value: object) -> Self:
+        """From an instance or plain data. Errors are placed relative to this spec."""
+        if isinstance(value, cls):
+            return value
+        if not isinstance(value, Mapping):
+            raise MisplacedError(f"expected keys and values, got {type(value).__name__}")
+        return cls._from_keys(value)
+
+    @classmethod
+    def _from_keys(cls, keys: Mapping[Any, Any]) -> Self:
+        return cls._construct(keys)
+
+    @classmethod
+    def _construct(cls, keys: Mapping[Any, Any]) -> Self:
+        try:
+            return cls(**{str(key): value for key, value in keys.items()})
+        except MisplacedError as error:
+            raise MisplacedError(error.reason, error.place[1:]) from None
+
+    def _document(self) -> dict[str, Any]:
+        """Plain data, less defaults: the form that is sent, stored and fingerprinted."""
+        return self.model_dump(mode="json", exclude_defaults=True)
+
+
+class NamedSpec(Spec):
+    """A member of a family (ops, sources) that documents pick by name."""
+
+    _key: ClassVar[str]
+    _noun: ClassVar[str]
+    _family: ClassVar[dict[str, type[Any]]]
+    _name: ClassVar[str]
+
+    def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
+        super().__init_subclass__(**kwargs)
+        if name is not None:
+            cls._name = name
+            cls._family[name] = cls
+
+    @classmethod
+    def _parse(cls, value: object) -> Self:
+        if isinstance(value, type):
+            raise MisplacedError(
+                f"got the class {value.__name__}, not an instance; write {value.__name__}(...)"
+            )
+        if isinstance(value, str):
+            raise MisplacedError(f"expected keys and values; write {{{cls._key}: {value}}}")
+        return super()._parse(value)
+
+    @classmethod
+    def _from_keys(cls, keys: Mapping[Any, Any]) -> Self:
+        parameters = dict(keys)
+        name = parameters.pop(cls._key, None)
+        if name is None:
+            found = ", ".join(map(str, keys)) or "nothing"
+            raise MisplacedError(
+                f"needs the key {cls._key!r} to name the {cls._noun}; found {found}"
+            )
+        if not isinstance(name, str) or name not in cls._family:
+            raise MisplacedError(
+                f"unknown {cls._noun} {name!r}; {suggest(name, cls._family)}", (cls._key,)
+            )
+        member: Self = cls._family[name]._construct(parameters)
+        return member
+
+    def _document(self) -> dict[str, Any]:
+        return {self._key: self._name, **super()._document()}
+
+    @classmethod
+    def _schema(cls) -> dict[str, Any]:
+        """The JSON Schema of this member as a document writes it."""
+        schema = cls.model_json_schema()
+        schema["properties"] = {cls._key: {"const": cls._name}, **schema["properties"]}
+        schema["required"] = [cls._key, *schema.get("required", [])]
+        return schema

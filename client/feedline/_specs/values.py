@@ -1,0 +1,144 @@
+"""The types of spec parameters. Each accepts the forms that people write, and keeps one."""
+
+import os
+import reprlib
+from collections.abc import Callable
+from typing import Annotated, Any, Literal, TypeVar, cast
+
+import numpy as np
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    PlainSerializer,
+    PlainValidator,
+    ValidationError,
+    WrapValidator,
+)
+
+from feedline._specs.base import Spec
+
+
+def expecting(wanted: str) -> WrapValidator:
+    """One plain message in place of a complaint from each branch of a union."""
+
+    def validate(value: Any, handler: Callable[[Any], Any]) -> Any:
+        try:
+            return handler(value)
+        except ValidationError:
+            raise ValueError(f"expected {wanted}, got {reprlib.repr(value)}") from None
+
+    return WrapValidator(validate)
+
+
+def parsed_by(family: type[Spec]) -> PlainValidator:
+    return PlainValidator(family._parse, json_schema_input_type=dict[str, Any])
+
+
+AS_DOCUMENT = PlainSerializer(lambda spec: spec._document())
+
+
+def _not_boolean(value: Any) -> Any:
+    if isinstance(value, bool):
+        raise ValueError(f"expected a number, got {value}")
+    return value
+
+
+def _listed(value: Any) -> Any:
+    if isinstance(value, np.ndarray):
+        value = value.tolist()
+    return value if isinstance(value, list | tuple) else [value]
+
+
+def _paired(value: Any) -> Any:
+    values = _listed(value)
+    return [*values, *values] if len(values) == 1 else values
+
+
+def _unlisted(value: Any) -> Any:
+    return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
+
+
+def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+    if bounds[0] > bounds[1]:
+        raise ValueError(f"expected [low, high], got {list(bounds)}; swap them")
+    return bounds
+
+
+def _four_sides(value: Any) -> Any:
+    sides = _listed(value)
+    return list(sides) * (4 // len(sides)) if len(sides) in (1, 2) else sides
+
+
+def _dtype_name(value: Any) -> Any:
+    return np.dtype(value).name if isinstance(value, type | np.dtype) else value
+
+
+def _path_text(value: Any) -> Any:
+    path = os.fspath(value) if isinstance(value, os.PathLike) else value
+    if isinstance(path, str) and "\0" in path:
+        raise ValueError("a path cannot hold a NUL character")
+    return path
+
+
+def _unreserved(name: str) -> str:
+    if name.startswith("feedline.") or name == "__metadata__":
+        raise ValueError(f"the field name {name!r} is reserved")
+    return name
+
+
+MAX_SIDE = 65_535
+MAX_BATCH_SIZE = 1 << 20
+MAX_COUNT = (1 << 63) - 1
+
+_NUMERIC = BeforeValidator(_not_boolean)
+Whole = Annotated[int, Field(ge=0, le=MAX_COUNT), _NUMERIC]
+Count = Annotated[int, Field(ge=1, le=MAX_COUNT), _NUMERIC]
+BatchSize = Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE), _NUMERIC]
+Side = Annotated[int, Field(ge=1, le=MAX_SIDE), _NUMERIC]
+Margin = Annotated[int, Field(ge=0, le=MAX_SIDE), _NUMERIC]
+Positive = Annotated[float, Field(gt=0)]
+Fraction = Annotated[float, Field(ge=0, le=1)]
+
+_SIZE = expecting(f"a whole number from 1 to {MAX_SIDE}, or [height, width]")
+Size = Annotated[Side | tuple[Side, Side], BeforeValidator(_paired), _SIZE]
+SideOrSize = Annotated[Side | tuple[Side, Side], BeforeValidator(_unlisted), _SIZE]
+Padding = Annotated[
+    Margin | tuple[Margin, Margin] | tuple[Margin, Margin, Margin, Margin],
+    BeforeValidator(_four_sides),
+    expecting(
+        "pixels for all sides, [left and right, top and bottom] or [left, top, right, bottom]"
+    ),
+]
+PositiveRange = Annotated[
+    tuple[Positive, Positive], expecting("[low, high], both above 0"), AfterValidator(_ascending)
+]
+PerChannel = Annotated[
+    float | Annotated[tuple[float, ...], Field(min_length=1)],
+    BeforeValidator(_listed),
+    expecting("a number, or one for each channel"),
+]
+PositivePerChannel = Annotated[
+    Positive | Annotated[tuple[Positive, ...], Field(min_length=1)],
+    BeforeValidator(_listed),
+    expecting("a number above 0, or one for each channel"),
+]
+
+FieldName = Annotated[str, Field(min_length=1), AfterValidator(_unreserved)]
+DataPath = Annotated[str, Field(min_length=1), BeforeValidator(_path_text)]
+Interpolation = Literal["bilinear", "nearest", "bicubic", "area", "auto"]
+PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
+Layout = Literal["chw", "hwc"]
+DTypeName = Literal[
+    "bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
+    "float16", "float32", "float64",
+]  # fmt: skip
+DType = Annotated[DTypeName, BeforeValidator(_dtype_name)]
+
+
+T = TypeVar("T")
+
+
+def fixed(value: T | tuple[T, ...]) -> tuple[T, ...]:
+    """A parameter that validation has made a tuple, though its type also admits one number."""
+    return cast("tuple[T, ...]", value)

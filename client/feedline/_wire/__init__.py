@@ -1,0 +1,1 @@
+"""What travels between server and client. Nothing here does I/O."""

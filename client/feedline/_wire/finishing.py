@@ -1,0 +1,115 @@
+"""The last, widening steps of a chain, which a client can do so that fewer bytes travel.
+
+Workers, server and client all call these functions, so it cannot matter who does the step.
+"""
+
+from collections.abc import Callable, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import SpecError
+from feedline._wire.tensors import Array
+
+Step = Mapping[str, Any]
+"""Plain data: `op` names a function below, and the other keys are its arguments."""
+
+# A block is finished while it is in the cache, in few enough calls that a busy trainer's hold on
+# the GIL does not starve the thread that makes them.
+_BLOCK_VALUES = 1 << 20
+
+
+def check_normalize(
+    mean: Sequence[float], std: Sequence[float], dtype: object, channels: int | None
+) -> None:
+    if dtype == "uint8" and all(value < 1 for value in std):
+        raise SpecError(
+            f"std {list(std)} is meant for values in 0..1, but these are uint8 in 0..255; "
+            "put to_tensor before normalize, or multiply mean and std by 255"
+        )
+    for name, values in (("mean", mean), ("std", std)):
+        if channels is not None and len(values) not in (1, channels):
+            raise SpecError(f"{name} has {len(values)} values for {channels} channel(s)")
+
+
+def _normalize(
+    values: Array, out: Array | None, *, mean: Sequence[float], std: Sequence[float], axis: int
+) -> Array:
+    per_channel = max(len(mean), len(std)) > 1
+    check_normalize(mean, std, values.dtype, values.shape[axis] if per_channel else None)
+    result = _converted(values, np.dtype(np.float32), out)
+    for constants, apply in ((mean, np.subtract), (std, np.divide)):
+        operand = np.array(constants, np.float32)
+        if len(constants) == 1:
+            operand = operand[0]
+        elif axis == -1 and result.ndim > 1:
+            # Spelt out along a row, since NumPy is ten times slower on an inner loop of 3.
+            operand = np.tile(operand, (result.shape[-2], 1))
+        else:
+            operand = operand.reshape(-1, *[1] * (-axis - 1))
+        apply(result, operand, out=result)
+    return result
+
+
+def _rescale(values: Array, out: Array | None) -> Array:
+    if values.dtype != np.uint8:
+        return _converted(values, values.dtype, out)
+    return _normalize(values, out, mean=[0], std=[255], axis=-1)
+
+
+def _cast(values: Array, out: Array | None, *, dtype: str) -> Array:
+    return _converted(values, np.dtype(dtype), out)
+
+
+def _converted(values: Array, dtype: np.dtype[Any], out: Array | None) -> Array:
+    if out is None or out.dtype != dtype:
+        out = np.empty(values.shape, dtype)
+    if out is not values:
+        np.copyto(out, values, casting="unsafe")
+    return out
+
+
+_ELEMENTWISE: dict[str, Callable[..., Array]] = {
+    "normalize": _normalize,
+    "rescale": _rescale,
+    "cast": _cast,
+}
+KNOWN_STEPS = (*_ELEMENTWISE, "pad")
+
+
+def finish_values(values: Array, steps: Sequence[Step], out: Array | None = None) -> Array:
+    """Applies elementwise steps to a sample or a stack of them. The input is left alone."""
+    for step in steps:
+        arguments = {key: value for key, value in step.items() if key != "op"}
+        values = _ELEMENTWISE[step["op"]](values, out, **arguments)
+    return values
+
+
+def finish_column(column: Array | list[Array], steps: Sequence[Step]) -> Array | list[Array]:
+    """Applies steps to one field of a batch: a stack, or a list of samples."""
+    if not steps:
+        return column
+    if steps[-1]["op"] == "pad":
+        return _padded(list(column), steps[:-1], steps[-1]["shape"], steps[-1]["fill"])
+    if isinstance(column, list):
+        return [finish_values(sample, steps) for sample in column]
+    out = np.empty(column.shape, finish_values(column[:0], steps).dtype)
+    rows = max(1, _BLOCK_VALUES // max(1, column[0].size))
+    for start in range(0, len(column), rows):
+        finish_values(column[start : start + rows], steps, out[start : start + rows])
+    return out
+
+
+def _padded(
+    samples: list[Array], steps: Sequence[Step], shape: Sequence[int], fill: float
+) -> Array:
+    dtype = finish_values(samples[0][np.newaxis][:0], steps).dtype
+    full_shape = (len(samples), *shape)
+    out = np.full(full_shape, fill, dtype) if fill else np.zeros(full_shape, dtype)
+    for row, sample in enumerate(samples):
+        corner: Any = (row, *map(slice, sample.shape), ...)
+        window = out[corner]
+        finished = finish_values(sample, steps, window)
+        if finished is not window:
+            window[...] = finished
+    return out

@@ -1,0 +1,92 @@
+"""A batch as a safetensors file: how fields are laid out as tensors, and read back."""
+
+import json
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from itertools import islice, pairwise
+from typing import Any, Literal
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline._batch import Batch, SkippedSample
+from feedline._errors import FeedlineError
+from feedline._wire.finishing import Step, finish_column
+from feedline._wire.tensors import Array, Tensor, read_tensors, write_tensors
+
+VERSION = 1
+Encoding = Literal["dense", "ragged", "text", "bytes"]
+
+_IDS, _VALID = "feedline.ids", "feedline.valid"
+_SHAPES, _LENGTHS = "feedline.shapes.", "feedline.lengths."
+
+
+@dataclass(frozen=True)
+class Column:
+    """One field of a batch, as it travels."""
+
+    encoding: Encoding
+    values: Tensor
+    shapes: Array | None = None
+    """Each sample's true shape. A dense field has them only if it is padded."""
+    lengths: Array | None = None
+    """Each string's bytes, for text and bytes."""
+    finish: Sequence[Step] = ()
+
+
+def write_payload(
+    columns: Mapping[str, Column], ids: Array, valid: Array, facts: Mapping[str, Any]
+) -> list[memoryview]:
+    tensors = {_IDS: Tensor.of(ids), _VALID: Tensor.of(valid)}
+    for name, column in columns.items():
+        tensors[name] = column.values
+        for prefix, array in ((_SHAPES, column.shapes), (_LENGTHS, column.lengths)):
+            if array is not None:
+                tensors[prefix + name] = Tensor.of(array)
+    fields = {
+        name: {"encoding": column.encoding, "finish": column.finish}
+        for name, column in columns.items()
+    }
+    about = {"version": VERSION, **facts, "fields": fields}
+    return write_tensors(tensors, {"feedline": json.dumps(about, separators=(",", ":"))})
+
+
+def read_payload(payload: NDArray[np.uint8]) -> tuple[Batch, dict[str, Any]]:
+    """The finished batch, and what the server says about it."""
+    tensors, metadata = read_tensors(payload)
+    about = json.loads(metadata["feedline"])
+    if about["version"] != VERSION:
+        raise FeedlineError(f"the server sends batches of version {about['version']}; upgrade")
+    batch = Batch()
+    for name, field in about["fields"].items():
+        shapes = tensors.get(_SHAPES + name)
+        samples = unpack(field["encoding"], tensors[name], shapes, tensors.get(_LENGTHS + name))
+        batch[name] = finish_column(samples, field["finish"])
+        if shapes is not None:
+            batch.shapes[name] = shapes.copy()
+    # Copies, so that someone who collects ids does not keep every batch's pixels alive.
+    batch.ids, batch.valid = tensors[_IDS].copy(), tensors[_VALID].copy()
+    batch.epoch, batch.step = about["epoch"], about["step"]
+    batch.skipped = [
+        SkippedSample(entry["id"], entry["name"], entry["op"], entry["reason"])
+        for entry in about["skipped"]
+    ]
+    return batch, about
+
+
+def unpack(encoding: Encoding, values: Array, shapes: Array | None, lengths: Array | None) -> Any:
+    """A stack if the field is dense, else a list of its samples."""
+    if encoding == "dense" or shapes is None:
+        return values
+    if lengths is None:
+        pieces = _split(values, shapes.prod(axis=1))
+        return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+    raw = (piece.tobytes() for piece in _split(values, lengths))
+    strings = (string.decode() for string in raw) if encoding == "text" else raw
+    if shapes.shape[1] == 0:
+        return list(strings)
+    return [list(islice(strings, count)) for count in shapes[:, 0].tolist()]
+
+
+def _split(values: Array, sizes: Array) -> list[Array]:
+    return [values[start:end] for start, end in pairwise([0, *sizes.cumsum().tolist()])]

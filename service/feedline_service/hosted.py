@@ -1,0 +1,84 @@
+"""One version of a pipeline, indexed and ready to serve. It never changes."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline._specs.pipeline import PipelineSpec
+from feedline._wire.fingerprint import Fingerprint
+from feedline_service.index import digest
+from feedline_service.order import permute
+from feedline_service.roots import printable
+from feedline_service.runner import Draw, Recipe
+from feedline_service.sources.reader import Site
+
+_KERNELS_REVISION = 1  # Goes up whenever a kernel of our own changes its bytes.
+_PART_DIGITS = 16
+
+
+class Hosted:
+    def __init__(self, spec: PipelineSpec, index_folder: Path, site: Site) -> None:
+        self.spec, self.limits = spec, site.limits
+        self.recipe = Recipe(uuid.uuid4().hex, spec, index_folder, site)
+        runner = self.recipe.open()
+        self.plan, self.summary, self.name_of = (
+            runner.plan,
+            runner.index.summary,
+            runner.reader.name,
+        )
+        self.samples = min(self.summary.samples, spec.source.limit or self.summary.samples)
+        self.fingerprint = self._fingerprint()
+        self.seconds_per_sample: float | None = None
+        """A running estimate that sizes tasks. It has no bearing on their results."""
+
+    def _fingerprint(self) -> Fingerprint:
+        document = self.spec._document()
+        batch = {key: value for key, value in document.get("batch", {}).items() if key != "size"}
+        parts = (
+            [self.summary.content, self.samples, self.spec.shuffle],
+            [document.get("transforms", []), batch, self.spec.on_error],
+            [_KERNELS_REVISION, sorted(self.plan.implementations)],
+        )
+        return Fingerprint(*(digest(part)[:_PART_DIGITS] for part in parts))
+
+    def draw(self, seed: int, epoch: int, positions: Sequence[int]) -> Draw:
+        """The samples at these positions of an epoch's order."""
+        ids = np.array(positions, np.int64)
+        if self.spec.shuffle:
+            ids = permute(ids, self.samples, seed, epoch)
+        return Draw(seed, epoch, ids.tolist(), [0] * len(ids))
+
+    def warnings(self, indexed_at: float) -> Iterator[str]:
+        yield from self.summary.about.get("warnings", ())
+        if self.spec.cache:
+            yield "this version keeps no cache, so cache: true gives the same batches no faster"
+        for place in self.summary.watched:
+            with contextlib.suppress(OSError):
+                if (
+                    os.stat(os.path.join(self.recipe.site.roots.folders[0], place)).st_mtime
+                    > indexed_at
+                ):
+                    yield (
+                        f"{printable(place)} has changed since it was indexed; to take that in, "
+                        "run `feedline put --replace` with the spec"
+                    )
+                    return
+
+    def describe(self) -> dict[str, Any]:
+        return {
+            "samples": self.samples,
+            "fields": {name: asdict(field) for name, field in self.plan.fields.items()},
+            "batch": self.spec.batch.model_dump(mode="json"),
+            "shuffle": self.spec.shuffle,
+            "seed": self.spec.seed,
+            "fingerprint": str(self.fingerprint),
+            "kernels": sorted(self.plan.implementations),
+            "spec": self.spec._document(),
+            **self.summary.about,
+        }

@@ -1,0 +1,211 @@
+"""The routes."""
+
+import asyncio
+from dataclasses import dataclass, field
+from typing import Annotated, Any
+
+from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
+from fastapi.security import HTTPBearer
+from fastapi_offline import FastAPIOffline
+
+from feedline._errors import NotFoundError, UnavailableError, UsageError
+from feedline._specs.documents import parse_document
+from feedline._specs.op import Op
+from feedline._specs.pipeline import PipelineSpec
+from feedline._specs.values import MAX_COUNT
+from feedline._version import VERSION
+from feedline._wire import frames
+from feedline_service.batches import BatchMaker
+from feedline_service.catalog import Catalog
+from feedline_service.http import problems
+from feedline_service.http.guard import Access, Guard
+from feedline_service.http.models import BatchQuery, Description, Listing, Problem, StreamQuery
+from feedline_service.http.streaming import FrameResponse
+from feedline_service.info import fast_paths, versions
+from feedline_service.limits import Limits
+from feedline_service.lookahead import Lookahead
+from feedline_service.workers.interface import Workers
+
+_PUT_PATIENCE = 2.0
+_BINARY = "application/octet-stream"
+
+
+@dataclass
+class Service:
+    catalog: Catalog
+    workers: Workers
+    limits: Limits
+    started: asyncio.Event = field(default_factory=asyncio.Event)
+    stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+
+def create_app(service: Service, access: Access) -> FastAPI:
+    # The offline variant serves the documentation page's scripts itself, with no CDN.
+    app: FastAPI = FastAPIOffline(title="Feedline", version=VERSION, redoc_url=None)
+    app.state.service = service
+    app.add_middleware(Guard, access=access)
+    problems.add_problem_handlers(app)
+    app.include_router(_probes)
+    app.include_router(_api)
+    return app
+
+
+async def _service(request: Request) -> Service:
+    service: Service = request.app.state.service
+    return service
+
+
+def _answers(media_type: str, meaning: str) -> dict[int | str, dict[str, Any]]:
+    return {200: {"description": meaning, "content": {media_type: {}}}}
+
+
+_Service = Annotated[Service, Depends(_service)]
+_PROBLEMS: dict[int | str, dict[str, Any]] = {
+    "default": {
+        "description": "An error",
+        "content": {problems.MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
+    }
+}
+_probes = APIRouter(tags=["health"], responses=_PROBLEMS)
+# The Guard checks tokens; the dependency only tells the OpenAPI document about them.
+_api = APIRouter(
+    prefix="/v1", responses=_PROBLEMS, dependencies=[Depends(HTTPBearer(auto_error=False))]
+)
+
+
+@_probes.get("/healthz")
+async def alive() -> dict[str, str]:
+    return {"status": "alive"}
+
+
+@_probes.get("/readyz")
+async def ready(service: _Service) -> dict[str, str]:
+    """503 until the command line's pipelines are indexed, and once the server is stopping."""
+    if service.stopping.is_set():
+        raise UnavailableError("the server is shutting down")
+    if not service.started.is_set():
+        raise UnavailableError("the server is indexing its pipelines")
+    return {"status": "ready"}
+
+
+@_api.get("/info", tags=["server"])
+async def info(service: _Service) -> dict[str, Any]:
+    """Versions, the number of workers, and which fast paths are in use."""
+    return {
+        "version": VERSION,
+        "workers": service.workers.size,
+        "libraries": versions(),
+        "fast_paths": fast_paths(),
+    }
+
+
+@_api.get("/ops", tags=["server"])
+async def list_ops() -> dict[str, Any]:
+    """The JSON Schema of each op, by name."""
+    return {"ops": {name: op._schema() for name, op in sorted(Op._family.items())}}
+
+
+@_api.get(
+    "/pipelines", tags=["pipelines"], response_model=Listing, response_model_exclude_unset=True
+)
+async def list_pipelines(service: _Service) -> Any:
+    return {"pipelines": [service.catalog.describe(name) for name in service.catalog.names()]}
+
+
+_DESCRIBED: dict[str, Any] = {
+    "tags": ["pipelines"],
+    "response_model": Description,
+    "response_model_exclude_unset": True,
+}
+_SPEC_BODY = {
+    "schema": {"type": "object"},
+    "example": {
+        "source": {"type": "image_folder", "path": "images"},
+        "transforms": [{"op": "decode"}, {"op": "resize", "size": [224, 224]}],
+        "batch": {"size": 32},
+    },
+}
+
+
+@_api.get("/pipelines/{name}", **_DESCRIBED)
+async def describe_pipeline(name: str, service: _Service) -> Any:
+    return service.catalog.describe(name)
+
+
+@_api.put(
+    "/pipelines/{name}",
+    **_DESCRIBED,
+    responses={
+        201: {"model": Description, "description": "Created"},
+        202: {"model": Description, "description": "Indexing goes on; poll with GET"},
+    },
+    openapi_extra={
+        "requestBody": {
+            "required": True,
+            "content": {"application/json": _SPEC_BODY, "application/yaml": _SPEC_BODY},
+        }
+    },
+)
+async def put_pipeline(
+    name: str, request: Request, response: Response, service: _Service, replace: bool = False
+) -> Any:
+    """The same spec again changes nothing. `replace` allows another, and scans the source anew."""
+    body = await _read_body(request, service.limits)
+    is_json = "json" in request.headers.get("content-type", "")
+    spec = await asyncio.to_thread(
+        lambda: PipelineSpec._parse(parse_document(body, is_json=is_json))
+    )
+    created = await service.catalog.put(name, spec, replace=replace, patience=_PUT_PATIENCE)
+    description = service.catalog.describe(name)
+    response.status_code = 202 if description["status"] == "indexing" else 201 if created else 200
+    return description
+
+
+@_api.delete("/pipelines/{name}", tags=["pipelines"], status_code=204)
+async def delete_pipeline(name: str, service: _Service) -> None:
+    service.catalog.delete(name)
+
+
+@_api.get(
+    "/pipelines/{name}/stream",
+    tags=["batches"],
+    response_class=Response,
+    responses=_answers(
+        frames.MEDIA_TYPE, "Frames: batches and heartbeats, then an end or an error"
+    ),
+)
+async def stream(name: str, query: Annotated[StreamQuery, Query()], service: _Service) -> Response:
+    """One rank's batches, from `offset` to the end of the epoch."""
+    hosted = service.catalog.hosted(name, query.fingerprint)
+    maker = BatchMaker(hosted, service.workers, query.finish.split(","))
+    return FrameResponse(Lookahead(maker, query.address(hosted), query.steps), service.stopping)
+
+
+@_api.get(
+    "/pipelines/{name}/batches/{step}",
+    tags=["batches"],
+    response_class=Response,
+    responses=_answers(_BINARY, "A safetensors file"),
+)
+async def batch(
+    name: str,
+    step: Annotated[int, Path(ge=0, le=MAX_COUNT)],
+    query: Annotated[BatchQuery, Query()],
+    service: _Service,
+) -> Response:
+    """One finished batch, `step` steps after `offset`."""
+    hosted = service.catalog.hosted(name, query.fingerprint)
+    start = query.address(hosted)
+    if step >= (steps := start.steps_left(hosted.samples, hosted.spec.batch.last)):
+        raise NotFoundError(f"there is no step {step}: the epoch has {steps} from this offset")
+    payload = await BatchMaker(hosted, service.workers, ()).make(start.after(step))
+    return Response(b"".join(payload), media_type=_BINARY)
+
+
+async def _read_body(request: Request, limits: Limits) -> bytes:
+    body = bytearray()
+    async for piece in request.stream():
+        body += piece
+        if len(body) > limits.max_body_bytes:
+            raise UsageError(f"the body is above the limit of {limits.max_body_bytes:,} bytes")
+    return bytes(body)

@@ -1,0 +1,84 @@
+"""The shapes of requests and answers, which also make the OpenAPI document."""
+
+from typing import Annotated, Any, Literal
+
+from pydantic import BaseModel, ConfigDict, Field
+
+from feedline._errors import UsageError
+from feedline._specs.values import MAX_BATCH_SIZE, MAX_COUNT
+from feedline._wire.steps import Address
+from feedline_service.hosted import Hosted
+
+Whole = Annotated[int, Field(ge=0, le=MAX_COUNT)]
+
+
+class BatchQuery(BaseModel):
+    model_config = ConfigDict(extra="forbid")
+
+    epoch: Whole = 0
+    rank: Whole = 0
+    world_size: int = Field(default=1, ge=1, le=MAX_COUNT)
+    offset: Whole = Field(default=0, description="Positions of the order already consumed.")
+    batch_size: Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE)] | None = Field(
+        default=None, description="For each rank. Default: the spec's."
+    )
+    seed: Whole | None = Field(default=None, description="Default: the spec's.")
+    fingerprint: str | None = Field(default=None, description="409 if this version is gone.")
+
+    def address(self, hosted: Hosted) -> Address:
+        if self.rank >= self.world_size:
+            raise UsageError(f"rank {self.rank} is not within world_size {self.world_size}")
+        return Address(
+            hosted.spec.seed if self.seed is None else self.seed,
+            self.epoch,
+            self.offset,
+            self.batch_size or hosted.spec.batch.size,
+            self.rank,
+            self.world_size,
+        )
+
+
+class StreamQuery(BatchQuery):
+    steps: Whole | None = Field(default=None, description="Default: to the end of the epoch.")
+    finish: str = Field(
+        default="", description="The finishing steps that the client can do, separated by commas."
+    )
+
+
+class Problem(BaseModel):
+    """RFC 9457 problem details."""
+
+    type: str
+    title: str
+    status: int
+    detail: str
+
+
+class FieldDescription(BaseModel):
+    kind: str
+    dtype: str | None
+    shape: list[int | None] | None = Field(description="Of one sample; null where it varies.")
+    layout: str | None
+
+
+class Description(BaseModel):
+    """A pipeline. Sources add keys of their own, such as `classes`."""
+
+    model_config = ConfigDict(extra="allow")
+
+    name: str
+    status: Literal["indexing", "ready", "failed"]
+    progress: int | None = Field(default=None, description="Samples found so far, while indexing.")
+    error: Problem | None = Field(default=None, description="Why the latest put failed.")
+    samples: int | None = None
+    fields: dict[str, FieldDescription] | None = None
+    batch: dict[str, Any] | None = None
+    shuffle: bool | None = None
+    seed: int | None = None
+    fingerprint: str | None = Field(default=None, description="data-transforms-kernels")
+    kernels: list[str] | None = None
+    spec: dict[str, Any] | None = None
+
+
+class Listing(BaseModel):
+    pipelines: list[Description]

@@ -1,0 +1,1 @@
+"""Pixels in, pixels out: decoding and resampling, with no knowledge of pipelines."""

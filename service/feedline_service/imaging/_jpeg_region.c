@@ -1,0 +1,121 @@
+/* Decodes one rectangle of a JPEG with libjpeg-turbo, skipping what work it can outside it.
+ *
+ * It answers only where its pixels are sure to equal those of a whole decode. On anything unusual
+ * or damaged it declines, and the caller decodes the whole image. */
+
+#define Py_LIMITED_API 0x030B0000
+#include <Python.h>
+
+#include <setjmp.h>
+#include <stdio.h>
+#include <string.h>
+
+#include <jpeglib.h>
+
+/* Chroma upsampling treats the edge of the decoded strip as the edge of the image, and changes
+ * method on a very narrow strip. */
+enum { SIDE_MARGIN = 2, NARROWEST_STRIP = 16 };
+
+typedef struct {
+    struct jpeg_error_mgr manager;
+    jmp_buf escape;
+} Errors;
+
+typedef struct {
+    JDIMENSION top, left, height, width;
+} Region;
+
+static void decline(j_common_ptr codec) { longjmp(((Errors *)codec->err)->escape, 1); }
+
+static void decline_on_warning(j_common_ptr codec, int level) {
+    if (level < 0) decline(codec);
+}
+
+/* One Huffman scan of grey, 4:4:4, 4:2:2 or 4:2:0, on which library versions agree. */
+static int is_ordinary(j_decompress_ptr codec) {
+    const jpeg_component_info *part = codec->comp_info;
+    if (codec->arith_code || codec->data_precision != 8 || jpeg_has_multiple_scans(codec)) return 0;
+    if (codec->jpeg_color_space == JCS_GRAYSCALE)
+        return part[0].h_samp_factor == 1 && part[0].v_samp_factor == 1;
+    if (codec->jpeg_color_space != JCS_YCbCr) return 0;
+    for (int chroma = 1; chroma < 3; chroma++)
+        if (part[chroma].h_samp_factor != 1 || part[chroma].v_samp_factor != 1) return 0;
+    return part[0].h_samp_factor <= 2 && part[0].v_samp_factor <= part[0].h_samp_factor;
+}
+
+static int read_region(j_decompress_ptr codec, Region region, J_COLOR_SPACE space, Py_buffer *out) {
+    jpeg_read_header(codec, TRUE);
+    if (!is_ordinary(codec) || region.top + region.height > codec->image_height ||
+        region.left + region.width > codec->image_width)
+        return 0;
+    codec->out_color_space = space;
+    jpeg_start_decompress(codec);
+    const size_t channels = (size_t)codec->output_components;
+    const size_t row_bytes = region.width * channels;
+    if (row_bytes * region.height != (size_t)out->len) return 0;
+
+    const JDIMENSION margin = region.width < NARROWEST_STRIP ? NARROWEST_STRIP : SIDE_MARGIN;
+    JDIMENSION start = region.left > margin ? region.left - margin : 0;
+    JDIMENSION end = region.left + region.width + margin;
+    JDIMENSION span = (end < codec->output_width ? end : codec->output_width) - start;
+    JSAMPARRAY strip = codec->mem->alloc_sarray((j_common_ptr)codec, JPOOL_IMAGE,
+                                                codec->output_width * (JDIMENSION)channels, 1);
+    jpeg_crop_scanline(codec, &start, &span);
+    if (region.top && jpeg_skip_scanlines(codec, region.top) != region.top) return 0;
+    for (JDIMENSION row = 0; row < region.height; row++) {
+        if (jpeg_read_scanlines(codec, strip, 1) != 1) return 0;
+        memcpy((char *)out->buf + row * row_bytes, strip[0] + (region.left - start) * channels,
+               row_bytes);
+    }
+    return 1;
+}
+
+static int try_region(Py_buffer *file, Region region, J_COLOR_SPACE space, Py_buffer *out) {
+    struct jpeg_decompress_struct codec = {0};
+    Errors errors;
+    volatile int done = 0;
+    codec.err = jpeg_std_error(&errors.manager);
+    errors.manager.error_exit = decline;
+    errors.manager.emit_message = decline_on_warning;
+    if (!setjmp(errors.escape)) {
+        jpeg_create_decompress(&codec);
+        jpeg_mem_src(&codec, file->buf, (unsigned long)file->len);
+        done = read_region(&codec, region, space, out);
+    }
+    jpeg_destroy_decompress(&codec);
+    return done;
+}
+
+static int within_jpeg_limits(int start, int length) {
+    return start >= 0 && length > 0 && start <= JPEG_MAX_DIMENSION && length <= JPEG_MAX_DIMENSION;
+}
+
+static PyObject *decode_region(PyObject *Py_UNUSED(module), PyObject *args) {
+    Py_buffer file, out;
+    const char *mode;
+    int top, left, height, width, done = 0;
+    if (!PyArg_ParseTuple(args, "y*siiiiw*", &file, &mode, &top, &left, &height, &width, &out))
+        return NULL;
+    if (within_jpeg_limits(top, height) && within_jpeg_limits(left, width)) {
+        const Region region = {top, left, height, width};
+        const J_COLOR_SPACE space = !strcmp(mode, "gray")  ? JCS_GRAYSCALE
+                                    : !strcmp(mode, "bgr") ? JCS_EXT_BGR
+                                                           : JCS_EXT_RGB;
+        Py_BEGIN_ALLOW_THREADS
+        done = try_region(&file, region, space, &out);
+        Py_END_ALLOW_THREADS
+    }
+    PyBuffer_Release(&file);
+    PyBuffer_Release(&out);
+    return PyBool_FromLong(done);
+}
+
+static PyMethodDef methods[] = {
+    {"decode_region", decode_region, METH_VARARGS, "Fills `out`, or returns False to decline."},
+    {NULL, NULL, 0, NULL},
+};
+
+static struct PyModuleDef module = {
+    .m_base = PyModuleDef_HEAD_INIT, .m_name = "_jpeg_region", .m_methods = methods};
+
+PyMODINIT_FUNC PyInit__jpeg_region(void) { return PyModule_Create(&module); }

@@ -1,0 +1,113 @@
+"""Resampling of HWC arrays."""
+
+import platform
+from dataclasses import dataclass
+from functools import cache
+from importlib.metadata import version
+from typing import Any
+
+import cv2
+import numpy as np
+import PIL
+from PIL import Image
+
+from feedline._specs.values import Interpolation
+from feedline._wire.tensors import Array
+
+try:
+    import cykooz_resizer as simd
+except ImportError:
+    simd = None
+
+CAN_RESIZE_WITH_SIMD = simd is not None
+OPENCV = f"opencv {cv2.__version__} on {platform.machine()}"
+PILLOW = f"pillow {PIL.__version__}"
+ANTIALIASED = f"cykooz.resizer {version('cykooz.resizer')}" if simd else PILLOW
+
+_OPENCV_FILTERS = {
+    "nearest": cv2.INTER_NEAREST,
+    "bilinear": cv2.INTER_LINEAR,
+    "bicubic": cv2.INTER_CUBIC,
+    "area": cv2.INTER_AREA,
+}
+_PILLOW_FILTERS = {"bilinear": Image.Resampling.BILINEAR, "bicubic": Image.Resampling.BICUBIC}
+
+
+@dataclass(frozen=True)
+class Resampler:
+    interpolation: Interpolation
+    antialias: bool
+
+    @property
+    def _is_opencv(self) -> bool:
+        return not self.antialias or self.interpolation in ("area", "auto")
+
+    @property
+    def implementation(self) -> str:
+        return OPENCV if self._is_opencv else ANTIALIASED
+
+    def resize(self, pixels: Array, height: int, width: int) -> Array:
+        if pixels.shape[:2] == (height, width):
+            return pixels
+        if self.interpolation == "nearest" and not self._is_opencv:
+            return resize_nearest(pixels, height, width)
+        if pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
+            return self._resize(pixels, height, width)
+        planes = [
+            self._resize(pixels[..., [channel]].astype(np.float32), height, width)
+            for channel in range(pixels.shape[2])
+        ]
+        return saturate(np.concatenate(planes, axis=2), pixels.dtype)
+
+    def _resize(self, pixels: Array, height: int, width: int) -> Array:
+        name = self.interpolation
+        if self._is_opencv:
+            if name == "auto":
+                name = "area" if height * width < pixels.shape[0] * pixels.shape[1] else "bilinear"
+            resized = cv2.resize(pixels, (width, height), interpolation=_OPENCV_FILTERS[name])
+        elif simd:
+            resized = _resize_with_simd(pixels, height, width, name)
+        else:
+            image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
+            resized = np.asarray(image.resize((width, height), _PILLOW_FILTERS[name]))
+        return resized.reshape(height, width, -1)
+
+
+def resize_nearest(pixels: Array, height: int, width: int) -> Array:
+    """Takes the pixel under each new pixel's centre."""
+    rows = (2 * np.arange(height) + 1) * pixels.shape[0] // (2 * height)
+    columns = (2 * np.arange(width) + 1) * pixels.shape[1] // (2 * width)
+    return np.asarray(pixels.take(rows, axis=0).take(columns, axis=1))
+
+
+def saturate(values: Array, dtype: np.dtype[Any]) -> Array:
+    """Converts floats to `dtype`, rounding and clipping where that is not a float."""
+    if dtype.kind == "b":
+        return values >= 0.5
+    if dtype.kind != "f":
+        values = np.rint(values).clip(np.iinfo(dtype).min, np.iinfo(dtype).max)
+    return values.astype(dtype, copy=False)
+
+
+def _resize_with_simd(pixels: Array, height: int, width: int, interpolation: str) -> Array:
+    types = simd.PixelType
+    kind = (
+        types.F32
+        if pixels.dtype == np.float32
+        else types.U8x3
+        if pixels.shape[2] == 3
+        else types.U8
+    )
+    source = simd.ImageData(pixels.shape[1], pixels.shape[0], kind, pixels.tobytes())
+    target = simd.ImageData(width, height, kind)
+    resizer, options = _simd_resizer(interpolation)
+    resizer.resize(source, target, options)
+    return np.frombuffer(target.get_buffer(), pixels.dtype)
+
+
+@cache
+def _simd_resizer(interpolation: str) -> tuple[Any, Any]:
+    kernel = (
+        simd.FilterType.bilinear if interpolation == "bilinear" else simd.FilterType.catmull_rom
+    )
+    return simd.Resizer(), simd.ResizeOptions(simd.ResizeAlg.convolution(kernel), use_alpha=False)

@@ -1,0 +1,106 @@
+"""An index: flat arrays in a folder, written once and memory-mapped by every process."""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike, DTypeLike
+
+from feedline._errors import FeedlineError
+from feedline._wire.tensors import Array
+from feedline_service.fields import Field, Fields
+
+INDEX_VERSION = 1
+_MANIFEST = "index.json"
+
+
+def digest(document: object) -> str:
+    return xxhash.xxh3_128_hexdigest(json.dumps(document, sort_keys=True).encode())
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a scan found, beside its arrays."""
+
+    samples: int
+    fields: Fields
+    content: str
+    """Identifies the data for the fingerprint. It must not change between releases."""
+    about: dict[str, Any] = field(default_factory=dict)
+    """Shown in the pipeline's description."""
+    private: dict[str, Any] = field(default_factory=dict)
+    """For the source's own reader."""
+    watched: list[str] = field(default_factory=list)
+    """Paths whose modification suggests that the index is out of date."""
+
+
+class IndexWriter:
+    """Arrays go to disk as they grow, so that memory does not."""
+
+    def __init__(self, folder: Path) -> None:
+        self._folder = folder
+        self._files: dict[str, BinaryIO] = {}
+        self._dtypes: dict[str, str] = {}
+        self._hashes: dict[str, xxhash.xxh3_128] = {}
+
+    def extend(self, name: str, values: ArrayLike, dtype: DTypeLike = np.int64) -> None:
+        array = np.ascontiguousarray(values, dtype).ravel()
+        if name not in self._files:
+            self._files[name] = (self._folder / f"{name}.bin").open("wb")
+            self._dtypes[name], self._hashes[name] = array.dtype.str, xxhash.xxh3_128()
+        self._files[name].write(array.data)
+        self._hashes[name].update(array.data)
+
+    def extend_blobs(self, name: str, blobs: Iterable[bytes]) -> None:
+        """Byte strings of any length, to be read back with `Index.blob`."""
+        blobs = list(blobs)
+        start = self._files[name].tell() if name in self._files else 0
+        self.extend(name, np.frombuffer(b"".join(blobs), np.uint8), np.uint8)
+        self.extend(
+            f"{name}.ends", start + np.cumsum([len(blob) for blob in blobs], dtype=np.int64)
+        )
+
+    def digest_of(self, *names: str) -> str:
+        return digest([self._hashes[name].hexdigest() for name in names])
+
+    def finish(self, summary: Summary) -> str:
+        """Makes the folder durable, and returns the name that its content gives it."""
+        manifest = {"version": INDEX_VERSION, "arrays": self._dtypes, **asdict(summary)}
+        text = json.dumps(manifest)
+        with (self._folder / _MANIFEST).open("wb") as manifest_file:
+            manifest_file.write(text.encode())
+            for file in (*self._files.values(), manifest_file):
+                file.flush()
+                os.fsync(file.fileno())
+                file.close()
+        return digest([text, self.digest_of(*self._hashes)])
+
+
+class Index:
+    def __init__(self, folder: Path) -> None:
+        manifest = json.loads((folder / _MANIFEST).read_bytes())
+        if (version := manifest.pop("version")) != INDEX_VERSION:
+            raise FeedlineError(f"the index {folder} has version {version}; upgrade Feedline")
+        self._arrays = {
+            name: _mapped(folder / f"{name}.bin", dtype)
+            for name, dtype in manifest.pop("arrays").items()
+        }
+        fields = {name: Field.from_json(entry) for name, entry in manifest.pop("fields").items()}
+        self.summary = Summary(fields=fields, **manifest)
+
+    def __getitem__(self, name: str) -> Array:
+        return self._arrays[name]
+
+    def blob(self, name: str, row: int) -> bytes:
+        ends = self._arrays[f"{name}.ends"]
+        return self._arrays[name][ends[row - 1] if row else 0 : ends[row]].tobytes()
+
+
+def _mapped(file: Path, dtype: str) -> Array:
+    # A plain view, because indexing the memmap subclass is several times slower.
+    return np.asarray(np.memmap(file, dtype, "r")) if file.stat().st_size else np.empty(0, dtype)

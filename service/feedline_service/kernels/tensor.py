@@ -1,0 +1,62 @@
+"""Ops that change values, dtype or layout."""
+
+from dataclasses import replace
+
+from feedline import ops
+from feedline._errors import SpecError
+from feedline._specs.values import fixed
+from feedline._wire import finishing
+from feedline_service.chain import Chain, kernel
+from feedline_service.fields import Field
+
+
+@kernel(ops.Normalize)
+def normalize(op: ops.Normalize, chain: Chain) -> None:
+    add_normalize(chain, op.field, fixed(op.mean), fixed(op.std))
+
+
+def add_normalize(chain: Chain, name: str, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
+    field = chain.numbers(name)
+    axis = -3 if field.layout == "chw" else -1
+    channels = None if field.shape is None else field.shape[axis] if field.shape else 1
+    finishing.check_normalize(mean, std, field.dtype, channels)
+    step = {"op": "normalize", "mean": mean, "std": std, "axis": axis}
+    _add_finish(chain, name, step, "float32")
+
+
+@kernel(ops.HwcToChw)
+def hwc_to_chw(op: ops.HwcToChw, chain: Chain) -> None:
+    add_channels_first(chain, op.field)
+
+
+def add_channels_first(chain: Chain, name: str) -> None:
+    field = chain.image(name)
+    if field.layout == "chw":
+        raise SpecError(f"{name!r} is CHW already, after to_tensor or another such op; drop one")
+    result = Field.image(field.dtype, field.height_width_channels, "chw")
+    chain.add_map(name, lambda image: image.transpose(2, 0, 1), result, moves_channels_first=True)
+
+
+@kernel(ops.ToTensor)
+def to_tensor(op: ops.ToTensor, chain: Chain) -> None:
+    add_channels_first(chain, op.field)
+    dtype = chain.fields[op.field].dtype
+    if dtype in ("uint8", None):
+        _add_finish(chain, op.field, {"op": "rescale"}, dtype and "float32")
+
+
+@kernel(ops.Cast)
+def cast(op: ops.Cast, chain: Chain) -> None:
+    field = chain.numbers(op.field)
+    if op.dtype.startswith("float"):
+        _add_finish(chain, op.field, {"op": "cast", "dtype": op.dtype}, op.dtype)
+    else:
+        # Never left to a client: processors disagree on floats that are out of range.
+        chain.add_map(
+            op.field, lambda values: values.astype(op.dtype), replace(field, dtype=op.dtype)
+        )
+
+
+def _add_finish(chain: Chain, name: str, step: finishing.Step, dtype: str | None) -> None:
+    result = replace(chain.fields[name], dtype=dtype)
+    chain.add_map(name, lambda values: finishing.finish_values(values, [step]), result, finish=step)

@@ -1,0 +1,129 @@
+"""`feedline.local`: the server's engine on a thread of the trainer's process, with no socket."""
+
+import asyncio
+import concurrent.futures
+import contextlib
+import math
+import os
+import shutil
+import tempfile
+import threading
+import warnings
+import weakref
+from collections.abc import Coroutine
+from pathlib import Path
+from typing import Any, TypeVar
+
+import numpy as np
+from numpy.typing import NDArray
+
+from feedline._errors import UsageError
+from feedline._specs.pipeline import PipelineSpec
+from feedline._wire.finishing import KNOWN_STEPS
+from feedline._wire.steps import Address
+from feedline_service.batches import BatchMaker
+from feedline_service.hosted import Hosted
+from feedline_service.indexing import build_index
+from feedline_service.limits import Limits
+from feedline_service.lookahead import Lookahead
+from feedline_service.roots import Roots
+from feedline_service.sources.reader import Site
+from feedline_service.state import StateFolder
+from feedline_service.workers.pool import ProcessPool
+
+T = TypeVar("T")
+
+
+class _Engine:
+    """An event loop that owns the workers and a temporary state folder until it is closed."""
+
+    def __init__(self, spec: PipelineSpec, workers: int | None) -> None:
+        self.pool = ProcessPool(workers)
+        self.hosted: concurrent.futures.Future[Hosted] = concurrent.futures.Future()
+        self._process = os.getpid()
+        self._closing = threading.Lock()
+        self._loop = asyncio.new_event_loop()
+        self._life = self._loop.create_task(self._live(spec))
+        self._thread = threading.Thread(target=self._run, name="feedline-local", daemon=True)
+        self._thread.start()
+
+    def _run(self) -> None:
+        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+            runner.run(asyncio.wait([self._life]))
+
+    async def _live(self, spec: PipelineSpec) -> None:
+        folder = tempfile.mkdtemp(prefix="feedline-")
+        try:
+            # The caller can read any of its own files anyway.
+            site, state = Site(Roots.of([".", "/"]), Limits()), StateFolder(Path(folder))
+            async with self.pool:
+                record = await build_index(spec, site, state, lambda _: None)
+                self.hosted.set_result(Hosted(spec, state.index_path(record.index), site))
+                await asyncio.Future()
+        except Exception as error:
+            self.hosted.set_exception(error)
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
+        if self._process != os.getpid() or self._closing.locked():
+            work.close()
+            raise UsageError("this local loader is closed, or belongs to another process")
+        return asyncio.run_coroutine_threadsafe(work, self._loop)
+
+    def close(self) -> None:
+        if self._process == os.getpid() and self._closing.acquire(blocking=False):
+            with contextlib.suppress(RuntimeError):  # The loop has ended if indexing failed.
+                self._loop.call_soon_threadsafe(self._life.cancel)
+            if threading.current_thread() is not self._thread:
+                self._thread.join()
+
+
+class LocalFeed:
+    def __init__(self, spec: PipelineSpec, workers: int | None) -> None:
+        self._engine = _Engine(spec, workers)
+        self._finalizer = weakref.finalize(self, self._engine.close)
+        try:
+            self._hosted = self._engine.hosted.result()
+        except BaseException:
+            self.close()
+            raise
+        for warning in self._hosted.warnings(math.inf):
+            warnings.warn(warning, stacklevel=3)
+
+    def describe(self, *, wait: bool) -> dict[str, Any]:
+        return {"status": "ready", **self._hosted.describe()}
+
+    def stream(self, fingerprint: str, start: Address) -> "_LocalStream":
+        maker = BatchMaker(self._hosted, self._engine.pool, KNOWN_STEPS)
+        return _LocalStream(self._engine, Lookahead(maker, start))
+
+    def close(self) -> None:
+        self._finalizer()
+
+
+class _LocalStream:
+    _PATIENCE = 0.1  # How soon an interruption is noticed.
+
+    def __init__(self, engine: _Engine, batches: Lookahead) -> None:
+        self._engine, self._batches = engine, batches
+        self._interrupted = False
+
+    def read(self) -> NDArray[np.uint8]:
+        while not self._interrupted:
+            step = self._engine.submit(self._batches.next(self._PATIENCE))
+            while not (self._interrupted or concurrent.futures.wait([step], self._PATIENCE).done):
+                pass
+            if not self._interrupted and (payload := step.result()):
+                return np.concatenate([np.frombuffer(piece, np.uint8) for piece in payload])
+        raise UsageError("the loader is closed")
+
+    def interrupt(self) -> None:
+        self._interrupted = True
+
+    def close(self) -> None:
+        async def close() -> None:
+            self._batches.close()
+
+        with contextlib.suppress(UsageError, RuntimeError):
+            self._engine.submit(close())

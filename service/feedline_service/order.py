@@ -1,0 +1,48 @@
+"""The shuffle: which sample stands at a position, computed without making the whole order."""
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from xxhash import xxh3_64_intdigest
+
+_ROUNDS = 12
+_Words = NDArray[np.uint64]
+
+
+def permute(positions: NDArray[np.int64], count: int, seed: int, epoch: int) -> NDArray[np.int64]:
+    """Where `positions` land under a keyed permutation of range(count).
+
+    It is a Feistel network on a grid just larger than `count`. A point that lands outside the
+    range goes round again, which keeps the map one to one.
+    """
+    keys = [
+        xxh3_64_intdigest(b"order" + struct.pack("<4Q", seed, epoch, count, round_number))
+        for round_number in range(_ROUNDS)
+    ]
+    # With an even side the rounds reach odd permutations too. Under 4, they mix too slowly.
+    rows = max(4, (math.isqrt(count) + 1) & ~1)
+    columns = max(4, -(-count // rows))
+    landed = _feistel(positions.astype(np.uint64), rows, columns, keys)
+    while (outside := landed >= count).any():
+        landed[outside] = _feistel(landed[outside], rows, columns, keys)
+    return landed.astype(np.int64)
+
+
+def _feistel(points: _Words, rows: int, columns: int, keys: list[int]) -> _Words:
+    height, width = np.uint64(rows), np.uint64(columns)
+    row, column = np.divmod(points, width)
+    for row_key, column_key in zip(keys[::2], keys[1::2], strict=True):
+        row = (row + _scramble(column, row_key)) % height
+        column = (column + _scramble(row, column_key)) % width
+    return row * width + column
+
+
+def _scramble(words: _Words, key: int) -> Any:
+    """SplitMix64's mixing, less one bit so that adding a coordinate cannot overflow."""
+    mixed = (words ^ np.uint64(key)) * np.uint64(0x9E3779B97F4A7C15)
+    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
+    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
+    return (mixed ^ (mixed >> np.uint64(31))) >> np.uint64(1)

@@ -1,0 +1,81 @@
+"""Rewrites a chain so that it costs less. No rewrite changes a byte of what the trainer gets."""
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+import numpy as np
+
+import feedline_service.kernels  # noqa: F401 (registers them)
+from feedline._specs.op import Op
+from feedline._wire import finishing
+from feedline_service.chain import Chain, Step
+from feedline_service.fields import Field, Fields
+from feedline_service.limits import Limits
+
+
+@dataclass(frozen=True)
+class Plan:
+    steps: Sequence[Step]
+    """What a worker runs on each sample."""
+    finish: Mapping[str, Sequence[finishing.Step]]
+    """What is left to do on each field of the batch."""
+    fields: Fields
+    """What the trainer gets."""
+    implementations: frozenset[str]
+
+
+def plain_plan(ops: Sequence[Op], fields: Fields, limits: Limits) -> Plan:
+    chain = Chain(fields, limits)
+    chain.extend(ops)
+    return Plan(chain.steps, {}, chain.fields, frozenset(chain.implementations))
+
+
+def make_plan(ops: Sequence[Op], fields: Fields, limits: Limits) -> Plan:
+    plan = plain_plan(ops, fields, limits)
+    for rewrite in REWRITES:
+        plan = rewrite(plan)
+    return plan
+
+
+def _decode_only_crops(plan: Plan) -> Plan:
+    """Leaves a JPEG undecoded for a geometric step, which decodes only the window that it keeps."""
+    steps = list(plan.steps)
+    for position, step in enumerate(steps):
+        readers = (later for later in steps[position + 1 :] if later.touches & step.touches)
+        if step.run_lazily and (reader := next(readers, None)) and reader.takes_lazy:
+            steps[position] = replace(step, run=step.run_lazily)
+    return replace(plan, steps=steps)
+
+
+def _defer_widening(plan: Plan) -> Plan:
+    """Leaves each field's trailing arithmetic undone, so that it travels at its narrowest."""
+    steps, finish = list(plan.steps), {}
+    for name, result in plan.fields.items():
+        tail = _deferrable_tail(steps, name)
+        widths = [*(_width(step.before[name]) for step in tail), _width(result)]
+        deferred: list[finishing.Step] = []
+        for step in tail[widths.index(min(widths)) :]:
+            if step.finish:
+                deferred.append(step.finish)
+                steps = [kept for kept in steps if kept is not step]
+            else:  # The transposition now comes before what was deferred.
+                deferred = [{**todo, "axis": -3} if "axis" in todo else todo for todo in deferred]
+        finish[name] = deferred
+    return replace(plan, steps=steps, finish=finish)
+
+
+def _deferrable_tail(steps: Sequence[Step], name: str) -> list[Step]:
+    tail: list[Step] = []
+    for step in reversed(steps):
+        if name in step.touches:
+            if not (step.finish or step.moves_channels_first):
+                break
+            tail.insert(0, step)
+    return tail
+
+
+def _width(field: Field) -> int:
+    return np.dtype(field.dtype or "uint8").itemsize
+
+
+REWRITES: Sequence[Callable[[Plan], Plan]] = (_decode_only_crops, _defer_widening)

@@ -1,0 +1,37 @@
+"""Random draws that are a pure function of a sample's address and an op's place.
+
+NumPy and `random` do not promise the same streams across versions. XXH3's output is frozen, so a
+saved run goes on with the same crops after any upgrade.
+"""
+
+import struct
+
+from xxhash import xxh3_64_intdigest
+
+_ADDRESS = struct.Struct("<4Q")
+
+
+class Rng:
+    __slots__ = ("_address", "_draws", "_path")
+
+    def __init__(self, seed: int, epoch: int, sample_id: int, occurrence: int) -> None:
+        self._address = _ADDRESS.pack(seed, epoch, sample_id, occurrence)
+        self.enter(b"")
+
+    def enter(self, path: bytes) -> None:
+        """Starts the draws of the op at `path`, which no other op's draws can affect."""
+        self._path, self._draws = path, 0
+
+    def bits(self) -> int:
+        """64 random bits."""
+        self._draws += 1
+        return xxh3_64_intdigest(b"%b%b#%d" % (self._address, self._path, self._draws))
+
+    def uniform(self, low: float = 0.0, high: float = 1.0) -> float:
+        return low + (high - low) * ((self.bits() >> 11) * 2.0**-53)
+
+    def below(self, count: int) -> int:
+        return self.bits() * count >> 64
+
+    def chance(self, probability: float) -> bool:
+        return self.uniform() < probability

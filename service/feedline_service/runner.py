@@ -1,0 +1,112 @@
+"""A worker's side of a pipeline: it reads samples, runs the plan on them and packs the result."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass
+from itertools import groupby
+from pathlib import Path
+from typing import Any
+
+import feedline_service.sources  # noqa: F401 (registers the readers)
+from feedline._batch import SkippedSample
+from feedline._errors import DataError, SpecError
+from feedline._specs.pipeline import PipelineSpec
+from feedline_service.chain import run_steps
+from feedline_service.failures import BadSampleError, ChangedDataError
+from feedline_service.fields import Sample
+from feedline_service.index import Index
+from feedline_service.planner import make_plan
+from feedline_service.rng import Rng
+from feedline_service.rows import Packed, Rows
+from feedline_service.sources.reader import Reader, Site
+
+_READ_PAUSES = (0.1, 0.5, 2.0)
+
+
+@dataclass(frozen=True)
+class Recipe:
+    """All that a worker needs to make any sample of a pipeline."""
+
+    key: str
+    spec: PipelineSpec
+    index_folder: Path
+    site: Site
+
+    def open(self) -> "Runner":
+        return Runner(self)
+
+
+@dataclass(frozen=True)
+class Draw:
+    """Some samples of one epoch."""
+
+    seed: int
+    epoch: int
+    ids: Sequence[int]
+    occurrences: Sequence[int]
+    """How often each id has come before in the epoch."""
+
+    def part(self, start: int, stop: int) -> "Draw":
+        return Draw(self.seed, self.epoch, self.ids[start:stop], self.occurrences[start:stop])
+
+
+Outcome = Rows | SkippedSample
+"""A run of good samples, or one bad one."""
+
+
+class Runner:
+    def __init__(self, recipe: Recipe) -> None:
+        spec, self.index = recipe.spec, Index(recipe.index_folder)
+        self.reader = Reader.class_for(spec.source)(spec.source, self.index, recipe.site)
+        self.plan = make_plan(spec.transforms, self.index.summary.fields, recipe.site.limits)
+
+    def make(self, draw: Draw) -> tuple[list[Outcome], float]:
+        """The samples in order, and the seconds that they took."""
+        started = time.perf_counter()
+        made = [
+            (sample_id, self._sample(sample_id, (draw.seed, draw.epoch, sample_id, occurrence)))
+            for sample_id, occurrence in zip(draw.ids, draw.occurrences, strict=True)
+        ]
+        outcomes: list[Outcome] = []
+        for form, run in groupby(made, key=lambda pair: _form(pair[1])):
+            ids, samples = zip(*run, strict=True)
+            outcomes += samples if form is None else [self._packed(ids, samples)]
+        return outcomes, time.perf_counter() - started
+
+    def _sample(self, sample_id: int, address: tuple[int, int, int, int]) -> Sample | SkippedSample:
+        pauses = iter(_READ_PAUSES)
+        while True:
+            try:
+                rng = Rng(*address)
+                sample = self.reader.read(sample_id, rng)
+                run_steps(self.plan.steps, sample, rng)
+                return sample
+            except BadSampleError as error:
+                name = self.reader.name(sample_id)
+                return SkippedSample(sample_id, name, error.op or "the source", str(error))
+            except ChangedDataError as error:
+                raise DataError(
+                    f"{self.reader.name(sample_id)} has changed: {error}; restore it, or put the "
+                    "pipeline again with replace to index it anew"
+                ) from None
+            except SpecError as error:
+                raise SpecError(f"{self.reader.name(sample_id)}: {error}") from None
+            except OSError as error:
+                # Storage may recover, so this is retried, and never skipped as bad data.
+                if (pause := next(pauses, None)) is None:
+                    raise DataError(f"cannot read {self.reader.name(sample_id)}: {error}") from None
+                time.sleep(pause)
+
+    def _packed(self, ids: Sequence[int], samples: Sequence[Sample]) -> Rows:
+        fields = {}
+        for name, field in self.plan.fields.items():
+            pack = Packed.of_strings if field.is_strings else Packed.of_arrays
+            fields[name] = pack([sample[name] for sample in samples])
+        return Rows(list(ids), fields)
+
+
+def _form(sample: Sample | SkippedSample) -> list[Any] | None:
+    """Samples of one form can share buffers."""
+    if isinstance(sample, SkippedSample):
+        return None
+    return [(value.dtype, value.ndim) for value in sample.values() if hasattr(value, "ndim")]

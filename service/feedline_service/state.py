@@ -1,0 +1,121 @@
+"""The state folder. Everything is written aside and renamed into place, so servers can share it."""
+
+import contextlib
+import json
+import os
+import shutil
+import time
+import uuid
+from collections.abc import Iterator
+from dataclasses import asdict, dataclass
+from pathlib import Path
+from typing import Any, Literal
+
+from feedline._errors import FeedlineError
+
+RECORD_VERSION = 1
+_ABANDONED_AFTER = 7 * 24 * 3600
+
+Shelf = Literal["pipelines", "scans"]
+"""Pipelines that were put, by name; and the latest scan of each source, by digest."""
+
+
+@dataclass(frozen=True)
+class Record:
+    spec: dict[str, Any]
+    index: str
+    indexed_at: float
+
+
+class StateFolder:
+    def __init__(self, path: Path) -> None:
+        self.path = path.expanduser().absolute()
+        with self.writing():
+            for part in ("pipelines", "scans", "indexes", "scratch"):
+                (self.path / part).mkdir(parents=True, exist_ok=True)
+        for leftover in (self.path / "scratch").iterdir():
+            with contextlib.suppress(FileNotFoundError):
+                if time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER:
+                    shutil.rmtree(leftover, ignore_errors=True)
+
+    @contextlib.contextmanager
+    def writing(self) -> Iterator[None]:
+        try:
+            yield
+        except (FeedlineError, FileExistsError):
+            raise
+        except OSError as error:
+            raise FeedlineError(
+                f"cannot write to the state folder {self.path} ({error.strerror}); "
+                "mend that, or choose another with --state-dir"
+            ) from None
+
+    @contextlib.contextmanager
+    def scratch(self) -> Iterator[Path]:
+        folder = self.path / "scratch" / uuid.uuid4().hex
+        try:
+            with self.writing():
+                folder.mkdir()
+                yield folder
+        finally:
+            shutil.rmtree(folder, ignore_errors=True)
+
+    def index_path(self, index: str) -> Path:
+        return self.path / "indexes" / index
+
+    def keep_index(self, written: Path, index: str) -> None:
+        _sync_folder(written)
+        try:
+            written.rename(self.index_path(index))
+        except OSError:
+            if not self.index_path(index).is_dir():  # Else an equal index is there already.
+                raise
+        _sync_folder(self.path / "indexes")
+
+    def names(self) -> list[str]:
+        return [file.stem for file in (self.path / "pipelines").glob("*.json")]
+
+    def stamp(self, name: str) -> tuple[int, int] | None:
+        """Changes whenever any server writes or deletes the pipeline."""
+        try:
+            facts = self._file("pipelines", name).stat()
+        except FileNotFoundError:
+            return None
+        return facts.st_ino, facts.st_mtime_ns
+
+    def read(self, shelf: Shelf, name: str) -> Record | None:
+        file = self._file(shelf, name)
+        try:
+            stored = json.loads(file.read_bytes())
+            if (version := stored.pop("version")) != RECORD_VERSION:
+                raise FeedlineError(f"{file} has version {version}; upgrade Feedline")
+            return Record(**stored)
+        except FileNotFoundError:
+            return None
+        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+            raise FeedlineError(f"cannot read {file}: {error}") from None
+
+    def write(self, shelf: Shelf, name: str, record: Record, *, replace: bool = True) -> None:
+        """Without `replace`, raises FileExistsError if any server got there first."""
+        with self.scratch() as folder:
+            with (draft := folder / "record").open("w") as file:
+                json.dump({"version": RECORD_VERSION, **asdict(record)}, file, indent=2)
+                file.flush()
+                os.fsync(file.fileno())
+            (os.replace if replace else os.link)(draft, self._file(shelf, name))
+            _sync_folder(self.path / shelf)
+
+    def delete(self, name: str) -> None:
+        with self.writing():
+            self._file("pipelines", name).unlink(missing_ok=True)
+
+    def _file(self, shelf: Shelf, name: str) -> Path:
+        return self.path / shelf / f"{name}.json"
+
+
+def _sync_folder(folder: Path) -> None:
+    descriptor = os.open(folder, os.O_RDONLY)
+    try:
+        os.fsync(descriptor)
+    finally:
+        os.close(descriptor)

@@ -1,0 +1,61 @@
+"""The inside of a worker process: it answers calls, one at a time, until its socket closes."""
+
+import ctypes
+import pickle
+import signal
+import socket
+import sys
+import time
+import traceback
+from collections.abc import Callable
+from typing import Any
+
+from feedline._errors import FeedlineError
+from feedline_service.workers import channel
+
+_PR_SET_PDEATHSIG = 1
+_REPORT_INTERVAL = 0.1
+_opened: dict[str, Any] = {}
+
+
+def main() -> None:
+    if sys.platform == "linux":  # So that even a hung worker dies with a killed server.
+        ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    connection = socket.socket(fileno=int(sys.argv[1]))
+    connection.set_inheritable(False)
+    try:
+        while True:
+            channel.send(connection, _answer(connection))
+    except (EOFError, ConnectionError):
+        return
+
+
+def _answer(connection: socket.socket) -> tuple[str, Any]:
+    function, args, wants_progress = channel.receive(connection)
+    try:
+        return "result", function(*args, *([_reporter(connection)] if wants_progress else []))
+    except FeedlineError as error:
+        return "error", error
+    except Exception:
+        return "error", FeedlineError(f"a worker failed:\n{traceback.format_exc()}")
+
+
+def _reporter(connection: socket.socket) -> Callable[[int], None]:
+    due = 0.0
+
+    def report(count: int) -> None:
+        nonlocal due
+        if (now := time.monotonic()) >= due:
+            due = now + _REPORT_INTERVAL
+            channel.send(connection, ("progress", count))
+
+    return report
+
+
+def open_context(key: str, pickled: bytes, forget: str | None) -> None:
+    _opened.pop(forget or "", None)
+    _opened[key] = pickle.loads(pickled).open()
+
+
+def run_in_context(key: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:
+    return function(_opened[key], *args)

@@ -1,0 +1,41 @@
+"""All that the rest of the server knows about workers. A cluster can implement it too."""
+
+from collections.abc import Callable, Hashable
+from typing import Any, Protocol, TypeVar
+
+T = TypeVar("T")
+
+
+class WorkerLostError(Exception):
+    """A worker died or ran past its deadline. The work may be tried again."""
+
+    def __init__(self, how: str, timed_out: bool = False) -> None:
+        super().__init__(how)
+        self.timed_out = timed_out
+
+
+class Context(Protocol):
+    """What many tasks share. It is sent to each worker once, and opened there."""
+
+    @property
+    def key(self) -> str: ...
+
+    def open(self) -> Any: ...
+
+
+class Workers(Protocol):
+    @property
+    def size(self) -> int: ...
+
+    async def run(
+        self,
+        context: Context,
+        function: Callable[..., T],
+        *args: Any,
+        lane: Hashable,
+        timeout: float,
+    ) -> T:
+        """Calls `function(context.open(), *args)` on a worker.
+
+        Lanes take turns, and the tasks of one lane start in order. Cancelling drops the task.
+        """

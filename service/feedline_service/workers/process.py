@@ -1,0 +1,92 @@
+"""One worker process, seen from the server."""
+
+import asyncio
+import contextlib
+import os
+import signal
+import socket
+import subprocess
+import sys
+from collections.abc import Callable
+from typing import Any, TypeVar
+
+from feedline_service.workers import channel
+from feedline_service.workers.interface import WorkerLostError
+
+T = TypeVar("T")
+
+_SOCKET_BUFFER_BYTES = 4 << 20
+_ENVIRONMENT = {
+    # Parallelism comes from processes; libraries' own threads would only contend.
+    "OMP_NUM_THREADS": "1",
+    "OPENBLAS_NUM_THREADS": "1",
+    "MKL_NUM_THREADS": "1",
+    "OPENCV_FOR_THREADS_NUM": "1",
+    "RAYON_NUM_THREADS": "1",
+    # glibc would give each image's memory back to the system, and fault it in again for the next.
+    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
+    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
+    # Users' code that iterates over a set of strings must do so alike in every worker.
+    "PYTHONHASHSEED": "0",
+}
+
+
+class WorkerProcess:
+    """A fresh interpreter: no fork of a threaded parent, and no import of the caller's script."""
+
+    def __init__(self) -> None:
+        self._connection, theirs = socket.socketpair()
+        with theirs:
+            with contextlib.suppress(OSError):
+                theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER_BYTES)
+            search_path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
+            code = "from feedline_service.workers.child import main; main()"
+            self._process = subprocess.Popen(
+                [sys.executable, "-P", "-c", code, str(theirs.fileno())],
+                stdin=subprocess.DEVNULL,
+                pass_fds=[theirs.fileno()],
+                env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": search_path},
+                process_group=0,  # Out of reach of the terminal's Ctrl-C.
+            )
+        self._connection.setblocking(False)
+
+    async def call(
+        self,
+        function: Callable[..., T],
+        *args: Any,
+        timeout: float | None = None,
+        on_progress: Callable[[int], None] | None = None,
+    ) -> T:
+        """With `on_progress`, the function gets one more argument to report to."""
+        try:
+            async with asyncio.timeout(timeout):
+                await channel.send_async(self._connection, (function, args, bool(on_progress)))
+                kind, value = await channel.receive_async(self._connection)
+                while on_progress and kind == "progress":
+                    on_progress(value)
+                    kind, value = await channel.receive_async(self._connection)
+        except TimeoutError:
+            raise WorkerLostError(f"took more than {timeout:g} s", timed_out=True) from None
+        except (EOFError, OSError):
+            raise WorkerLostError(await self._cause_of_death()) from None
+        if kind == "error":
+            raise value
+        result: T = value
+        return result
+
+    async def _cause_of_death(self) -> str:
+        with contextlib.suppress(subprocess.TimeoutExpired):
+            await asyncio.to_thread(self._process.wait, 1)
+        code = self._process.returncode
+        if code is not None and code < 0:
+            return f"died ({signal.strsignal(-code)})"
+        return f"exited with status {code}"
+
+    def stop(self) -> None:
+        self._connection.close()
+        if self._process.returncode is None:
+            with contextlib.suppress(ProcessLookupError, PermissionError):
+                os.killpg(self._process.pid, signal.SIGKILL)
+            # One that is stuck in a dead file system must not hold up the server.
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.wait(0.05)
