@@ -2,7 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 
-.PHONY: demo test lint bench clean
+.PHONY: demo test lint bench reference clean
 
 demo: $(VENV)/.service
 	$(BIN)/feedline demo $(if $(DATA),"$(DATA)")
@@ -18,10 +18,13 @@ lint: $(VENV)/.dev
 bench: $(VENV)/.service .venv-peers/.installed
 	$(BIN)/python benchmarks/imagenet.py --peers-python .venv-peers/bin/python "$(DATA)"
 
+reference: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --group reference
+
 clean:
 	rm -rf $(VENV) .venv-peers build feedline-demo
 
-$(VENV)/.service: pyproject.toml setup.py $(wildcard service/feedline_service/imaging/*.c)
+$(VENV)/.service: pyproject.toml setup.py $(wildcard service/feedline_service/imaging/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable ".[service]"

@@ -2,11 +2,14 @@
 
 from setuptools import Extension, setup
 
+IMAGING = "service/feedline_service/imaging"
+
 setup(
     ext_modules=[
         Extension(
             "feedline_service.imaging._jpeg_region",
-            ["service/feedline_service/imaging/_jpeg_region.c"],
+            [f"{IMAGING}/_jpeg_region.c", f"{IMAGING}/_jpeg_entropy.c"],
+            depends=[f"{IMAGING}/_jpeg_entropy.h"],
             libraries=["jpeg"],
             optional=True,
             py_limited_api=True,

@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from feedline._errors import UsageError
 from feedline._specs.pipeline import PipelineSpec
+from feedline._wire.buffers import Allocate
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.steps import Address
 from feedline_service.batches import BatchMaker
@@ -94,9 +95,9 @@ class LocalFeed:
     def describe(self, *, wait: bool) -> dict[str, Any]:
         return {"status": "ready", **self._hosted.describe()}
 
-    def stream(self, fingerprint: str, start: Address) -> "_LocalStream":
+    def stream(self, fingerprint: str, start: Address, allocate: Allocate) -> "_LocalStream":
         maker = BatchMaker(self._hosted, self._engine.pool, KNOWN_STEPS)
-        return _LocalStream(self._engine, Lookahead(maker, start))
+        return _LocalStream(self._engine, Lookahead(maker, start), allocate)
 
     def close(self) -> None:
         self._finalizer()
@@ -105,8 +106,8 @@ class LocalFeed:
 class _LocalStream:
     _PATIENCE = 0.1  # How soon an interruption is noticed.
 
-    def __init__(self, engine: _Engine, batches: Lookahead) -> None:
-        self._engine, self._batches = engine, batches
+    def __init__(self, engine: _Engine, batches: Lookahead, allocate: Allocate) -> None:
+        self._engine, self._batches, self._allocate = engine, batches, allocate
         self._interrupted = False
 
     def read(self) -> NDArray[np.uint8]:
@@ -115,7 +116,10 @@ class _LocalStream:
             while not (self._interrupted or concurrent.futures.wait([step], self._PATIENCE).done):
                 pass
             if not self._interrupted and (payload := step.result()):
-                return np.concatenate([np.frombuffer(piece, np.uint8) for piece in payload])
+                whole = self._allocate((sum(map(len, payload)),), np.uint8)
+                return np.concatenate(
+                    [np.frombuffer(piece, np.uint8) for piece in payload], out=whole
+                )
         raise UsageError("the loader is closed")
 
     def interrupt(self) -> None:

@@ -14,6 +14,7 @@ import uvloop
 
 from feedline._errors import FeedlineError, SpecError, UsageError
 from feedline._specs.pipeline import Pipeline, PipelineSpec
+from feedline_service.allocator import keep_freed_memory
 from feedline_service.catalog import Catalog, check_name
 from feedline_service.http.app import Service, create_app
 from feedline_service.http.guard import Access, is_loopback
@@ -49,6 +50,7 @@ def serve(settings: Settings) -> None:
             f"on --host {settings.host!r}, anyone who can reach the port could read your data; "
             "set --token (or FEEDLINE_TOKEN), or pass --allow-no-token"
         )
+    keep_freed_memory()
     specs = _read_specs(settings.specs)
     site = Site(Roots.of(settings.data_root or ["."]), Limits())
     with _listen(settings.host, settings.port) as listener:

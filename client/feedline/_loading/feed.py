@@ -6,6 +6,7 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline._wire.buffers import Allocate
 from feedline._wire.steps import Address
 
 
@@ -23,7 +24,7 @@ class Feed(Protocol):
     def describe(self, *, wait: bool) -> Mapping[str, Any]:
         """The pipeline's description; with `wait`, once it is ready."""
 
-    def stream(self, fingerprint: str, start: Address) -> Stream:
+    def stream(self, fingerprint: str, start: Address, allocate: Allocate) -> Stream:
         """The batches from `start` to the end of its epoch. Does no I/O until the first read."""
 
     def close(self) -> None: ...

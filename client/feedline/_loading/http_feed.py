@@ -19,6 +19,7 @@ from numpy.typing import NDArray
 
 from feedline._endpoint import CONNECT_TIMEOUT, Endpoint, pipeline_path
 from feedline._errors import FeedlineError, UnavailableError, from_problem
+from feedline._wire.buffers import Allocate
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.frames import FrameReader, Kind
 from feedline._wire.steps import Address
@@ -46,16 +47,18 @@ class HttpFeed:
                 on_progress(description["progress"])
             time.sleep(_POLL_INTERVAL)
 
-    def stream(self, fingerprint: str, start: Address) -> "HttpStream":
+    def stream(self, fingerprint: str, start: Address, allocate: Allocate) -> "HttpStream":
         query = {**asdict(start), "fingerprint": fingerprint, "finish": ",".join(KNOWN_STEPS)}
-        return HttpStream(self.endpoint, pipeline_path(self.name) + "/stream", query)
+        return HttpStream(self.endpoint, pipeline_path(self.name) + "/stream", query, allocate)
 
     def close(self) -> None:
         """Streams own the only connections."""
 
 
 class HttpStream:
-    def __init__(self, endpoint: Endpoint, path: str, query: Mapping[str, object]) -> None:
+    def __init__(
+        self, endpoint: Endpoint, path: str, query: Mapping[str, object], allocate: Allocate
+    ) -> None:
         parts = urlsplit(endpoint.url)
         host = parts.netloc.rpartition("@")[2]
         self._endpoint = endpoint
@@ -67,7 +70,7 @@ class HttpStream:
         )
         self._socket: socket.socket | None = None
         self._response: http.client.HTTPResponse | None = None
-        self._frames = FrameReader()
+        self._frames = FrameReader(allocate)
         self._interrupted = False
 
     def read(self) -> NDArray[np.uint8]:

@@ -15,6 +15,7 @@ from feedline._loading.position import Pinned, Position, check_state
 from feedline._loading.prefetch import Prefetcher
 from feedline._loading.ranks import resolve_rank
 from feedline._specs.explain import suggest
+from feedline._wire.buffers import Recycler
 from feedline._wire.steps import Address
 
 
@@ -56,6 +57,7 @@ class _BaseLoader:
         self._loaded_seed: int | None = None
         self._pass: weakref.ref[_Pass] | None = None
         self._closed = False
+        self._buffers = Recycler()
         if (description := feed.describe(wait=False))["status"] == "ready":
             self._pinned = Pinned.of(description)
 
@@ -110,6 +112,7 @@ class _BaseLoader:
         """Ends the stream and releases everything. The state can still be saved."""
         self._closed = True
         self._stop_pass()
+        self._buffers.clear()
         self._feed.close()
 
     def __enter__(self) -> Self:
@@ -177,6 +180,7 @@ class _Pass:
             loader._feed,
             loader._pinned,
             loader._address(),
+            loader._buffers.empty,
             endless=self._endless,
             depth=loader._options["prefetch"],
             reconnect_timeout=loader._options["reconnect_timeout"],

@@ -12,6 +12,7 @@ from feedline._batch import Batch
 from feedline._errors import FeedlineError, UnavailableError, UsageError
 from feedline._loading.feed import Feed, Stream
 from feedline._loading.position import Pinned
+from feedline._wire.buffers import Allocate
 from feedline._wire.payload import read_payload
 from feedline._wire.steps import Address
 
@@ -25,12 +26,13 @@ class Prefetcher:
         feed: Feed,
         pinned: Pinned,
         start: Address,
+        allocate: Allocate,
         *,
         endless: bool,
         depth: int,
         reconnect_timeout: float,
     ) -> None:
-        self._feed, self._pinned = feed, pinned
+        self._feed, self._pinned, self._allocate = feed, pinned, allocate
         self._endless, self._depth, self._reconnect_timeout = endless, depth, reconnect_timeout
         self._ready: deque[Batch | Exception] = deque()
         self._changed = threading.Condition()
@@ -117,9 +119,11 @@ class Prefetcher:
         with self._changed:
             if self._closed:
                 raise UsageError("the loader is closed")
-            stream = self._stream or self._feed.stream(self._pinned.fingerprint, address)
+            stream = self._stream or self._feed.stream(
+                self._pinned.fingerprint, address, self._allocate
+            )
             self._stream = stream
-        batch, about = read_payload(stream.read())
+        batch, about = read_payload(stream.read(), self._allocate)
         wanted = (self._pinned.fingerprint, address.epoch, address.offset)
         if (got := (about["fingerprint"], about["epoch"], about["offset"])) != wanted:
             raise FeedlineError(f"asked for the batch at {wanted} and got the one at {got}")

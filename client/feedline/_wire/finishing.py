@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline._errors import SpecError
+from feedline._wire.buffers import Allocate
 from feedline._wire.tensors import Array
 
 Step = Mapping[str, Any]
@@ -85,15 +86,17 @@ def finish_values(values: Array, steps: Sequence[Step], out: Array | None = None
     return values
 
 
-def finish_column(column: Array | list[Array], steps: Sequence[Step]) -> Array | list[Array]:
+def finish_column(
+    column: Array | list[Array], steps: Sequence[Step], allocate: Allocate = np.empty
+) -> Array | list[Array]:
     """Applies steps to one field of a batch: a stack, or a list of samples."""
     if not steps:
         return column
     if steps[-1]["op"] == "pad":
-        return _padded(list(column), steps[:-1], steps[-1]["shape"], steps[-1]["fill"])
+        return _padded(list(column), steps[:-1], steps[-1]["shape"], steps[-1]["fill"], allocate)
     if isinstance(column, list):
         return [finish_values(sample, steps) for sample in column]
-    out = np.empty(column.shape, finish_values(column[:0], steps).dtype)
+    out = allocate(column.shape, finish_values(column[:0], steps).dtype)
     rows = max(1, _BLOCK_VALUES // max(1, column[0].size))
     for start in range(0, len(column), rows):
         finish_values(column[start : start + rows], steps, out[start : start + rows])
@@ -101,12 +104,18 @@ def finish_column(column: Array | list[Array], steps: Sequence[Step]) -> Array |
 
 
 def _padded(
-    samples: list[Array], steps: Sequence[Step], shape: Sequence[int], fill: float
+    samples: list[Array],
+    steps: Sequence[Step],
+    shape: Sequence[int],
+    fill: float,
+    allocate: Allocate,
 ) -> Array:
     dtype = finish_values(samples[0][np.newaxis][:0], steps).dtype
-    full_shape = (len(samples), *shape)
-    out = np.full(full_shape, fill, dtype) if fill else np.zeros(full_shape, dtype)
+    out = allocate((len(samples), *shape), dtype)
     for row, sample in enumerate(samples):
+        for axis, length in enumerate(sample.shape):
+            margin: Any = (row, *map(slice, sample.shape[:axis]), slice(length, None))
+            out[margin] = fill
         corner: Any = (row, *map(slice, sample.shape), ...)
         window = out[corner]
         finished = finish_values(sample, steps, window)

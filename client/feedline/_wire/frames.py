@@ -10,6 +10,7 @@ import xxhash
 from numpy.typing import NDArray
 
 from feedline._errors import FeedlineError, UnavailableError
+from feedline._wire.buffers import Allocate
 
 MEDIA_TYPE = "application/vnd.feedline.stream"
 VERSION = 1
@@ -50,7 +51,8 @@ def _sealed(fields: bytes) -> bytes:
 class FrameReader:
     """Says where the next bytes go, so that a socket can fill a batch's own buffer."""
 
-    def __init__(self) -> None:
+    def __init__(self, allocate: Allocate = np.empty) -> None:
+        self._allocate = allocate
         self._expect(_HEADER_BYTES, header=None)
 
     def space(self) -> memoryview:
@@ -84,6 +86,6 @@ class FrameReader:
         self._expect(length, header=(kind, checksum))
 
     def _expect(self, size: int, header: tuple[int, int] | None) -> None:
-        self._buffer = np.empty(size, np.uint8)
+        self._buffer = self._allocate((size,), np.uint8)
         self._filled = 0
         self._header = header

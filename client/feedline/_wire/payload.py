@@ -11,6 +11,7 @@ from numpy.typing import NDArray
 
 from feedline._batch import Batch, SkippedSample
 from feedline._errors import FeedlineError
+from feedline._wire.buffers import Allocate
 from feedline._wire.finishing import Step, finish_column
 from feedline._wire.tensors import Array, Tensor, read_tensors, write_tensors
 
@@ -51,7 +52,9 @@ def write_payload(
     return write_tensors(tensors, {"feedline": json.dumps(about, separators=(",", ":"))})
 
 
-def read_payload(payload: NDArray[np.uint8]) -> tuple[Batch, dict[str, Any]]:
+def read_payload(
+    payload: NDArray[np.uint8], allocate: Allocate = np.empty
+) -> tuple[Batch, dict[str, Any]]:
     """The finished batch, and what the server says about it."""
     tensors, metadata = read_tensors(payload)
     about = json.loads(metadata["feedline"])
@@ -61,7 +64,7 @@ def read_payload(payload: NDArray[np.uint8]) -> tuple[Batch, dict[str, Any]]:
     for name, field in about["fields"].items():
         shapes = tensors.get(_SHAPES + name)
         samples = unpack(field["encoding"], tensors[name], shapes, tensors.get(_LENGTHS + name))
-        batch[name] = finish_column(samples, field["finish"])
+        batch[name] = finish_column(samples, field["finish"], allocate)
         if shapes is not None:
             batch.shapes[name] = shapes.copy()
     # Copies, so that someone who collects ids does not keep every batch's pixels alive.

@@ -10,7 +10,7 @@
 #include <stdio.h>
 #include <string.h>
 
-#include <jpeglib.h>
+#include "_jpeg_entropy.h"
 
 /* Chroma upsampling treats the edge of the decoded strip as the edge of the image, and changes
  * method on a very narrow strip. */
@@ -61,6 +61,8 @@ static int read_region(j_decompress_ptr codec, Region region, J_COLOR_SPACE spac
     JSAMPARRAY strip = codec->mem->alloc_sarray((j_common_ptr)codec, JPOOL_IMAGE,
                                                 codec->output_width * (JDIMENSION)channels, 1);
     jpeg_crop_scanline(codec, &start, &span);
+    const JDIMENSION mcu_width = DCTSIZE * (JDIMENSION)codec->max_h_samp_factor;
+    take_over_entropy_decoding(codec, start / mcu_width, (start + span - 1) / mcu_width + 1);
     if (region.top && jpeg_skip_scanlines(codec, region.top) != region.top) return 0;
     for (JDIMENSION row = 0; row < region.height; row++) {
         if (jpeg_read_scanlines(codec, strip, 1) != 1) return 0;

@@ -15,7 +15,18 @@ try:
 except ImportError:
     decode_region = None  # type: ignore[assignment]
 
-CAN_DECODE_REGIONS = decode_region is not None
+
+def _extension_agrees_with_opencv() -> bool:
+    """It links whichever libjpeg the system has, so it is checked before it is trusted."""
+    pattern = (np.arange(64 * 64 * 3) ** 2 % 251).astype(np.uint8).reshape(64, 64, 3)
+    file = cv2.imencode(".jpg", pattern)[1]
+    window, pixels = Window(19, 21, 23, 20), np.empty((23, 20, 3), np.uint8)
+    whole = np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR_RGB))
+    decoded = decode_region(file.tobytes(), "rgb", *window, pixels)
+    return decoded and np.array_equal(pixels, window.of(whole))
+
+
+CAN_DECODE_REGIONS = decode_region is not None and _extension_agrees_with_opencv()
 SIGNATURE = b"\xff\xd8\xff"
 
 # A marker that has a length. Searching for it passes over stray bytes, as libjpeg does.

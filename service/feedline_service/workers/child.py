@@ -11,6 +11,7 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline._errors import FeedlineError
+from feedline_service.allocator import keep_freed_memory
 from feedline_service.workers import channel
 
 _PR_SET_PDEATHSIG = 1
@@ -21,6 +22,7 @@ _opened: dict[str, Any] = {}
 def main() -> None:
     if sys.platform == "linux":  # So that even a hung worker dies with a killed server.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+    keep_freed_memory()
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
     try:

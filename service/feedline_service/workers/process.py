@@ -23,9 +23,6 @@ _ENVIRONMENT = {
     "MKL_NUM_THREADS": "1",
     "OPENCV_FOR_THREADS_NUM": "1",
     "RAYON_NUM_THREADS": "1",
-    # glibc would give each image's memory back to the system, and fault it in again for the next.
-    "MALLOC_MMAP_THRESHOLD_": str(32 << 20),
-    "MALLOC_TRIM_THRESHOLD_": str(64 << 20),
     # Users' code that iterates over a set of strings must do so alike in every worker.
     "PYTHONHASHSEED": "0",
 }
