@@ -17,9 +17,8 @@ from feedline._errors import (
 from feedline._loading.loader import AsyncLoader, Loader
 from feedline._local import local
 from feedline._specs.pipeline import Pipeline
-from feedline._version import VERSION
+from feedline._version import VERSION as __version__  # noqa: F401
 
-__version__ = VERSION
 __all__ = [
     "AccessError",
     "AsyncLoader",

@@ -31,7 +31,8 @@ class Step:
     takes_lazy: bool = False
     finish: finishing.Step | None = None
     """The same work as an instruction that a client can follow."""
-    moves_channels_first: bool = False
+    moves_channels_to: int | None = None
+    """For a mere transposition, the axis that holds the channels after it."""
 
 
 def run_steps(steps: Iterable[Step], sample: Sample, rng: Rng) -> None:

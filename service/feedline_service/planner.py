@@ -59,7 +59,8 @@ def _defer_widening(plan: Plan) -> Plan:
                 deferred.append(step.finish)
                 steps = [kept for kept in steps if kept is not step]
             else:  # The transposition now comes before what was deferred.
-                deferred = [{**todo, "axis": -3} if "axis" in todo else todo for todo in deferred]
+                moved = {"axis": step.moves_channels_to}
+                deferred = [{**todo, **moved} if "axis" in todo else todo for todo in deferred]
         finish[name] = deferred
     return replace(plan, steps=steps, finish=finish)
 
@@ -68,7 +69,7 @@ def _deferrable_tail(steps: Sequence[Step], name: str) -> list[Step]:
     tail: list[Step] = []
     for step in reversed(steps):
         if name in step.touches:
-            if not (step.finish or step.moves_channels_first):
+            if not (step.finish or step.moves_channels_to):
                 break
             tail.insert(0, step)
     return tail

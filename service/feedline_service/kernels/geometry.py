@@ -12,7 +12,7 @@ from feedline_service.fields import Shape
 from feedline_service.imaging.orientation import Window
 from feedline_service.imaging.resize import Resampler
 from feedline_service.kernels.scene import Scene, add_move
-from feedline_service.kernels.tensor import add_channels_first, add_normalize
+from feedline_service.kernels.tensor import add_normalize, add_transpose
 from feedline_service.rng import Rng
 
 _CROP_TRIES = 10
@@ -149,6 +149,5 @@ def crop_mirror_normalize(op: ops.CropMirrorNormalize, chain: Chain) -> None:
 
     add_move(chain, op.field, move, size)
     add_normalize(chain, op.field, fixed(op.mean), fixed(op.std))
-    field = chain.fields[op.field]
-    if field.layout != op.layout:
-        add_channels_first(chain, op.field)
+    if chain.fields[op.field].layout != op.layout:
+        add_transpose(chain, op.field, op.layout)

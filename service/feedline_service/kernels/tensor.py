@@ -4,10 +4,12 @@ from dataclasses import replace
 
 from feedline import ops
 from feedline._errors import SpecError
-from feedline._specs.values import fixed
+from feedline._specs.values import Layout, fixed
 from feedline._wire import finishing
 from feedline_service.chain import Chain, kernel
 from feedline_service.fields import Field
+
+CHANNEL_AXIS = {"chw": -3, "hwc": -1}
 
 
 @kernel(ops.Normalize)
@@ -17,7 +19,7 @@ def normalize(op: ops.Normalize, chain: Chain) -> None:
 
 def add_normalize(chain: Chain, name: str, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
     field = chain.numbers(name)
-    axis = -3 if field.layout == "chw" else -1
+    axis = CHANNEL_AXIS[field.layout or "hwc"]
     channels = None if field.shape is None else field.shape[axis] if field.shape else 1
     finishing.check_normalize(mean, std, field.dtype, channels)
     step = {"op": "normalize", "mean": mean, "std": std, "axis": axis}
@@ -26,20 +28,23 @@ def add_normalize(chain: Chain, name: str, mean: tuple[float, ...], std: tuple[f
 
 @kernel(ops.HwcToChw)
 def hwc_to_chw(op: ops.HwcToChw, chain: Chain) -> None:
-    add_channels_first(chain, op.field)
+    add_transpose(chain, op.field, "chw")
 
 
-def add_channels_first(chain: Chain, name: str) -> None:
+def add_transpose(chain: Chain, name: str, layout: Layout) -> None:
     field = chain.image(name)
-    if field.layout == "chw":
+    if field.layout == layout:
         raise SpecError(f"{name!r} is CHW already, after to_tensor or another such op; drop one")
-    result = Field.image(field.dtype, field.height_width_channels, "chw")
-    chain.add_map(name, lambda image: image.transpose(2, 0, 1), result, moves_channels_first=True)
+    result = Field.image(field.dtype, field.height_width_channels, layout)
+    axes = (2, 0, 1) if layout == "chw" else (1, 2, 0)
+    chain.add_map(
+        name, lambda image: image.transpose(axes), result, moves_channels_to=CHANNEL_AXIS[layout]
+    )
 
 
 @kernel(ops.ToTensor)
 def to_tensor(op: ops.ToTensor, chain: Chain) -> None:
-    add_channels_first(chain, op.field)
+    add_transpose(chain, op.field, "chw")
     dtype = chain.fields[op.field].dtype
     if dtype in ("uint8", None):
         _add_finish(chain, op.field, {"op": "rescale"}, dtype and "float32")

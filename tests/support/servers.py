@@ -1,0 +1,108 @@
+"""Real `feedline serve` processes on loopback."""
+
+import os
+import re
+import subprocess
+import sys
+import tempfile
+import time
+from pathlib import Path
+
+import httpx
+import psutil
+
+from feedline import Client
+
+
+def wait_until(condition, seconds=30):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, f"still false after {seconds} s"
+        time.sleep(0.02)
+    return result
+
+
+def is_gone(process):
+    try:
+        return not process.is_running() or process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+def feedline(*arguments, cwd=None, **env):
+    return subprocess.run(
+        [sys.executable, "-m", "feedline", *map(str, arguments)],
+        capture_output=True,
+        text=True,
+        cwd=cwd,
+        env={**os.environ, **env},
+        timeout=120,
+    )
+
+
+class Server:
+    """`prelude` is Python that the server and each of its workers run as they start."""
+
+    def __init__(self, *arguments, roots, state=None, workers=2, prelude=None, env=None):
+        self._scratch = tempfile.TemporaryDirectory()
+        self.folder = Path(self._scratch.name)
+        self.state = state or self.folder / "state"
+        self.port = 0
+        self._arguments = [*map(str, arguments), f"--workers={workers}"]
+        self._arguments += [f"--state-dir={self.state}", *(f"--data-root={root}" for root in roots)]
+        search_path = [str(self.folder), str(Path(__file__).parents[1])]
+        self._env = {**os.environ, **(env or {}), "PYTHONPATH": os.pathsep.join(search_path)}
+        if prelude:
+            (self.folder / "sitecustomize.py").write_text(prelude)
+        self.start()
+
+    def start(self):
+        """After a stop, it comes back on the same port."""
+        with (self.folder / "log").open("w") as log:
+            command = [sys.executable, "-m", "feedline", "serve", f"--port={self.port}"]
+            self.process = subprocess.Popen([*command, *self._arguments], stderr=log, env=self._env)
+
+        def announced():
+            assert self.process.poll() is None, self.log
+            return re.search(r"serving on (\S+:(\d+))", self.log)
+
+        found = wait_until(announced)
+        self.url, self.port = found[1], int(found[2])
+        self.client = Client(self.url)
+        wait_until(lambda: self.get("/readyz").status_code == 200)
+
+    def stop(self):
+        self.process.terminate()
+        return self.process.wait(20)
+
+    def kill(self):
+        self.process.kill()
+        self.process.wait(20)
+
+    def restart(self):
+        self.stop()
+        self.start()
+
+    @property
+    def log(self):
+        return (self.folder / "log").read_text()
+
+    @property
+    def workers(self):
+        return [
+            child for child in psutil.Process(self.process.pid).children() if not is_gone(child)
+        ]
+
+    def request(self, method, path, **options):
+        options = {"timeout": 60, "trust_env": False, "verify": False, **options}
+        return httpx.request(method, self.url + path, **options)
+
+    def get(self, path, **params):
+        return self.request("GET", path, params=params)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        self.stop()
+        self._scratch.cleanup()

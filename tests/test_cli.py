@@ -1,0 +1,59 @@
+import json
+
+import psutil
+import pytest
+import yaml
+from PIL import Image
+
+from support.data import training, write
+from support.servers import feedline
+
+
+def test_put_list_and_delete(server, photos, tmp_path):
+    spec = write(tmp_path / "by-hand.yaml", yaml.safe_dump(training(photos).to_dict()))
+    assert "37 samples" in feedline("put", spec, "--url", server.url).stdout
+    assert feedline("put", "renamed", spec, FEEDLINE_URL=server.url).returncode == 0
+    table = feedline("list", FEEDLINE_URL=server.url).stdout
+    assert "by-hand ready 37 image float32[3, 32, 32], label int64" in " ".join(table.split())
+    assert feedline("delete", "by-hand", FEEDLINE_URL=server.url).returncode == 0
+    listed = json.loads(feedline("list", "--json", FEEDLINE_URL=server.url).stdout)
+    assert {"by-hand", "renamed"} & {pipeline["name"] for pipeline in listed} == {"renamed"}
+
+
+def test_the_server_binds_loopback_by_default(server):
+    connections = psutil.Process(server.process.pid).net_connections()
+    assert [each.laddr.ip for each in connections if each.status == "LISTEN"] == ["127.0.0.1"]
+
+
+@pytest.mark.parametrize(
+    ("arguments", "env", "says"),
+    [
+        (["missing.yaml"], {}, "cannot read missing.yaml"),
+        (["typo.yaml"], {}, "typo.yaml: sourc: unknown key"),
+        (["nowhere.yaml"], {}, "'nowhere' does not exist"),
+        (["--data-root=absent"], {}, "absent is not a folder"),
+        (["--workers=0"], {}, "at least 1"),
+        (["--state-dir=typo.yaml"], {}, "--state-dir"),
+        ([], {"FEEDLINE_DATA_ROOT": ".:gone"}, "gone is not a folder"),
+        ([], {"FEEDLINE_WORKERS": "two"}, "invalid int value: 'two'"),
+    ],
+)
+def test_a_mistake_at_start_up_is_one_message(tmp_path, arguments, env, says):
+    write(tmp_path / "typo.yaml", "sourc: {}")
+    write(tmp_path / "nowhere.yaml", "source: {type: image_folder, path: nowhere}")
+    result = feedline("serve", "--port=0", *arguments, cwd=tmp_path, **env)
+    assert result.returncode != 0
+    assert says in result.stderr
+    assert "Traceback" not in result.stderr
+
+
+def test_a_port_in_use_is_explained(server, tmp_path):
+    assert "try another --port" in feedline("serve", f"--port={server.port}", cwd=tmp_path).stderr
+
+
+def test_the_demo_takes_a_folder_and_draws_it(photos, tmp_path):
+    result = feedline("demo", photos, cwd=tmp_path)
+    assert "Serving 37 images" in result.stdout
+    assert "epoch 1: 100%" in result.stderr
+    sheet = Image.open(tmp_path / result.stdout.split("Contact sheet: ")[1].split()[0])
+    assert len(sheet.getcolors(1 << 24)) > 10_000
