@@ -80,6 +80,13 @@ def _add_serve_flags(serve: argparse.ArgumentParser) -> None:
         metavar="DIR",
     )
     _setting(serve, "--state-dir", "keeps pipelines and indexes", ".feedline", metavar="DIR")
+    _setting(
+        serve,
+        "--plugin",
+        "a module or .py file of your own ops and sources",
+        repeatable=True,
+        metavar="MODULE",
+    )
     _setting(serve, "--token", "the bearer token that callers must give")
     _setting(serve, "--allow-no-token", "bind beyond loopback with no token", action="store_true")
 

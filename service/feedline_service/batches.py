@@ -53,7 +53,7 @@ class BatchMaker:
             _log.warning("skipped: %r", complaint)
         rows = await self._with_fillers(outcomes, address)
 
-        columns = collate(hosted, rows)
+        columns = collate(hosted, rows, address)
         for name, column in columns.items():
             if steps_beyond(column, self._accepted):
                 columns[name] = await asyncio.to_thread(finish_on_server, column, self._accepted)

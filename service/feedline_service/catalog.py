@@ -20,7 +20,7 @@ from feedline._specs.explain import suggest
 from feedline._specs.pipeline import PipelineSpec
 from feedline_service.hosted import Hosted
 from feedline_service.index import digest
-from feedline_service.indexing import build_index
+from feedline_service.indexing import build_index, scan_inputs
 from feedline_service.sources.reader import Site
 from feedline_service.state import Record, StateFolder
 
@@ -205,7 +205,7 @@ class Catalog:
         return record
 
     def _scan_key(self, spec: PipelineSpec) -> str:
-        return digest([spec.source._document(), self._site.roots.folders[0]])
+        return digest([scan_inputs(spec), self._site.roots.folders[0]])
 
     def _open(self, name: str, spec: PipelineSpec, record: Record) -> Hosted:
         try:

@@ -8,12 +8,13 @@ import numpy as np
 from feedline._errors import DataError
 from feedline._wire.finishing import finish_column
 from feedline._wire.payload import Column, unpack
+from feedline._wire.steps import Address
 from feedline._wire.tensors import Tensor
 from feedline_service.hosted import Hosted
 from feedline_service.rows import Rows
 
 
-def collate(hosted: Hosted, rows: Sequence[Rows]) -> dict[str, Column]:
+def collate(hosted: Hosted, rows: Sequence[Rows], address: Address) -> dict[str, Column]:
     return {name: _column(hosted, rows, name) for name in hosted.plan.fields}
 
 

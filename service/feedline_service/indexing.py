@@ -16,6 +16,11 @@ from feedline_service.workers.interface import WorkerLostError
 from feedline_service.workers.process import WorkerProcess
 
 
+def scan_inputs(spec: PipelineSpec) -> object:
+    """The part of a spec that decides its index."""
+    return spec.source._document()
+
+
 async def build_index(
     spec: PipelineSpec, site: Site, state: StateFolder, on_progress: Callable[[int], None]
 ) -> Record:

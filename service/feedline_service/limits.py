@@ -9,6 +9,8 @@ from feedline_service.failures import BadSampleError
 class Limits:
     max_body_bytes: int = 64 << 20
     max_pixels: int = 250_000_000
+    max_record_bytes: int = 1 << 30
+    max_spool_bytes: int = 1 << 40
     sample_timeout: float = 60.0
 
     def check_pixels(self, height: int, width: int) -> None:

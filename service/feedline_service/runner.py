@@ -11,6 +11,7 @@ import feedline_service.sources  # noqa: F401 (registers the readers)
 from feedline._batch import SkippedSample
 from feedline._errors import DataError, SpecError
 from feedline._specs.pipeline import PipelineSpec
+from feedline._wire.tensors import Array
 from feedline_service.chain import run_steps
 from feedline_service.failures import BadSampleError, ChangedDataError
 from feedline_service.fields import Sample
@@ -72,6 +73,10 @@ class Runner:
             ids, samples = zip(*run, strict=True)
             outcomes += samples if form is None else [self._packed(ids, samples)]
         return outcomes, time.perf_counter() - started
+
+    def apply(self, body: bytes, seed: int) -> Array:
+        """The transforms of one sample from outside the source, as a safetensors file."""
+        raise NotImplementedError
 
     def _sample(self, sample_id: int, address: tuple[int, int, int, int]) -> Sample | SkippedSample:
         pauses = iter(_READ_PAUSES)

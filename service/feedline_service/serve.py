@@ -20,6 +20,7 @@ from feedline_service.http.app import Service, create_app
 from feedline_service.http.guard import Access, is_loopback
 from feedline_service.info import fast_paths
 from feedline_service.limits import Limits
+from feedline_service.plugins import load_plugins
 from feedline_service.roots import Roots
 from feedline_service.sources.reader import Site
 from feedline_service.state import StateFolder
@@ -38,6 +39,7 @@ class Settings:
     workers: int | None
     data_root: Sequence[str] | None
     state_dir: str
+    plugin: Sequence[str] | None
     token: str | None = field(repr=False)
     allow_no_token: bool
 
@@ -51,6 +53,7 @@ def serve(settings: Settings) -> None:
             "set --token (or FEEDLINE_TOKEN), or pass --allow-no-token"
         )
     keep_freed_memory()
+    load_plugins(settings.plugin or ())
     specs = _read_specs(settings.specs)
     site = Site(Roots.of(settings.data_root or ["."]), Limits())
     with _listen(settings.host, settings.port) as listener:

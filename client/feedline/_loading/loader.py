@@ -84,6 +84,10 @@ class _BaseLoader:
         """The steps in a full epoch: the same on every rank."""
         return self._steps_left(replace(self._address(), offset=0))
 
+    def describe(self) -> Mapping[str, Any]:
+        """The pipeline's description: its fields, classes, vocabularies and more."""
+        return self._feed.describe(wait=True)
+
     def set_epoch(self, epoch: int) -> None:
         """Moves to the start of an epoch. Naming the current one changes nothing."""
         if (epoch := _whole("epoch", epoch)) != self.epoch:

@@ -79,6 +79,7 @@ class NamedSpec(Spec):
     _noun: ClassVar[str]
     _family: ClassVar[dict[str, type[Any]]]
     _name: ClassVar[str]
+    _local_only: ClassVar[bool] = False
 
     def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
@@ -114,6 +115,13 @@ class NamedSpec(Spec):
 
     def _document(self) -> dict[str, Any]:
         return {self._key: self._name, **super()._document()}
+
+    @classmethod
+    def _servable(cls) -> dict[str, type[Self]]:
+        """The members that a document can name."""
+        return {
+            name: member for name, member in sorted(cls._family.items()) if not member._local_only
+        }
 
     @classmethod
     def _schema(cls) -> dict[str, Any]:

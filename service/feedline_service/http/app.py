@@ -8,7 +8,7 @@ from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
-from feedline._errors import NotFoundError, UnavailableError, UsageError
+from feedline._errors import DataError, NotFoundError, UnavailableError, UsageError
 from feedline._specs.documents import parse_document
 from feedline._specs.op import Op
 from feedline._specs.pipeline import PipelineSpec
@@ -24,7 +24,8 @@ from feedline_service.http.streaming import FrameResponse
 from feedline_service.info import fast_paths, versions
 from feedline_service.limits import Limits
 from feedline_service.lookahead import Lookahead
-from feedline_service.workers.interface import Workers
+from feedline_service.runner import Runner
+from feedline_service.workers.interface import WorkerLostError, Workers
 
 _PUT_PATIENCE = 2.0
 _BINARY = "application/octet-stream"
@@ -102,7 +103,7 @@ async def info(service: _Service) -> dict[str, Any]:
 @_api.get("/ops", tags=["server"])
 async def list_ops() -> dict[str, Any]:
     """The JSON Schema of each op, by name."""
-    return {"ops": {name: op._schema() for name, op in sorted(Op._family.items())}}
+    return {"ops": {name: op._schema() for name, op in Op._servable().items()}}
 
 
 @_api.get(
@@ -200,6 +201,37 @@ async def batch(
         raise NotFoundError(f"there is no step {step}: the epoch has {steps} from this offset")
     payload = await BatchMaker(hosted, service.workers, ()).make(start.after(step))
     return Response(b"".join(payload), media_type=_BINARY)
+
+
+@_api.post(
+    "/pipelines/{name}/apply",
+    tags=["batches"],
+    response_class=Response,
+    responses=_answers(_BINARY, "A safetensors file, with no batch axis"),
+    openapi_extra={"requestBody": {"required": True, "content": {_BINARY: {}}}},
+)
+async def apply(
+    name: str,
+    request: Request,
+    service: _Service,
+    seed: Annotated[int, Query(ge=0, le=MAX_COUNT)] = 0,
+    fingerprint: str | None = None,
+) -> Response:
+    """The pipeline's transforms on one sample, whose bytes are the body."""
+    hosted = service.catalog.hosted(name, fingerprint)
+    body = await _read_body(request, service.limits)
+    try:
+        payload = await service.workers.run(
+            hosted.recipe,
+            Runner.apply,
+            body,
+            seed,
+            lane="apply",
+            timeout=service.limits.sample_timeout,
+        )
+    except WorkerLostError as error:
+        raise DataError(f"the worker that had the sample {error}") from None
+    return Response(payload.data, media_type=_BINARY)
 
 
 async def _read_body(request: Request, limits: Limits) -> bytes:

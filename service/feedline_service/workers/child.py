@@ -33,12 +33,12 @@ def main() -> None:
 
 
 def _answer(connection: socket.socket) -> tuple[str, Any]:
-    function, args, wants_progress = channel.receive(connection)
     try:
+        function, args, wants_progress = channel.receive(connection)
         return "result", function(*args, *([_reporter(connection)] if wants_progress else []))
     except FeedlineError as error:
         return "error", error
-    except Exception:
+    except Exception:  # If the socket has closed, sending this ends the process.
         return "error", FeedlineError(f"a worker failed:\n{traceback.format_exc()}")
 
 
