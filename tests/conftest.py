@@ -44,7 +44,7 @@ def roots(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(roots):
-    with Server(roots=roots) as running:
+    with Server("--plugin=support.plugin", roots=roots) as running:
         yield running
 
 

@@ -8,12 +8,19 @@ from pathlib import Path
 
 import pytest
 
-from support.data import PROJECT
+from support.data import PROJECT, write
 from support.doc_data import write_doc_data
 from support.servers import Server
 
 PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
 EXAMPLE = re.compile(r"^```(yaml|python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+
+
+def plugins_of(page):
+    """Saves each Python example that begins with its file's name."""
+    for _, code in EXAMPLE.findall(page.read_text()):
+        if named := re.match(r"# (\w+\.py)\n", code):
+            yield write(Path(named[1]), code).absolute()
 
 
 @pytest.mark.parametrize(
@@ -23,7 +30,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
     monkeypatch.chdir(write_doc_data(tmp_path))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("no_proxy", "*")
-    with Server(roots=[tmp_path]) as server:
+    with Server(*(f"--plugin={file}" for file in plugins_of(page)), roots=[tmp_path]) as server:
         monkeypatch.setenv("FEEDLINE_URL", server.url)
         names = {}
         text = page.read_text().replace("http://127.0.0.1:8750", server.url)
@@ -33,10 +40,17 @@ def test_examples_run(page, tmp_path, monkeypatch):
                 file.write_text(code)
                 assert server.client.put(file.stem, file)["status"] == "ready"
                 assert next(iter(server.client.loader(file.stem))).valid[0]
-            elif language == "python":
+            elif language == "python" and not re.match(r"# \w+\.py\n", code):
                 exec(compile(code, str(page), "exec"), names)
-            else:
+            elif language == "sh":
                 subprocess.run(["sh", "-ec", code], check=True)
+
+
+def test_the_reference_is_up_to_date():
+    page = subprocess.check_output(
+        [sys.executable, PROJECT / "docs/make_reference.py", "--print"], text=True
+    )
+    assert page == (PROJECT / "docs/reference.md").read_text()
 
 
 @pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)

@@ -54,7 +54,7 @@ def test_no_rewrite_changes_a_byte(decode, rest, file, seed):
     assume(expected := outcome(chain, file, seed, plain_plan))
     assert outcome(chain, file, seed, make_plan) == expected
     if isinstance(expected, tuple):
-        declared = make_plan(chain, {"image": Field("bytes")}, Limits()).fields["image"]
+        declared = make_plan(chain, {"image": Field("bytes")}, Limits(), None).fields["image"]
         assert declared.dtype == expected[0]
         assert all(
             side in (None, real) for side, real in zip(declared.shape, expected[1], strict=True)

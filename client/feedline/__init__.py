@@ -15,7 +15,8 @@ from feedline._errors import (
     UsageError,
 )
 from feedline._loading.loader import AsyncLoader, Loader
-from feedline._local import local
+from feedline._local import apply, local
+from feedline._plugins import op, source
 from feedline._specs.pipeline import Pipeline
 from feedline._version import VERSION as __version__  # noqa: F401
 
@@ -35,7 +36,10 @@ __all__ = [
     "StateError",
     "UnavailableError",
     "UsageError",
+    "apply",
     "local",
+    "op",
     "ops",
+    "source",
     "sources",
 ]

@@ -1,23 +1,13 @@
-"""The service's engine, used with no server. The service is imported only when asked for."""
+"""The service's engine, used with no server."""
 
-import importlib
 import os
-from types import ModuleType
-from typing import Unpack
+from collections.abc import Iterable
+from typing import Any, Unpack
 
-from feedline._errors import FeedlineError
 from feedline._loading.loader import Loader, LoaderOptions, checked_options
+from feedline._service import import_service as import_service
+from feedline._specs.flow_ops import Compose
 from feedline._specs.pipeline import Pipeline, PipelineLike
-
-
-def import_service(module: str) -> ModuleType:
-    try:
-        return importlib.import_module(f"feedline_service.{module}")
-    except ModuleNotFoundError as error:
-        raise FeedlineError(
-            f"this needs Feedline's service extra ({error.name} is missing); "
-            'in a clone of Feedline, run: pip install ".[service]"'
-        ) from None
 
 
 def local(
@@ -33,3 +23,15 @@ def local(
     elif not isinstance(pipeline, Pipeline):
         pipeline = Pipeline.from_dict(pipeline)
     return Loader(import_service("local").LocalFeed(pipeline._spec, workers), checked)
+
+
+def apply(transforms: Pipeline | Iterable[Any], data: Any, *, seed: int = 0) -> Any:
+    """Runs a chain on one sample, in this process, exactly as a server would.
+
+    `data` is one value (a file's bytes or Path, an array, a Pillow image, text) or a dict of
+    fields. The result is a dict if `data` is one or the chain adds fields, and else one value.
+    """
+    if isinstance(transforms, Pipeline):
+        transforms = transforms._spec.transforms
+    chain = Compose._parse({"op": "compose", "transforms": transforms}).transforms
+    return import_service("eager").apply(chain, data, checked_options({"seed": seed})["seed"])

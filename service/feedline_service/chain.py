@@ -1,17 +1,21 @@
 """Lowers a chain of op specs into runnable steps, following each field's type as it goes."""
 
-from collections.abc import Callable, Iterable, Sequence
-from dataclasses import dataclass
-from typing import Any, TypeVar
+import copy
+import dataclasses
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Protocol, TypeVar
 
 from feedline._errors import SpecError
 from feedline._specs.explain import MisplacedError, Place, spell, suggest
 from feedline._specs.op import Op
+from feedline._specs.source import Source
 from feedline._wire import finishing
 from feedline_service.failures import BadSampleError
 from feedline_service.fields import Field, Fields, Sample
 from feedline_service.limits import Limits
 from feedline_service.rng import Rng
+from feedline_service.values import field_of
 
 Run = Callable[[Sample, Rng], None]
 
@@ -33,6 +37,9 @@ class Step:
     """The same work as an instruction that a client can follow."""
     moves_channels_to: int | None = None
     """For a mere transposition, the axis that holds the channels after it."""
+    rearranges: bool = False
+    """It only drops or renames fields, whichever of them are there."""
+    former_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
 
 
 def run_steps(steps: Iterable[Step], sample: Sample, rng: Rng) -> None:
@@ -45,43 +52,86 @@ def run_steps(steps: Iterable[Step], sample: Sample, rng: Rng) -> None:
             raise
 
 
+class Survey(Protocol):
+    """The data at large, which an op may look at once, while the source is indexed."""
+
+    def read_file(self, path: str) -> bytes: ...
+
+    def values(self, name: str, source: Source | None) -> Iterable[Any]:
+        """A field's value in every good sample, as it reaches the op."""
+
+
+Tables = Callable[["Chain", Callable[[Survey], Any]], Any]
+"""Gives the JSON that the chain's current op made from its survey, making it first if need be."""
+
 OpT = TypeVar("OpT", bound=Op)
 Kernel = Callable[[OpT, "Chain"], None]
-_KERNELS: dict[str, Kernel[Any]] = {}
+_KERNELS: dict[object, Kernel[Any]] = {}
 
 
-def kernel(op: type[OpT]) -> Callable[[Kernel[OpT]], Kernel[OpT]]:
+def kernel(*ops: type[OpT]) -> Callable[[Kernel[OpT]], None]:
     """Registers the function that checks an op against the chain so far and adds its steps."""
-    return lambda function: _KERNELS.setdefault(op._name, function)
+    return lambda function: _KERNELS.update(dict.fromkeys(ops, function))
+
+
+def _kernel_for(op: Op) -> Kernel[Any]:
+    if type(op).__call__ is not Op.__call__:  # A user's subclass with behaviour of its own.
+        return _KERNELS[Op]
+    return next(_KERNELS[base] for base in type(op).__mro__ if base in _KERNELS)
+
+
+@dataclass
+class Notes:
+    """What a chain tells the pipeline, beside its steps."""
+
+    implementations: set[str] = dataclasses.field(default_factory=set)
+    """The libraries whose versions can change its bytes."""
+    code_versions: list[str] = dataclasses.field(default_factory=list)
+    preparations: list[Callable[[], object]] = dataclasses.field(default_factory=list)
+    """They load users' code: in a worker, before its first sample and that sample's deadline."""
+    about: dict[str, Any] = dataclasses.field(default_factory=dict)
+    """Shown in the pipeline's description."""
 
 
 class Chain:
-    def __init__(self, fields: Fields, limits: Limits) -> None:
-        self.fields = dict(fields)
-        self.limits = limits
+    def __init__(self, fields: Fields, limits: Limits, tables: Tables) -> None:
+        self.fields, self.limits, self._tables = dict(fields), limits, tables
         self.steps: list[Step] = []
-        self.implementations: set[str] = set()
-        """The libraries whose versions can change this chain's bytes."""
+        self.notes = Notes()
         self.op = ""
-        self._place: Place = ()
+        self.place: Place = ()
 
-    def extend(self, ops: Sequence[Op]) -> None:
-        outer_place, outer_op = self._place, self.op
-        for position, op in enumerate(ops):
-            self._place = (*outer_place, "transforms", position)
-            self.op = f"{op._name} at {spell(self._place)}"
+    @property
+    def path(self) -> str:
+        """The current op's place in the spec as written, which keys its random draws."""
+        return ".".join(str(part) for part in self.place if isinstance(part, int))
+
+    def extend(self, ops: Sequence[Op], first_position: int = 0) -> None:
+        outer_place, outer_op = self.place, self.op
+        for position, op in enumerate(ops, first_position):
+            self.place = (*outer_place, "transforms", position)
+            self.op = f"{op._name} at {spell(self.place)}"
             try:
-                _KERNELS[op._name](op, self)
+                _kernel_for(op)(op, self)
             except MisplacedError:
                 raise
             except SpecError as error:
-                raise MisplacedError(f"{op._name}: {error}", self._place) from None
-        self._place, self.op = outer_place, outer_op
+                raise MisplacedError(f"{op._name}: {error}", self.place) from None
+        self.place, self.op = outer_place, outer_op
+
+    def branch(self, ops: Sequence[Op], first_position: int = 0) -> "Chain":
+        """Where these ops would lead from here, without adding them."""
+        branch = copy.copy(self)
+        branch.steps = list(self.steps)
+        branch.extend(ops, first_position)
+        return branch
+
+    def table(self, make: Callable[[Survey], Any]) -> Any:
+        return self._tables(self, make)
 
     def add(self, run: Run, changed: Fields, *, reads: Iterable[str] = (), **traits: Any) -> None:
-        path = ".".join(str(part) for part in self._place if isinstance(part, int)).encode()
         touches = frozenset((*changed, *reads))
-        self.steps.append(Step(self.op, path, run, touches, self.fields, **traits))
+        self.steps.append(Step(self.op, self.path.encode(), run, touches, self.fields, **traits))
         self.fields = self.fields | changed
 
     def add_map(
@@ -99,12 +149,29 @@ class Chain:
             raise SpecError(f"there is no field {name!r}; {suggest(name, self.fields)}")
         return self.fields[name]
 
+    def require(self, name: str, check: Callable[[Field], str | None], **known: Any) -> Field:
+        """Refuses a field of which `check` complains: now, or per sample if its kind is open."""
+        field, op = self.field(name), self.op
+        if field.kind is not None:
+            if complaint := check(field):
+                raise SpecError(f"{name!r} {complaint}")
+            return field
+
+        def checked(value: Any) -> Any:
+            if complaint := check(replace(field_of(value), layout=field.layout)):
+                raise SpecError(f"{op}: {name!r} {complaint}")
+            return value
+
+        self.add_map(name, checked, replace(field, **known))
+        return self.fields[name]
+
     def numbers(self, name: str) -> Field:
-        field = self.field(name)
-        if field.is_strings:
-            fix = "decode" if field.kind == "bytes" else "lookup"
-            raise SpecError(f"{name!r} is still {field.kind}; put {fix} before this op")
-        return field
+        return self.require(name, _unless_numbers, kind="array")
+
+    def text(self, name: str) -> Field:
+        return self.require(
+            name, lambda f: None if f.kind == "text" else "is not text", kind="text"
+        )
 
     def image(self, name: str) -> Field:
         """The field as an image. A plain array is taken as HWC, or as HW with one channel."""
@@ -113,11 +180,28 @@ class Chain:
             shape = (None, None, None) if field.shape is None else field.shape
             if len(shape) not in (2, 3):
                 raise SpecError(f"{name!r} has {len(shape)} axes, so it is not an image")
-            self.add_map(name, _with_channels, Field.image(field.dtype, (*shape, 1)[:3], "hwc"))
+            layout, op = field.layout or "hwc", self.op
+            shape = (1, *shape)[-3:] if layout == "chw" else (*shape, 1)[:3]
+            image = replace(field, kind="image", shape=shape, layout=layout)
+            self.add_map(
+                name, lambda values: _with_channels(values, layout, f"{op}: {name!r}"), image
+            )
         return self.fields[name]
 
 
-def _with_channels(values: Any) -> Any:
+def _unless_numbers(field: Field) -> str | None:
+    fix = "decode" if field.kind == "bytes" else "lookup"
+    return f"is still {field.kind}; put {fix} before this op" if field.is_strings else None
+
+
+def _with_channels(values: Any, layout: str, what: str) -> Any:
     if values.ndim not in (2, 3) or not values.size:
         raise BadSampleError(f"an array of shape {list(values.shape)} is not an image")
-    return values.reshape(*values.shape[:2], -1)
+    if values.ndim == 2:
+        return values[None] if layout == "chw" else values[..., None]
+    if layout == "hwc" and values.shape[0] in (1, 3) and values.shape[2] > 4:
+        raise SpecError(
+            f"{what} has shape {list(values.shape)}, which looks channels-first; "
+            "declare layout: chw in the fields or outputs that make it"
+        )
+    return values

@@ -20,34 +20,42 @@ def collate(hosted: Hosted, rows: Sequence[Rows], address: Address) -> dict[str,
 
 def _column(hosted: Hosted, rows: Sequence[Rows], name: str) -> Column:
     parts = [run.fields[name] for run in rows]
-    forms = [f"{part.values.dtype} with {part.shapes.shape[1]} axes" for part in parts]
-    for run, form in zip(rows, forms, strict=True):
-        if form != forms[0]:
+    ids = [sample_id for run in rows for sample_id in run.ids]
+    for run, part in zip(rows, parts, strict=True):
+        if part.form != parts[0].form:
             raise DataError(
-                f"the field {name!r} is {forms[0]} in {hosted.name_of(rows[0].ids[0])} "
-                f"but {form} in {hosted.name_of(run.ids[0])}; make them agree"
+                f"the field {name!r} is {parts[0].form} in {hosted.name_of(ids[0])} but "
+                f"{part.form} in {hosted.name_of(run.ids[0])}; declare its dtype and shape"
             )
-    values = Tensor.flat([part.values for part in parts])
-    shapes = np.concatenate([part.shapes for part in parts])
+    values, shapes = (
+        Tensor.flat([part.values for part in parts]),
+        np.concatenate([part.shapes for part in parts]),
+    )
     if lengths := [part.lengths for part in parts if part.lengths is not None]:
-        is_text = hosted.plan.fields[name].kind == "text"
+        # An empty list does not show whether it is of text, so the declared kind goes first.
+        is_text = hosted.plan.fields[name].kind != "bytes" and all(part.is_text for part in parts)
         return Column("text" if is_text else "bytes", values, shapes, np.concatenate(lengths))
 
-    finish, how = hosted.plan.finish.get(name, ()), hosted.spec.batch.collate
-    if how == "list":
+    finish, padding = hosted.plan.finish.get(name, ()), hosted.paddings.get(name)
+    if hosted.spec.batch.collate == "list":
         return Column("ragged", values, shapes, finish=finish)
-    odd = np.flatnonzero((shapes != shapes[0]).any(axis=1))
-    if not odd.size:
-        dense = Tensor((len(shapes), *shapes[0].tolist()), values.pieces)
-        return Column("dense", dense, shapes if how == "pad" else None, finish=finish)
-    if how == "pad":
-        pad = {"op": "pad", "shape": shapes.max(axis=0).tolist(), "fill": 0}
+    shape = padding.shape(shapes.max(axis=0).tolist()) if padding else shapes[0].tolist()
+    if (shapes == shape).all():
+        dense = Tensor((len(shapes), *shape), values.pieces)
+        return Column("dense", dense, shapes if padding else None, finish=finish)
+    odd = np.flatnonzero((shapes > shape if padding else shapes != shape).any(axis=1))
+    if padding and not odd.size:
+        pad = {"op": "pad", "shape": shape, "fill": padding.fill}
         return Column("ragged", values, shapes, finish=[*finish, pad])
-    ids = [sample_id for run in rows for sample_id in run.ids]
+    found = f"{shapes[odd[0]].tolist()} in {hosted.name_of(ids[odd[0]])}"
+    if padding:
+        raise DataError(
+            f"cannot pad the field {name!r} to {shape}: it has shape {found}; "
+            "raise pad_to, or cut the field with pad_end"
+        )
     raise DataError(
-        f"cannot stack the field {name!r}: it has shape {shapes[0].tolist()} in "
-        f"{hosted.name_of(ids[0])} but {shapes[odd[0]].tolist()} in {hosted.name_of(ids[odd[0]])}; "
-        "resize or crop to one size, or set the batch's collate to pad or list"
+        f"cannot stack the field {name!r}: it has shape {shape} in {hosted.name_of(ids[0])} but "
+        f"{found}; resize or crop to one size, or set the batch's collate to pad or list"
     )
 
 

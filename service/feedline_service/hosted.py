@@ -4,7 +4,6 @@ import contextlib
 import os
 import uuid
 from collections.abc import Iterator, Sequence
-from dataclasses import asdict
 from pathlib import Path
 from typing import Any
 
@@ -14,8 +13,9 @@ from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.fingerprint import Fingerprint
 from feedline_service.index import digest
 from feedline_service.order import permute
+from feedline_service.padding import plan_padding
 from feedline_service.roots import printable
-from feedline_service.runner import Draw, Recipe
+from feedline_service.runner import Draw, Recipe, Runner
 from feedline_service.sources.reader import Site
 
 _KERNELS_REVISION = 1  # Goes up whenever a kernel of our own changes its bytes.
@@ -25,25 +25,42 @@ _PART_DIGITS = 16
 class Hosted:
     def __init__(self, spec: PipelineSpec, index_folder: Path, site: Site) -> None:
         self.spec, self.limits = spec, site.limits
-        self.recipe = Recipe(uuid.uuid4().hex, spec, index_folder, site)
-        runner = self.recipe.open()
+        self.recipe = Recipe(
+            uuid.uuid4().hex,
+            spec.model_copy(update={"source": spec.source._for_reading()}),
+            index_folder,
+            site,
+        )
+        runner = Runner(self.recipe)
         self.plan, self.summary, self.name_of = (
             runner.plan,
             runner.index.summary,
             runner.reader.name,
         )
-        self.samples = min(self.summary.samples, spec.source.limit or self.summary.samples)
-        self.fingerprint = self._fingerprint()
+        self.samples = len(runner.reader)
+        self.paddings = plan_padding(spec.batch, self.plan.fields)
+        self.fingerprint = self._fingerprint(runner.tables.by_path)
         self.seconds_per_sample: float | None = None
         """A running estimate that sizes tasks. It has no bearing on their results."""
 
-    def _fingerprint(self) -> Fingerprint:
+    def _fingerprint(self, tables: object) -> Fingerprint:
         document = self.spec._document()
         batch = {key: value for key, value in document.get("batch", {}).items() if key != "size"}
         parts = (
-            [self.summary.content, self.samples, self.spec.shuffle],
-            [document.get("transforms", []), batch, self.spec.on_error],
-            [_KERNELS_REVISION, sorted(self.plan.implementations)],
+            [
+                self.summary.content,
+                self.samples,
+                self.spec.shuffle,
+                self.spec.source._code_version(),
+                tables,
+            ],
+            [
+                document.get("transforms", []),
+                batch,
+                self.spec.on_error,
+                self.plan.notes.code_versions,
+            ],
+            [_KERNELS_REVISION, sorted(self.plan.notes.implementations)],
         )
         return Fingerprint(*(digest(part)[:_PART_DIGITS] for part in parts))
 
@@ -73,12 +90,13 @@ class Hosted:
     def describe(self) -> dict[str, Any]:
         return {
             "samples": self.samples,
-            "fields": {name: asdict(field) for name, field in self.plan.fields.items()},
+            "fields": {name: field.describe() for name, field in self.plan.fields.items()},
             "batch": self.spec.batch.model_dump(mode="json"),
             "shuffle": self.spec.shuffle,
             "seed": self.spec.seed,
             "fingerprint": str(self.fingerprint),
-            "kernels": sorted(self.plan.implementations),
+            "kernels": sorted(self.plan.notes.implementations),
             "spec": self.spec._document(),
             **self.summary.about,
+            **self.plan.notes.about,
         }

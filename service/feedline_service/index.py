@@ -59,11 +59,23 @@ class IndexWriter:
     def extend_blobs(self, name: str, blobs: Iterable[bytes]) -> None:
         """Byte strings of any length, to be read back with `Index.blob`."""
         blobs = list(blobs)
-        start = self._files[name].tell() if name in self._files else 0
+        start = self.size_of(name)
         self.extend(name, np.frombuffer(b"".join(blobs), np.uint8), np.uint8)
         self.extend(
             f"{name}.ends", start + np.cumsum([len(blob) for blob in blobs], dtype=np.int64)
         )
+
+    @property
+    def size(self) -> int:
+        return sum(map(self.size_of, self._files))
+
+    def size_of(self, name: str) -> int:
+        return self._files[name].tell() if name in self._files else 0
+
+    def reopen(self, name: str) -> BinaryIO:
+        """For reading what has been written so far."""
+        self._files[name].flush()
+        return (self._folder / f"{name}.bin").open("rb")
 
     def digest_of(self, *names: str) -> str:
         return digest([self._hashes[name].hexdigest() for name in names])

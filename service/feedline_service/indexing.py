@@ -5,20 +5,22 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-import feedline_service.sources  # noqa: F401 (registers the readers)
 from feedline._errors import DataError, SpecError
 from feedline._specs.explain import MisplacedError
 from feedline._specs.pipeline import PipelineSpec
-from feedline_service.index import IndexWriter
-from feedline_service.sources.reader import Reader, Scan, Site
+from feedline_service.index import Index, IndexWriter, digest
+from feedline_service.sources import open_source, scan_source
+from feedline_service.sources.reader import Scan, Site
 from feedline_service.state import Record, StateFolder
+from feedline_service.tables import TableMaker, needs_tables
 from feedline_service.workers.interface import WorkerLostError
 from feedline_service.workers.process import WorkerProcess
 
 
 def scan_inputs(spec: PipelineSpec) -> object:
     """The part of a spec that decides its index."""
-    return spec.source._document()
+    chain = spec._document()["transforms"] if needs_tables(spec.transforms) else None
+    return [spec.source._document(), spec.source._code_version(), chain]
 
 
 async def build_index(
@@ -43,7 +45,15 @@ def _scan(
     writer = IndexWriter(folder)
     with state.writing():
         try:
-            summary = Reader.class_for(spec.source).scan(spec.source, Scan(site, writer, report))
+            summary = scan_source(spec.source, Scan(site, writer, report))
         except SpecError as error:
             raise MisplacedError(str(error), ("source",)) from None
-        return writer.finish(summary)
+        index = writer.finish(summary)
+        if not needs_tables(spec.transforms):
+            return index
+        from feedline_service.planner import plain_plan  # Loads OpenCV, which most scans can spare.
+
+        tables = TableMaker(site, open_source(spec.source, Index(folder), site), report)
+        plain_plan(spec.transforms, summary.fields, site.limits, tables)
+        tables.store(folder)
+        return digest([index, tables.by_path])

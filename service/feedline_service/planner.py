@@ -8,7 +8,7 @@ import numpy as np
 import feedline_service.kernels  # noqa: F401 (registers them)
 from feedline._specs.op import Op
 from feedline._wire import finishing
-from feedline_service.chain import Chain, Step
+from feedline_service.chain import Chain, Notes, Step, Tables
 from feedline_service.fields import Field, Fields
 from feedline_service.limits import Limits
 
@@ -21,17 +21,17 @@ class Plan:
     """What is left to do on each field of the batch."""
     fields: Fields
     """What the trainer gets."""
-    implementations: frozenset[str]
+    notes: Notes
 
 
-def plain_plan(ops: Sequence[Op], fields: Fields, limits: Limits) -> Plan:
-    chain = Chain(fields, limits)
+def plain_plan(ops: Sequence[Op], fields: Fields, limits: Limits, tables: Tables) -> Plan:
+    chain = Chain(fields, limits, tables)
     chain.extend(ops)
-    return Plan(chain.steps, {}, chain.fields, frozenset(chain.implementations))
+    return Plan(chain.steps, {}, chain.fields, chain.notes)
 
 
-def make_plan(ops: Sequence[Op], fields: Fields, limits: Limits) -> Plan:
-    plan = plain_plan(ops, fields, limits)
+def make_plan(ops: Sequence[Op], fields: Fields, limits: Limits, tables: Tables) -> Plan:
+    plan = plain_plan(ops, fields, limits, tables)
     for rewrite in REWRITES:
         plan = rewrite(plan)
     return plan
@@ -52,9 +52,9 @@ def _defer_widening(plan: Plan) -> Plan:
     steps, finish = list(plan.steps), {}
     for name, result in plan.fields.items():
         tail = _deferrable_tail(steps, name)
-        widths = [*(_width(step.before[name]) for step in tail), _width(result)]
+        widths = [*(_width(before) for _, before in tail), _width(result)]
         deferred: list[finishing.Step] = []
-        for step in tail[widths.index(min(widths)) :]:
+        for step, _ in tail[widths.index(min(widths)) :]:
             if step.finish:
                 deferred.append(step.finish)
                 steps = [kept for kept in steps if kept is not step]
@@ -65,13 +65,16 @@ def _defer_widening(plan: Plan) -> Plan:
     return replace(plan, steps=steps, finish=finish)
 
 
-def _deferrable_tail(steps: Sequence[Step], name: str) -> list[Step]:
-    tail: list[Step] = []
+def _deferrable_tail(steps: Sequence[Step], name: str) -> list[tuple[Step, Field]]:
+    """The field's last steps that are arithmetic or transpositions, each with what it is given."""
+    tail: list[tuple[Step, Field]] = []
     for step in reversed(steps):
-        if name in step.touches:
+        if name in step.former_names:
+            name = step.former_names[name]
+        elif name in step.touches:
             if not (step.finish or step.moves_channels_to):
                 break
-            tail.insert(0, step)
+            tail.insert(0, (step, step.before[name]))
     return tail
 
 

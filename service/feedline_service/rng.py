@@ -4,10 +4,16 @@ NumPy and `random` do not promise the same streams across versions. XXH3's outpu
 saved run goes on with the same crops after any upgrade.
 """
 
+import math
 import struct
+from bisect import bisect_right
+from collections.abc import Sequence
+from itertools import accumulate
+from typing import TypeVar
 
 from xxhash import xxh3_64_intdigest
 
+T = TypeVar("T")
 _ADDRESS = struct.Struct("<4Q")
 
 
@@ -35,3 +41,13 @@ class Rng:
 
     def chance(self, probability: float) -> bool:
         return self.uniform() < probability
+
+    def normal(self) -> float:
+        return math.sqrt(-2 * math.log(1 - self.uniform())) * math.cos(math.tau * self.uniform())
+
+    def weighted(self, weights: Sequence[float]) -> int:
+        bounds = list(accumulate(weights))
+        return bisect_right(bounds, self.uniform() * bounds[-1], hi=len(bounds) - 1)
+
+    def shuffled(self, items: Sequence[T]) -> list[T]:
+        return sorted(items, key=lambda _: self.bits())

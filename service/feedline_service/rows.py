@@ -17,9 +17,20 @@ class Packed:
     shapes: Array
     lengths: Array | None = None
     """For strings, the bytes of each one."""
+    is_text: bool = False
 
     @classmethod
-    def of_arrays(cls, samples: Sequence[Array]) -> Self:
+    def of(cls, samples: Sequence[Any]) -> Self:
+        return (cls._of_arrays if isinstance(samples[0], np.ndarray) else cls._of_strings)(samples)
+
+    @property
+    def form(self) -> str:
+        """What the samples of one batch must share."""
+        kind = self.values.dtype if self.lengths is None else "strings"
+        return f"{kind} with {self.shapes.shape[1]} axes"
+
+    @classmethod
+    def _of_arrays(cls, samples: Sequence[Array]) -> Self:
         values = np.empty(sum(sample.size for sample in samples), samples[0].dtype)
         start = 0
         for sample in samples:
@@ -29,7 +40,7 @@ class Packed:
         return cls(values, np.array([sample.shape for sample in samples], np.int64))
 
     @classmethod
-    def of_strings(cls, samples: Sequence[Any]) -> Self:
+    def _of_strings(cls, samples: Sequence[Any]) -> Self:
         listed = isinstance(samples[0], list)
         strings = [string for sample in samples for string in sample] if listed else samples
         encoded = [string.encode() if isinstance(string, str) else string for string in strings]
@@ -37,6 +48,7 @@ class Packed:
             np.frombuffer(b"".join(encoded), np.uint8),
             np.array([[len(sample)] if listed else [] for sample in samples], np.int64),
             np.array([len(string) for string in encoded], np.int64),
+            is_text=not strings or isinstance(strings[0], str),
         )
 
     def part(self, start: int, stop: int) -> "Packed":
@@ -44,7 +56,7 @@ class Packed:
         if self.lengths is None:
             return Packed(self.values[first:last], self.shapes[start:stop])
         values = self.values[self.lengths[:first].sum() : self.lengths[:last].sum()]
-        return Packed(values, self.shapes[start:stop], self.lengths[first:last])
+        return Packed(values, self.shapes[start:stop], self.lengths[first:last], self.is_text)
 
 
 @dataclass(frozen=True)

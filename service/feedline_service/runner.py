@@ -7,19 +7,24 @@ from itertools import groupby
 from pathlib import Path
 from typing import Any
 
-import feedline_service.sources  # noqa: F401 (registers the readers)
+import numpy as np
+
 from feedline._batch import SkippedSample
 from feedline._errors import DataError, SpecError
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.tensors import Array
 from feedline_service.chain import run_steps
+from feedline_service.eager import apply_to_body
 from feedline_service.failures import BadSampleError, ChangedDataError
 from feedline_service.fields import Sample
 from feedline_service.index import Index
 from feedline_service.planner import make_plan
 from feedline_service.rng import Rng
 from feedline_service.rows import Packed, Rows
-from feedline_service.sources.reader import Reader, Site
+from feedline_service.sources import open_source
+from feedline_service.sources.reader import Site
+from feedline_service.tables import StoredTables
+from feedline_service.values import field_of
 
 _READ_PAUSES = (0.1, 0.5, 2.0)
 
@@ -34,7 +39,11 @@ class Recipe:
     site: Site
 
     def open(self) -> "Runner":
-        return Runner(self)
+        """For a worker. The server makes a Runner too, but runs none of the user's code."""
+        runner = Runner(self)
+        for prepare in (runner.reader.prepare, *runner.plan.notes.preparations):
+            prepare()
+        return runner
 
 
 @dataclass(frozen=True)
@@ -58,8 +67,11 @@ Outcome = Rows | SkippedSample
 class Runner:
     def __init__(self, recipe: Recipe) -> None:
         spec, self.index = recipe.spec, Index(recipe.index_folder)
-        self.reader = Reader.class_for(spec.source)(spec.source, self.index, recipe.site)
-        self.plan = make_plan(spec.transforms, self.index.summary.fields, recipe.site.limits)
+        self.reader = open_source(spec.source, self.index, recipe.site)
+        self.tables = StoredTables(recipe.index_folder)
+        self.plan = make_plan(
+            spec.transforms, self.index.summary.fields, recipe.site.limits, self.tables
+        )
 
     def make(self, draw: Draw) -> tuple[list[Outcome], float]:
         """The samples in order, and the seconds that they took."""
@@ -76,7 +88,7 @@ class Runner:
 
     def apply(self, body: bytes, seed: int) -> Array:
         """The transforms of one sample from outside the source, as a safetensors file."""
-        raise NotImplementedError
+        return apply_to_body(self.plan, self.index.summary.fields, body, seed)
 
     def _sample(self, sample_id: int, address: tuple[int, int, int, int]) -> Sample | SkippedSample:
         pauses = iter(_READ_PAUSES)
@@ -103,10 +115,9 @@ class Runner:
                 time.sleep(pause)
 
     def _packed(self, ids: Sequence[int], samples: Sequence[Sample]) -> Rows:
-        fields = {}
-        for name, field in self.plan.fields.items():
-            pack = Packed.of_strings if field.is_strings else Packed.of_arrays
-            fields[name] = pack([sample[name] for sample in samples])
+        fields = {
+            name: Packed.of([sample[name] for sample in samples]) for name in self.plan.fields
+        }
         return Rows(list(ids), fields)
 
 
@@ -114,4 +125,7 @@ def _form(sample: Sample | SkippedSample) -> list[Any] | None:
     """Samples of one form can share buffers."""
     if isinstance(sample, SkippedSample):
         return None
-    return [(value.dtype, value.ndim) for value in sample.values() if hasattr(value, "ndim")]
+    return [
+        (value.dtype, value.ndim) if isinstance(value, np.ndarray) else field_of(value)
+        for value in sample.values()
+    ]

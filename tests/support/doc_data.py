@@ -1,9 +1,17 @@
 """Small stand-ins for the files that the docs and examples speak of."""
 
-from support.data import write_photos
+from support.data import encode, picture, write, write_photos
+from support.records import ofrecord
 
 
 def write_doc_data(folder):
     write_photos(folder / "imagenet/train", 20)
     write_photos(folder / "imagenet/val", 6)
+    write(folder / "corpus.txt", "home is behind\nthe world ahead\n")
+    image = encode(picture(300, 280))
+    write(folder / "photo.jpg", image)
+    write(
+        folder / "ofrecord/part-0",
+        ofrecord({"encoded": ("bytes", [image]), "class/label": ("int32", [7])}),
+    )
     return folder

@@ -42,7 +42,9 @@ class Spec(BaseModel, metaclass=_PositionalModel):
                 raise MisplacedError("is given twice", (cls.__name__, name))
             kwargs[name] = value
         try:
+            own = dict(vars(self))
             super().__init__(**kwargs)
+            vars(self).update(own)
         except ValidationError as failure:
             error = explain(failure, cls.model_fields, cls._replaced_keys)
             raise MisplacedError(error.reason, (cls.__name__, *error.place)) from None
@@ -87,6 +89,16 @@ class NamedSpec(Spec):
             cls._name = name
             cls._family[name] = cls
 
+    def __setattr__(self, name: str, value: Any) -> None:
+        # A user's subclass may keep attributes of its own; parameters stay frozen.
+        if name in type(self).model_fields or type(self) is self._family[self._name]:
+            super().__setattr__(name, value)
+        vars(self)[name] = value
+
+    def _code_version(self) -> str:
+        """Stands for a plugin's code in the fingerprint."""
+        return ""
+
     @classmethod
     def _parse(cls, value: object) -> Self:
         if isinstance(value, type):
@@ -107,9 +119,8 @@ class NamedSpec(Spec):
                 f"needs the key {cls._key!r} to name the {cls._noun}; found {found}"
             )
         if not isinstance(name, str) or name not in cls._family:
-            raise MisplacedError(
-                f"unknown {cls._noun} {name!r}; {suggest(name, cls._family)}", (cls._key,)
-            )
+            hint = f"{suggest(name, cls._servable())} (your own need --plugin)"
+            raise MisplacedError(f"unknown {cls._noun} {name!r}; {hint}", (cls._key,))
         member: Self = cls._family[name]._construct(parameters)
         return member
 

@@ -9,6 +9,9 @@ from pydantic import ValidationError
 
 from feedline._errors import SpecError
 
+# A misspelt key also shows as a missing one, so the causes go first.
+_RANKS = {"value_error": 0, "extra_forbidden": 1}
+
 Place = tuple[str | int, ...]
 
 
@@ -45,8 +48,7 @@ def _letters(name: str) -> str:
 def explain(
     failure: ValidationError, keys: Iterable[str], replaced: Mapping[str, str]
 ) -> MisplacedError:
-    # A misspelt key also shows as a missing one; the misspelling is the cause.
-    error = min(failure.errors(), key=lambda error: error["type"] != "extra_forbidden")
+    error = min(failure.errors(), key=lambda error: _RANKS.get(error["type"], len(_RANKS)))
     place, context, given = error["loc"], error.get("ctx", {}), reprlib.repr(error["input"])
     match error["type"]:
         case "extra_forbidden":

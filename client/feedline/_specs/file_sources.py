@@ -1,11 +1,14 @@
 """Sources that read users' files where they lie."""
 
-from typing import Annotated
+import os
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import AfterValidator, ConfigDict, Field
+from pydantic import AfterValidator, ConfigDict, Field, model_validator
 
+from feedline._specs.field_spec import FieldSpecs
 from feedline._specs.source import Source
-from feedline._specs.values import MAX_COUNT, DataPath
+from feedline._specs.values import MAX_COUNT, DataPath, LocalObject, expecting
 
 _Label = Annotated[int, Field(ge=-MAX_COUNT, le=MAX_COUNT)]
 
@@ -22,3 +25,78 @@ class ImageFolder(Source, name="image_folder"):
 
     path: DataPath
     class_indexing: Annotated[dict[str, _Label] | None, AfterValidator(lambda v: v or None)] = None
+
+
+Paths = Annotated[
+    DataPath | Annotated[tuple[DataPath, ...], Field(min_length=1)],
+    expecting("a path or a list of paths"),
+]
+
+
+class Text(Source, name="text"):
+    """UTF-8 files, plain or gzip. Each line that is not empty is a sample, in the field `text`."""
+
+    path: Paths
+
+
+class TFRecord(Source, name="tfrecord"):
+    """Files of `tf.train.Example` records: plain, gzip or zlib, told by content. CRCs are checked.
+
+    `fields`, or a MindSpore `schema_file`, picks and types the features. With neither, each feature
+    is a field: bytes, or a flat int64 or float32 array.
+    """
+
+    _replaced_keys: ClassVar[Mapping[str, str]] = {
+        **Source._replaced_keys,
+        "schema": "use schema_file",
+        "compression_type": "compression is told by content",
+    }
+
+    path: Paths
+    fields: FieldSpecs | None = None
+    schema_file: DataPath | None = None
+
+    @model_validator(mode="after")
+    def _check_one_schema(self) -> Self:
+        if self.fields and self.schema_file:
+            raise ValueError("give fields or schema_file, not both")
+        return self
+
+
+class OFRecord(Source, name="ofrecord"):
+    """OneFlow's record files, such as a folder of parts. `fields` picks and types the features."""
+
+    path: Paths
+    fields: FieldSpecs | None = None
+
+
+class Arrays(Source, name="arrays"):
+    """Rows of .npy and .npz files, each array named by its file or key.
+
+    `feedline.local` also takes arrays in memory: a dict, or a tuple that `fields` names.
+    """
+
+    path: Paths | None = None
+    fields: FieldSpecs | None = None
+    data: LocalObject = Field(default=None, kw_only=True)
+
+    @model_validator(mode="before")
+    @classmethod
+    def _tell_data_from_paths(cls, given: dict[str, Any]) -> dict[str, Any]:
+        first = given.get("path")
+        members = first if isinstance(first, list | tuple) else [first]
+        if first is None or all(isinstance(each, str | os.PathLike) for each in members):
+            return given
+        return given | {
+            "path": None,
+            "data": first if isinstance(first, Mapping | tuple) else (first,),
+        }
+
+    @model_validator(mode="after")
+    def _check_one_origin(self) -> Self:
+        if (self.path is None) == (self.data is None):
+            raise ValueError("needs a path, or else arrays in memory")
+        return self
+
+    def _for_reading(self) -> Self:
+        return self.model_copy(update={"data": None})

@@ -17,6 +17,7 @@ from feedline._specs.values import (
     Side,
     SideOrSize,
     Size,
+    WarpInterpolation,
 )
 
 
@@ -87,6 +88,29 @@ class RandomHorizontalFlip(FieldOp, name="random_horizontal_flip"):
     """Mirrors left and right with probability `p`."""
 
     p: Fraction = 0.5
+
+
+class RandomVerticalFlip(FieldOp, name="random_vertical_flip"):
+    """Mirrors top and bottom with probability `p`."""
+
+    p: Fraction = 0.5
+
+
+class Pad(FieldOp, name="pad"):
+    """Adds a border: one width, `[sides, top and bottom]` or `[left, top, right, bottom]`."""
+
+    padding: Padding
+    fill: PerChannel = (0.0,)
+    padding_mode: PaddingMode = "constant"
+
+
+class RandomPerspective(FieldOp, name="random_perspective"):
+    """With probability `p`, pulls each corner inward by up to `distortion_scale` of half a side."""
+
+    distortion_scale: Fraction = 0.5
+    p: Fraction = 0.5
+    interpolation: WarpInterpolation = "bilinear"
+    fill: PerChannel = (0.0,)
 
 
 class CropMirrorNormalize(FieldOp, name="crop_mirror_normalize"):

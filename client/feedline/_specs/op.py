@@ -1,11 +1,16 @@
 """The base of all ops."""
 
-from typing import Annotated, Any, ClassVar
+import random
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
 
-from pydantic import Field
+from pydantic import BeforeValidator, Field
 
+from feedline._service import import_service
 from feedline._specs.base import NamedSpec
-from feedline._specs.values import AS_DOCUMENT, FieldName, parsed_by
+from feedline._specs.values import AS_DOCUMENT, FieldName, code_name, listed, parsed_by
+
+FUNCTION = "function"
 
 
 class Op(NamedSpec):
@@ -14,6 +19,51 @@ class Op(NamedSpec):
     _key: ClassVar[str] = "op"
     _noun: ClassVar[str] = "op"
     _family: ClassVar[dict[str, type[Any]]] = {}
+    _replaced_keys: ClassVar[Mapping[str, str]] = {
+        "column_order": "use the select op",
+        "input_columns": "use field, or inputs for your own ops",
+        "output_columns": "use the rename op, or outputs for your own ops",
+        "num_parallel_workers": "workers are set for the server, or in feedline.local",
+        "python_multiprocessing": "ops always run in worker processes",
+        "prob": "use p",
+        "is_hwc": "the layout is followed through the chain",
+        "to_pil": "images are always NumPy arrays",
+        "color_space": "use mode",
+        "target_size": "use size, as (height, width)",
+    }
+
+    def __call__(self, data: Any) -> Any:
+        """Applies this op to one value at once. Any random draw follows Python's `random`."""
+        as_registered = self._family[self._name]
+        op = self if type(self) is as_registered else as_registered.model_construct(**dict(self))
+        return import_service("eager").apply([op], data, random.getrandbits(63))
+
+    @classmethod
+    def _parse(cls, value: object) -> Self:
+        if callable(value) and not isinstance(value, type | Op):
+            value = {"op": FUNCTION, FUNCTION: value}
+        return super()._parse(value)
+
+    def _document(self) -> dict[str, Any]:
+        document = super()._document()
+        if type(self) is not self._family[self._name]:  # A subclass, which only `local` can run.
+            return {"op": FUNCTION, FUNCTION: code_name(self), "parameters": document}
+        return document
+
+    def _with(self, **changes: Any) -> Self:
+        """A copy with other parameters: not made anew, which a subclass may not allow."""
+        given = {name: getattr(self, name) for name in self._family[self._name].model_fields}
+        checked = self._family[self._name](**given | changes)
+        return self.model_copy(update=dict(checked))
+
+    def _on_field(self, field: str) -> Self:
+        """A copy that works on `field`, unless this op names its own."""
+        own, given = type(self).model_fields.get("field"), dict(self)
+        takes_default = own and given["field"] == own.default and not given.get("inputs")
+        return self._with(field=field) if takes_default else self
+
+    def _members(self) -> tuple["Op", ...]:
+        return ()
 
 
 class FieldOp(Op):
@@ -22,4 +72,4 @@ class FieldOp(Op):
     field: FieldName = Field(default="image", kw_only=True)
 
 
-Chain = tuple[Annotated[Op, parsed_by(Op), AS_DOCUMENT], ...]
+Chain = Annotated[tuple[Annotated[Op, parsed_by(Op), AS_DOCUMENT], ...], BeforeValidator(listed)]

@@ -1,23 +1,35 @@
 """The pipeline document, and the builder that Python users make it with."""
 
 import os
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import AfterValidator
+from pydantic import AfterValidator, BeforeValidator, model_validator
 
 from feedline._errors import SpecError
 from feedline._specs.base import Spec
 from feedline._specs.documents import read_document
-from feedline._specs.op import Chain, Op
+from feedline._specs.field_spec import OpenShape
+from feedline._specs.flow_ops import OpLike
+from feedline._specs.op import Chain
 from feedline._specs.source import Source
-from feedline._specs.values import AS_DOCUMENT, BatchSize, Whole, parsed_by
+from feedline._specs.values import (
+    AS_DOCUMENT,
+    BatchSize,
+    Count,
+    FieldName,
+    Whole,
+    expecting,
+    listed,
+    parsed_by,
+)
 from feedline._wire.steps import Last
 
 SPEC_VERSION = 1
 Collate = Literal["stack", "pad", "list"]
 OnError = Literal["fail", "skip"]
+_Number = int | float
 
 
 def _readable(version: int) -> int:
@@ -27,9 +39,33 @@ def _readable(version: int) -> int:
 
 
 class BatchSpec(Spec):
+    _replaced_keys: ClassVar[Mapping[str, str]] = {
+        "drop_last": "use last: drop",
+        "drop_remainder": "use last: drop",
+        "pad_info": "use collate: pad, with pad_to and pad_value",
+    }
+
     size: BatchSize = 1
     collate: Collate = "stack"
     last: Last = "keep"
+    pad_value: Annotated[
+        _Number | dict[FieldName, _Number], expecting("a number, or one for each field")
+    ] = 0
+    pad_to_multiple: Annotated[
+        Count | dict[FieldName, Count | tuple[Count, ...]],
+        expecting("a number, or one or a list for each field"),
+    ] = 1
+    pad_to: dict[FieldName, Annotated[OpenShape, BeforeValidator(listed)]] | None = None
+
+    @model_validator(mode="after")
+    def _check_padding(self) -> Self:
+        if self.collate != "pad" and (self.pad_value, self.pad_to_multiple, self.pad_to) != (
+            0,
+            1,
+            None,
+        ):
+            raise ValueError("pad_value, pad_to_multiple and pad_to need collate: pad")
+        return self
 
 
 class PipelineSpec(Spec):
@@ -77,17 +113,26 @@ class Pipeline:
         """The same pipeline as a document, less defaults."""
         return self._spec._document()
 
-    def map(self, *ops: Op) -> Self:
-        """Appends ops to the chain."""
-        return self._with(transforms=(*self._spec.transforms, *ops))
+    def map(self, *ops: OpLike | Sequence[OpLike], **settings: Any) -> Self:
+        """Appends ops to the chain. `settings` (such as `field`, `inputs`) go to each of them."""
+        before = self._spec.transforms
+        chain = self._with(transforms=(*before, *(op for each in ops for op in listed(each))))
+        added = chain._spec.transforms[len(before) :]
+        return (
+            self._with(transforms=(*before, *(op._with(**settings) for op in added)))
+            if settings
+            else chain
+        )
 
     def shuffle(self, seed: int | None = None) -> Self:
         """Shuffles all samples anew each epoch. The seed also drives the random ops."""
         return self._with(shuffle=True, seed=self._spec.seed if seed is None else seed)
 
-    def batch(self, size: int, *, collate: Collate = "stack", last: Last = "keep") -> Self:
-        """Sets the batch size of each rank, and how samples are put together."""
-        return self._with(batch={"size": size, "collate": collate, "last": last})
+    def batch(
+        self, size: int, *, collate: Collate = "stack", last: Last = "keep", **settings: Any
+    ) -> Self:
+        """Sets the batch size of each rank, and the spec's other `batch` keys."""
+        return self._with(batch={"size": size, "collate": collate, "last": last, **settings})
 
     def on_error(self, action: OnError) -> Self:
         """Says whether a bad sample fails the run or is skipped."""

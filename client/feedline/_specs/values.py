@@ -44,33 +44,42 @@ def _not_boolean(value: Any) -> Any:
     return value
 
 
-def _listed(value: Any) -> Any:
+def unwrapped(value: Any) -> Any:
+    """Arrays and tuples as the lists that a document would have."""
+    if isinstance(value, tuple | list):
+        return [unwrapped(member) for member in value]
+    return value.tolist() if isinstance(value, np.ndarray | np.generic) else value
+
+
+def listed(value: Any) -> Any:
     if isinstance(value, np.ndarray):
         value = value.tolist()
     return value if isinstance(value, list | tuple) else [value]
 
 
 def _paired(value: Any) -> Any:
-    values = _listed(value)
+    values = listed(value)
     return [*values, *values] if len(values) == 1 else values
 
 
-def _unlisted(value: Any) -> Any:
+def _single(value: Any) -> Any:
     return value[0] if isinstance(value, list | tuple) and len(value) == 1 else value
 
 
-def _ascending(bounds: tuple[float, float]) -> tuple[float, float]:
+def ascending(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] > bounds[1]:
         raise ValueError(f"expected [low, high], got {list(bounds)}; swap them")
     return bounds
 
 
 def _four_sides(value: Any) -> Any:
-    sides = _listed(value)
+    sides = listed(value)
     return list(sides) * (4 // len(sides)) if len(sides) in (1, 2) else sides
 
 
-def _dtype_name(value: Any) -> Any:
+def dtype_name(value: Any) -> Any:
+    if value is str or value is bytes:
+        return "text" if value is str else "bytes"
     return np.dtype(value).name if isinstance(value, type | np.dtype) else value
 
 
@@ -87,6 +96,24 @@ def _unreserved(name: str) -> str:
     return name
 
 
+def code_name(value: Any) -> str:
+    named = value if hasattr(value, "__qualname__") else type(value)
+    return str(named.__qualname__)
+
+
+def _not_merely_named(value: Any) -> Any:
+    if isinstance(value, str):
+        raise ValueError(
+            f"{value} is a Python object, and a server takes only data. Mark your code with "
+            "@feedline.op or @feedline.source in a module, and serve with --plugin MODULE; or use "
+            "feedline.local, which takes any function, subclass or array"
+        )
+    return value
+
+
+LocalObject = Annotated[Any, AfterValidator(_not_merely_named), PlainSerializer(code_name)]
+"""A document holds only its name, so the pipeline cannot be made again from the document."""
+
 MAX_SIDE = 65_535
 MAX_BATCH_SIZE = 1 << 20
 MAX_COUNT = (1 << 63) - 1
@@ -102,7 +129,7 @@ Fraction = Annotated[float, Field(ge=0, le=1)]
 
 _SIZE = expecting(f"a whole number from 1 to {MAX_SIDE}, or [height, width]")
 Size = Annotated[Side | tuple[Side, Side], BeforeValidator(_paired), _SIZE]
-SideOrSize = Annotated[Side | tuple[Side, Side], BeforeValidator(_unlisted), _SIZE]
+SideOrSize = Annotated[Side | tuple[Side, Side], BeforeValidator(_single), _SIZE]
 Padding = Annotated[
     Margin | tuple[Margin, Margin] | tuple[Margin, Margin, Margin, Margin],
     BeforeValidator(_four_sides),
@@ -111,29 +138,30 @@ Padding = Annotated[
     ),
 ]
 PositiveRange = Annotated[
-    tuple[Positive, Positive], expecting("[low, high], both above 0"), AfterValidator(_ascending)
+    tuple[Positive, Positive], expecting("[low, high], both above 0"), AfterValidator(ascending)
 ]
 PerChannel = Annotated[
     float | Annotated[tuple[float, ...], Field(min_length=1)],
-    BeforeValidator(_listed),
+    BeforeValidator(listed),
     expecting("a number, or one for each channel"),
 ]
 PositivePerChannel = Annotated[
     Positive | Annotated[tuple[Positive, ...], Field(min_length=1)],
-    BeforeValidator(_listed),
+    BeforeValidator(listed),
     expecting("a number above 0, or one for each channel"),
 ]
 
 FieldName = Annotated[str, Field(min_length=1), AfterValidator(_unreserved)]
 DataPath = Annotated[str, Field(min_length=1), BeforeValidator(_path_text)]
 Interpolation = Literal["bilinear", "nearest", "bicubic", "area", "auto"]
+WarpInterpolation = Literal["bilinear", "nearest", "bicubic"]
 PaddingMode = Literal["constant", "edge", "reflect", "symmetric"]
 Layout = Literal["chw", "hwc"]
 DTypeName = Literal[
     "bool", "uint8", "uint16", "uint32", "uint64", "int8", "int16", "int32", "int64",
     "float16", "float32", "float64",
 ]  # fmt: skip
-DType = Annotated[DTypeName, BeforeValidator(_dtype_name)]
+DType = Annotated[DTypeName, BeforeValidator(dtype_name)]
 
 
 T = TypeVar("T")

@@ -24,7 +24,7 @@ OPENCV = f"opencv {cv2.__version__} on {platform.machine()}"
 PILLOW = f"pillow {PIL.__version__}"
 ANTIALIASED = f"cykooz.resizer {version('cykooz.resizer')}" if simd else PILLOW
 
-_OPENCV_FILTERS = {
+OPENCV_FILTERS = {
     "nearest": cv2.INTER_NEAREST,
     "bilinear": cv2.INTER_LINEAR,
     "bicubic": cv2.INTER_CUBIC,
@@ -64,7 +64,7 @@ class Resampler:
         if self._is_opencv:
             if name == "auto":
                 name = "area" if height * width < pixels.shape[0] * pixels.shape[1] else "bilinear"
-            resized = cv2.resize(pixels, (width, height), interpolation=_OPENCV_FILTERS[name])
+            resized = cv2.resize(pixels, (width, height), interpolation=OPENCV_FILTERS[name])
         elif simd:
             resized = _resize_with_simd(pixels, height, width, name)
         else:

@@ -1,5 +1,4 @@
 from feedline import ops
-from feedline._errors import SpecError
 from feedline_service.chain import Chain, kernel
 from feedline_service.fields import Field, Sample
 from feedline_service.imaging.decode import open_image, pixels_of
@@ -10,17 +9,26 @@ from feedline_service.rng import Rng
 @kernel(ops.Decode)
 def decode(op: ops.Decode, chain: Chain) -> None:
     name, limits, label = op.field, chain.limits, chain.op
-    if chain.field(name) != Field("bytes"):
-        raise SpecError(f"{name!r} does not hold one file's bytes; is it decoded already?")
+    chain.require(name, _unless_a_file)
     upright = op.orientation == "apply"
 
     def run_lazily(sample: Sample, _: Rng) -> None:
-        sample[name] = open_image(sample[name], op.mode, limits, upright=upright, op=label)
+        sample[name] = open_image(bytes(sample[name]), op.mode, limits, upright=upright, op=label)
 
     def run(sample: Sample, rng: Rng) -> None:
         run_lazily(sample, rng)
         sample[name] = pixels_of(sample[name])
 
-    chain.implementations |= {OPENCV, PILLOW}
-    image = Field.image("uint8", (None, None, 1 if op.mode == "gray" else 3), "hwc")
+    chain.notes.implementations |= {OPENCV, PILLOW}
+    image = Field("image", "uint8", (None, None, 1 if op.mode == "gray" else 3), "hwc", op.mode)
     chain.add(run, {name: image}, run_lazily=run_lazily)
+
+
+def _unless_a_file(field: Field) -> str | None:
+    if (field.kind, field.dtype, len(field.shape or ())) in (
+        ("bytes", None, 0),
+        ("array", "uint8", 1),
+    ):
+        return None
+    hint = "pass a file's bytes or its Path" if field.kind == "text" else "is it decoded already?"
+    return f"does not hold one file's bytes; {hint}"

@@ -1,6 +1,7 @@
 """Ops that resize, crop and flip. Each draws its parameters and hands them to a Scene."""
 
 import math
+from typing import Any
 
 import numpy as np
 
@@ -20,7 +21,7 @@ _CROP_TRIES = 10
 
 def resampler_for(op: ops.Resize | ops.RandomResizedCrop, chain: Chain) -> Resampler:
     resampler = Resampler(op.interpolation, op.antialias)
-    chain.implementations.add(resampler.implementation)
+    chain.notes.implementations.add(resampler.implementation)
     return resampler
 
 
@@ -126,13 +127,25 @@ def _draw_window(op: ops.RandomResizedCrop, rows: int, columns: int, rng: Rng) -
     return Window((rows - height) // 2, (columns - width) // 2, height, width)
 
 
-@kernel(ops.RandomHorizontalFlip)
-def random_horizontal_flip(op: ops.RandomHorizontalFlip, chain: Chain) -> None:
+@kernel(ops.RandomHorizontalFlip, ops.RandomVerticalFlip)
+def random_flip(op: Any, chain: Chain) -> None:
+    axis = 0 if isinstance(op, ops.RandomVerticalFlip) else 1
+
     def move(scene: Scene, rng: Rng) -> None:
         if rng.chance(op.p):
-            scene.flip(axis=1)
+            scene.flip(axis)
 
     add_move(chain, op.field, move)
+
+
+@kernel(ops.Pad)
+def pad(op: ops.Pad, chain: Chain) -> None:
+    left, top, right, bottom = sides = fixed(op.padding)
+    height, width, _ = chain.image(op.field).height_width_channels
+    size = (height and top + height + bottom, width and left + width + right)
+    add_move(
+        chain, op.field, lambda scene, _: scene.pad(sides, fixed(op.fill), op.padding_mode), size
+    )
 
 
 @kernel(ops.CropMirrorNormalize)

@@ -5,15 +5,16 @@ from collections.abc import Callable
 import cv2
 import numpy as np
 
+from feedline._errors import SpecError
 from feedline._specs.values import PaddingMode
 from feedline._wire.tensors import Array
 from feedline_service.chain import Chain
-from feedline_service.failures import BadSampleError
-from feedline_service.fields import Field, Sample, Shape
+from feedline_service.fields import Sample, Shape
 from feedline_service.imaging.decode import pixels_of
 from feedline_service.imaging.jpeg import Jpeg
 from feedline_service.imaging.orientation import Window
 from feedline_service.imaging.resize import Resampler
+from feedline_service.imaging.warp import warp
 from feedline_service.limits import Limits
 from feedline_service.rng import Rng
 
@@ -64,12 +65,21 @@ class Scene:
         if mode != "constant":
             self._image = np.pad(pixels, ((top, bottom), (left, right), (0, 0)), mode)
             return
-        if len(fill) not in (1, pixels.shape[2]):
-            raise BadSampleError(f"fill has {len(fill)} values for {pixels.shape[2]} channel(s)")
         self._image = np.zeros((*new_size, pixels.shape[2]), pixels.dtype)
         if any(fill):
-            self._image[:] = np.tile(fill, (new_size[1], 1))
+            self._image[:] = np.tile(self._per_channel(fill), (new_size[1], 1))
         Window(top, left, height, width).of(self._image)[:] = pixels
+
+    def warp(
+        self, matrix: Array, size: tuple[int, int], interpolation: str, fill: tuple[float, ...]
+    ) -> None:
+        self._limits.check_pixels(*size)
+        self._image = warp(self.pixels, matrix, size, interpolation, self._per_channel(fill))
+
+    def _per_channel(self, fill: tuple[float, ...]) -> tuple[float, ...]:
+        if len(fill) not in (1, channels := int(self._image.shape[2])):
+            raise SpecError(f"fill has {len(fill)} values for {channels} channel(s)")
+        return fill * (channels // len(fill))
 
 
 def add_move(
@@ -85,5 +95,5 @@ def add_move(
         sample[name] = scene.pixels.transpose(2, 0, 1) if channels_first else scene.pixels
 
     *old_size, channels = field.height_width_channels
-    moved = Field.image(field.dtype, (*(size or old_size), channels), field.layout)
+    moved = field.as_image((*(size or old_size), channels))
     chain.add(run, {name: moved}, takes_lazy=True)

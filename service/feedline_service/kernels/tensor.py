@@ -7,7 +7,6 @@ from feedline._errors import SpecError
 from feedline._specs.values import Layout, fixed
 from feedline._wire import finishing
 from feedline_service.chain import Chain, kernel
-from feedline_service.fields import Field
 
 CHANNEL_AXIS = {"chw": -3, "hwc": -1}
 
@@ -35,7 +34,7 @@ def add_transpose(chain: Chain, name: str, layout: Layout) -> None:
     field = chain.image(name)
     if field.layout == layout:
         raise SpecError(f"{name!r} is CHW already, after to_tensor or another such op; drop one")
-    result = Field.image(field.dtype, field.height_width_channels, layout)
+    result = field.as_image(field.height_width_channels, layout)
     axes = (2, 0, 1) if layout == "chw" else (1, 2, 0)
     chain.add_map(
         name, lambda image: image.transpose(axes), result, moves_channels_to=CHANNEL_AXIS[layout]

@@ -1,5 +1,6 @@
 """One reader for each source. Importing a module registers its reader."""
 
-from feedline_service.sources import image_folder
+from feedline_service.sources import arrays, image_folder, records, text, user
+from feedline_service.sources.reader import open_source, scan_source
 
-__all__ = ["image_folder"]
+__all__ = ["arrays", "image_folder", "open_source", "records", "scan_source", "text", "user"]

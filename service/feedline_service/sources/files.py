@@ -1,12 +1,19 @@
 """Finding users' files."""
 
+import contextlib
+import errno
+import glob
 import os
-from collections.abc import Iterator
+import re
+from collections.abc import Callable, Iterator, Sequence
+from itertools import takewhile
 
-from feedline._errors import SpecError
+from feedline._errors import DataError, SpecError
 from feedline._specs.explain import suggest
+from feedline_service.failures import ChangedDataError
 from feedline_service.roots import Roots, printable
 
+_WILDCARD = re.compile(r"[*?[]")
 _JUNK_NAMES = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
 
 
@@ -56,3 +63,55 @@ def size_of(file: os.DirEntry[str], roots: Roots) -> int:
         return os.stat(file.path).st_size
     except OSError as error:
         raise SpecError(f"cannot read {printable(file.path)}: {error.strerror}") from None
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Names the file in whatever goes wrong with it, apart from a state folder that is full."""
+    try:
+        yield
+    except (OSError, ChangedDataError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise DataError(
+            f"cannot read {name}: {getattr(error, 'strerror', None) or error}"
+        ) from None
+
+
+def _fixed_part(path: str) -> str:
+    """A path up to its first wildcard."""
+    parts = list(takewhile(lambda part: not _WILDCARD.search(part), path.split("/")))
+    return "/".join(parts) or ("/" if parts else ".")
+
+
+def find_files(
+    paths: Sequence[str], roots: Roots, is_data: Callable[[str], bool]
+) -> list[tuple[str, str]]:
+    """Each path is a file, a folder or a glob. Gives each file's base path and its name below that.
+
+    `is_data` picks among a folder's files, by lower-case name. Numbers in names sort by value.
+    """
+    found: list[tuple[str, str]] = []
+    for path in paths:
+        base = path if os.path.exists(roots.locate(path)) else _fixed_part(path)
+        top = locate(base, roots)
+        if os.path.isfile(top):
+            found.append(os.path.split(path))
+            continue
+        if base == path:
+            files = (file.path for _, files in walk(top, roots) for file in files)
+            names = [os.path.relpath(f, top) for f in files if is_data(os.path.basename(f).lower())]
+        else:
+            matches = glob.glob(os.path.relpath(path, base), root_dir=top, recursive=True)
+            names = [name for name in matches if not os.path.isdir(roots.follow(f"{top}/{name}"))]
+        if not names:
+            raise SpecError(
+                f"found no files for this source in {path!r} (looked in {printable(top)})"
+            )
+        found += ((base, name) for name in sorted(names, key=_natural))
+    return found
+
+
+def _natural(name: str) -> tuple[list[str | int], str]:
+    parts = re.split(r"([0-9]+)", name)
+    return [int(part) if place % 2 else part for place, part in enumerate(parts)], name

@@ -3,16 +3,20 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
-from typing import Any, ClassVar, Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
+from feedline._errors import DataError, SpecError
 from feedline._specs.source import Source
+from feedline_service.failures import BadSampleError
 from feedline_service.fields import Sample
 from feedline_service.index import Index, IndexWriter, Summary
 from feedline_service.limits import Limits
 from feedline_service.rng import Rng
 from feedline_service.roots import Roots
+from feedline_service.sources.files import locate, reading
 
 SourceT = TypeVar("SourceT", bound=Source)
+_READERS: dict[object, type["Reader[Any]"]] = {}
 
 
 @dataclass(frozen=True)
@@ -22,6 +26,11 @@ class Site:
     roots: Roots
     limits: Limits
 
+    def read_file(self, path: str) -> bytes:
+        """A whole file that a spec names."""
+        with reading(path):
+            return self.roots.read(locate(path, self.roots))
+
 
 @dataclass(frozen=True)
 class Scan:
@@ -30,22 +39,29 @@ class Scan:
     report: Callable[[int], None]
     """Takes the number of samples found so far."""
 
+    def check_spool(self, more: int = 0) -> None:
+        if self.index.size + more > (limit := self.site.limits.max_spool_bytes):
+            raise DataError(
+                f"the source's copy in the state folder would pass the limit of {limit:,} bytes "
+                "(--max-spool-bytes); set a limit on the source, or store it uncompressed"
+            )
+
 
 class Reader(ABC, Generic[SourceT]):
     """The server makes one too, for names, so making one must be quick and run no user's code."""
 
-    _by_source: ClassVar[dict[str, type["Reader[Any]"]]] = {}
-
     def __init_subclass__(cls, reads: type[Source] | None = None) -> None:
         if reads:
-            cls._by_source[reads._name] = cls
-
-    @staticmethod
-    def class_for(source: Source) -> type["Reader[Any]"]:
-        return Reader._by_source[source._name]
+            _READERS[reads] = cls
 
     def __init__(self, source: SourceT, index: Index, site: Site) -> None:
         self.source, self.index, self.site = source, index, site
+
+    def __len__(self) -> int:
+        return min(self.index.summary.samples, self.source.limit or self.index.summary.samples)
+
+    def prepare(self) -> None:
+        """Does any slow set-up, before the first sample and its deadline."""
 
     @classmethod
     @abstractmethod
@@ -57,3 +73,21 @@ class Reader(ABC, Generic[SourceT]):
     @abstractmethod
     def name(self, sample_id: int) -> str:
         """How a person would find the sample."""
+
+
+def scan_source(source: Source, scan: Scan) -> Summary:
+    try:
+        summary = _reader_class(source).scan(source, scan)
+    except BadSampleError as error:
+        raise DataError(str(error)) from None
+    if not summary.samples:
+        raise SpecError("it holds no samples")
+    return summary
+
+
+def open_source(source: Source, index: Index, site: Site) -> Reader[Any]:
+    return _reader_class(source)(source, index, site)
+
+
+def _reader_class(source: Source) -> type[Reader[Any]]:
+    return next(_READERS[base] for base in type(source).__mro__ if base in _READERS)

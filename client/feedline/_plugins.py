@@ -1,0 +1,182 @@
+"""`@feedline.op` and `@feedline.source`: they make a spec class from a function's signature."""
+
+import importlib
+import inspect
+import re
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from functools import partial
+from types import FrameType
+from typing import Any, ClassVar, overload
+
+from pydantic import Field, create_model
+
+from feedline._errors import SpecError
+from feedline._specs.base import NamedSpec
+from feedline._specs.op import Op
+from feedline._specs.source import Source
+from feedline._specs.user_code import UserOp, UserSource
+from feedline._specs.values import listed
+
+_Target = Callable[..., Any]
+_Declared = str | Sequence[str] | Mapping[str, Any] | None
+_NAMED = (inspect.Parameter.POSITIONAL_OR_KEYWORD, inspect.Parameter.KEYWORD_ONLY)
+
+
+@dataclass(frozen=True)
+class _Definition:
+    base: type["PluginOp | PluginSource"]
+    target: _Target
+    name: str
+    version: str
+    defaults: Mapping[str, Any]
+    """For the base's own parameters."""
+    home: str | None
+    """The module whose import makes this definition, if another process can import it."""
+
+
+class _Plugin(NamedSpec):
+    _definition: ClassVar[_Definition]
+
+    def _arguments(self) -> dict[str, Any]:
+        return {
+            name: value for name, value in self if name not in self._definition.base.model_fields
+        }
+
+    def _code_version(self) -> str:
+        return self._definition.version
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        definition = self._definition
+        if definition.home:
+            return _from_home, (definition.home, definition.base, definition.name, dict(self))
+        return _from_definition, (definition, dict(self))
+
+
+class PluginOp(_Plugin, UserOp):
+    def _load(self) -> _Target:
+        target, arguments = self._definition.target, self._arguments()
+        return target(**arguments) if isinstance(target, type) else partial(target, **arguments)
+
+
+class PluginSource(_Plugin, UserSource):
+    def _load(self) -> Any:
+        return self._definition.target(**self._arguments())
+
+
+@overload
+def op(target: _Target, /, **options: Any) -> Callable[..., Op]: ...
+@overload
+def op(**options: Any) -> Callable[[_Target], Callable[..., Op]]: ...
+def op(  # type: ignore[misc]
+    target: _Target | None = None,
+    /,
+    *,
+    name: str | None = None,
+    version: str | int = "",
+    inputs: str | Sequence[str] | None = None,
+    outputs: _Declared = None,
+) -> Any:
+    """Makes a function, or a class with `__call__`, an op like any other.
+
+    A function's first arguments are the values of `inputs` (by default one field), and the others
+    are the op's parameters. A class takes its parameters in `__init__`. An argument named `rng`
+    gets a seeded NumPy generator. The result goes to `outputs`, by default the inputs.
+    """
+    marks = {"inputs": inputs and tuple(listed(inputs)), "outputs": outputs}
+    mark = partial(_mark, PluginOp, name, str(version), marks, _home(sys._getframe(1)))
+    return mark if target is None else mark(target)
+
+
+@overload
+def source(target: _Target, /, **options: Any) -> Callable[..., Source]: ...
+@overload
+def source(**options: Any) -> Callable[[_Target], Callable[..., Source]]: ...
+def source(  # type: ignore[misc]
+    target: _Target | None = None,
+    /,
+    *,
+    name: str | None = None,
+    version: str | int = "",
+    fields: _Declared = None,
+) -> Any:
+    """Makes a factory a source like any other. Its arguments are the source's parameters.
+
+    What it returns is read by position if it has `__len__` and `__getitem__`, and is otherwise
+    iterated once and spooled. `fields` names the members of each item.
+    """
+    mark = partial(
+        _mark, PluginSource, name, str(version), {"fields": fields}, _home(sys._getframe(1))
+    )
+    return mark if target is None else mark(target)
+
+
+def _home(caller: FrameType) -> str | None:
+    module: str = caller.f_globals.get("__name__", "__main__")
+    return module if caller.f_locals is caller.f_globals and module != "__main__" else None
+
+
+def _mark(
+    base: type[PluginOp | PluginSource],
+    name: str | None,
+    version: str,
+    marks: Mapping[str, Any],
+    home: str | None,
+    target: _Target,
+) -> type[Any]:
+    if not callable(target):
+        raise SpecError(f"expected a function or class, got {target!r}; give a name as name=...")
+    name = name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", target.__name__).lower()
+    if not re.fullmatch(r"[\w.-]+", name):
+        raise SpecError(f"{name!r} cannot name an op or source; pass name=...")
+    if taken := base._family.get(name):
+        owner = taken._definition.target.__module__ if issubclass(taken, _Plugin) else "Feedline"
+        if owner != target.__module__:  # Running the same module again is no clash.
+            raise SpecError(f"{owner} already has the {base._noun} {name!r}; pass another name=...")
+    given = {key: value for key, value in marks.items() if value is not None}
+    return _define(_Definition(base, target, name, version, given, home))
+
+
+def _define(definition: _Definition) -> type[Any]:
+    base, target = definition.base, definition.target
+    parameters = list(inspect.signature(target, eval_str=True).parameters.values())
+    if base is PluginOp and not isinstance(target, type):
+        count = len(definition.defaults.get("inputs", ["field"]))
+        parameters = [parameter for parameter in parameters if parameter.name != "rng"][count:]
+
+    fields: dict[str, Any] = {}
+    for parameter in (each for each in parameters if each.kind in _NAMED):
+        if parameter.name in (*base.model_fields, base._key) or parameter.name.startswith("_"):
+            raise SpecError(f"{definition.name}: the parameter name {parameter.name!r} is reserved")
+        kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+        fields[parameter.name] = (
+            kind,
+            ... if parameter.default is parameter.empty else parameter.default,
+        )
+    checked = base(**definition.defaults)
+    for key in definition.defaults:
+        fields[key] = (
+            base.model_fields[key].annotation,
+            Field(getattr(checked, key), kw_only=True),
+        )
+
+    made: type[Any] = create_model(
+        target.__name__,
+        __base__=base,
+        __doc__=inspect.getdoc(target) or "",
+        __module__=target.__module__,
+        __cls_kwargs__={"name": definition.name},
+        **fields,
+    )
+    made._definition = definition
+    return made
+
+
+def _from_home(home: str, base: type[NamedSpec], name: str, values: dict[str, Any]) -> Any:
+    importlib.import_module(home)
+    return base._family[name].model_construct(**values)
+
+
+def _from_definition(definition: _Definition, values: dict[str, Any]) -> Any:
+    return _define(definition).model_construct(**values)

@@ -1,0 +1,50 @@
+"""What a user declares about a field that Feedline cannot know by itself."""
+
+from collections.abc import Mapping
+from typing import Annotated, Any, Literal
+
+from pydantic import BeforeValidator, Field
+
+from feedline._specs.base import Spec
+from feedline._specs.values import (
+    AS_DOCUMENT,
+    DTypeName,
+    FieldName,
+    Layout,
+    Whole,
+    dtype_name,
+    parsed_by,
+)
+
+OpenShape = tuple[Annotated[Whole | None, BeforeValidator(lambda n: None if n == -1 else n)], ...]
+"""null (or -1) marks an axis whose length is left open."""
+
+
+class FieldSpec(Spec):
+    key: str | None = None
+    dtype: Annotated[Literal[DTypeName, "text", "bytes"], BeforeValidator(dtype_name)] | None = None
+    shape: OpenShape | None = None
+    layout: Layout | None = None
+
+
+def _by_name(fields: Any) -> Any:
+    """Takes a name, a list of names, or a map from each name to a stored key or a declaration."""
+    if isinstance(fields, str):
+        fields = [fields]
+    if isinstance(fields, list | tuple) and all(isinstance(name, str) for name in fields):
+        if len(set(fields)) < len(fields):
+            raise ValueError("a name is given twice")
+        fields = dict.fromkeys(fields)
+    if not isinstance(fields, Mapping):
+        return fields
+    return {
+        name: {"key": entry} if isinstance(entry, str) else entry or {}
+        for name, entry in fields.items()
+    }
+
+
+FieldSpecs = Annotated[
+    dict[FieldName, Annotated[FieldSpec, parsed_by(FieldSpec), AS_DOCUMENT]],
+    Field(min_length=1),
+    BeforeValidator(_by_name, json_schema_input_type=list[str] | dict[str, str | dict[str, Any]]),
+]

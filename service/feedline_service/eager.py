@@ -1,0 +1,115 @@
+"""A chain on one sample from outside the source: `feedline.apply` and the `apply` route."""
+
+import os
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import DataError, SpecError, UsageError
+from feedline._specs.op import Op
+from feedline._wire.finishing import finish_values
+from feedline._wire.tensors import Array, Tensor, write_tensors
+from feedline_service.chain import run_steps
+from feedline_service.failures import BadSampleError
+from feedline_service.fields import Field, Fields, Sample
+from feedline_service.limits import Limits
+from feedline_service.planner import Plan, make_plan
+from feedline_service.rng import Rng
+from feedline_service.roots import Roots
+from feedline_service.rows import Packed
+from feedline_service.sources.reader import Site
+from feedline_service.tables import TableMaker
+from feedline_service.user_code import global_generators_kept
+from feedline_service.values import field_of, layout_of, to_value
+
+
+def apply(ops: Sequence[Op], data: Any, seed: int) -> Any:
+    by_name = isinstance(data, Mapping)
+    given = data if by_name else {_first_field(ops) or "image": data}
+    sample = {name: _value_of(value) for name, value in given.items()}
+    fields = {name: layout_of(given[name], field_of(value)) for name, value in sample.items()}
+    site = Site(Roots.of([".", "/"]), Limits())
+    plan = make_plan(ops, fields, site.limits, TableMaker(site))
+    if plan.notes.preparations:
+        with global_generators_kept():
+            result = run_plan(plan, sample, seed)
+    else:
+        result = run_plan(plan, sample, seed)
+    return result if by_name or len(result) > 1 else next(iter(result.values()))
+
+
+def _first_field(ops: Sequence[Op]) -> str | None:
+    names = (
+        _first_field(op._members()) or getattr(op, "field", None)
+        for op in ops
+        if op._name != "constant"
+    )
+    return next(filter(None, names), None)
+
+
+def _value_of(given: Any) -> Any:
+    try:
+        return Path(given).read_bytes() if isinstance(given, os.PathLike) else to_value(given)
+    except OSError as error:
+        raise DataError(f"cannot read {given}: {error.strerror}") from None
+
+
+def run_plan(plan: Plan, sample: Sample, seed: int) -> Sample:
+    """Steps that touch only fields which the sample lacks, such as a label's, are left out."""
+    rng = Rng(seed, 0, 0, 0)
+    try:
+        for step in plan.steps:
+            reads = step.touches & step.before.keys()
+            if reads <= sample.keys() or step.rearranges:
+                run_steps([step], sample, rng)
+            elif reads & sample.keys():
+                lacking = min(reads - sample.keys())
+                raise SpecError(f"{step.op} needs the field {lacking!r}, which this sample lacks")
+    except BadSampleError as error:
+        raise DataError(f"the sample failed in {error.op}: {error}") from None
+    except OSError as error:
+        raise DataError(f"the sample failed: {error}") from None
+    return {name: _finished(sample[name], plan, name) for name in plan.fields if name in sample}
+
+
+def _finished(value: Any, plan: Plan, name: str) -> Any:
+    if not isinstance(value, np.ndarray):
+        return value
+    return np.array(finish_values(value, plan.finish.get(name, ())), order="C")
+
+
+def _is_file_or_text(field: Field) -> bool:
+    return (
+        field.shape == () if field.is_strings else (field.dtype, field.shape) == ("uint8", (None,))
+    )
+
+
+def apply_to_body(plan: Plan, fields: Fields, body: bytes, seed: int) -> Array:
+    """The body stands for the first stored file or text that the chain works on."""
+    names = [name for name, field in fields.items() if _is_file_or_text(field)]
+    used = [
+        name for step in plan.steps if not step.rearranges for name in names if name in step.touches
+    ]
+    if not names:
+        raise UsageError("this pipeline's samples are arrays, not bytes; use feedline.apply")
+    name = (used or names)[0]
+    sample: Sample = {name: body}
+    try:
+        if fields[name].kind == "text":
+            sample[name] = body.decode("utf-8-sig").rstrip("\r\n")
+        elif fields[name].dtype:
+            sample[name] = np.frombuffer(body, fields[name].dtype)
+    except ValueError as error:
+        raise DataError(f"the body cannot stand for the field {name!r}: {error}") from None
+    tensors = {}
+    for name, result in run_plan(plan, sample, seed).items():
+        if not isinstance(result, np.ndarray):
+            packed = Packed.of([result])
+            result, tensors[f"feedline.lengths.{name}"] = (
+                packed.values,
+                Tensor.of(np.asarray(packed.lengths)),
+            )
+        tensors[name] = Tensor.of(result)
+    return np.frombuffer(b"".join(write_tensors(tensors, {})), np.uint8)

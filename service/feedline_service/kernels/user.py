@@ -1,0 +1,100 @@
+"""Users' own ops."""
+
+import copy
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import SpecError
+from feedline._specs.field_spec import FieldSpec
+from feedline._specs.op import Op
+from feedline._specs.user_code import UserOp
+from feedline_service import user_code
+from feedline_service.chain import Chain, kernel
+from feedline_service.fields import Field, Sample
+from feedline_service.rng import Rng
+from feedline_service.values import conform, declare, to_value
+
+
+@kernel(UserOp)
+def user_op(op: UserOp, chain: Chain) -> None:
+    inputs = (op.field,) if op.field else op.inputs
+    _add_call(chain, op._load, inputs, op.outputs)
+    chain.notes.code_versions.append(op._code_version())
+
+
+@kernel(Op)
+def subclass_of_an_op(op: Op, chain: Chain) -> None:
+    field = getattr(op, "field", None)
+    _add_call(chain, lambda: op, field and [field], None)
+
+
+def _add_call(
+    chain: Chain,
+    load: Callable[[], Callable[..., Any]],
+    given_inputs: Sequence[str] | None,
+    declared: Mapping[str, FieldSpec] | None,
+) -> None:
+    alone = list(chain.fields) if len(chain.fields) == 1 else ["image"]
+    inputs, label = alone if given_inputs is None else given_inputs, chain.op
+    outputs = declared or dict.fromkeys(inputs, FieldSpec())
+    for name in inputs:
+        chain.field(name)
+
+    @cache
+    def prepared() -> tuple[Callable[..., Any], bool]:
+        function = user_code.load(load, label)
+        return function, _takes_rng(function)
+
+    def run(sample: Sample, rng: Rng) -> None:
+        (function, takes_rng), global_seed, own_seed = prepared(), rng.bits(), rng.bits()
+
+        def call() -> Any:
+            # Copies, so that the function may write into them.
+            values = [_own_copy(sample[name]) for name in inputs]
+            return function(
+                *values, **{"rng": np.random.default_rng(own_seed)} if takes_rng else {}
+            )
+
+        result = user_code.call_on_sample(call, global_seed)
+        try:
+            for (name, spec), value in zip(outputs.items(), _spread(result, outputs), strict=True):
+                sample[name] = conform(to_value(value), spec, name)
+        except SpecError as error:
+            raise SpecError(f"{label}: {error}") from None
+
+    results = {
+        name: declare(_opened(chain.fields.get(name)), spec) for name, spec in outputs.items()
+    }
+    chain.add(run, results, reads=inputs)
+    chain.notes.preparations.append(prepared)
+
+
+def _opened(field: Field | None) -> Field:
+    """User code may change anything, but layout and colour order cannot be seen in a value."""
+    return replace(field or Field(None), kind=None, dtype=None, shape=None)
+
+
+def _own_copy(value: Any) -> Any:
+    return np.array(value, order="C") if isinstance(value, np.ndarray) else copy.copy(value)
+
+
+def _takes_rng(function: Callable[..., Any]) -> bool:
+    try:
+        return "rng" in inspect.signature(function).parameters
+    except ValueError:  # Some built-in functions have no signature.
+        return False
+
+
+def _spread(result: Any, outputs: Mapping[str, FieldSpec]) -> Sequence[Any]:
+    if isinstance(result, Mapping) and outputs.keys() <= result.keys():
+        return [result[name] for name in outputs]
+    if result is not None and len(outputs) == 1:
+        return [result]
+    if isinstance(result, tuple | list) and len(result) == len(outputs):
+        return result
+    raise SpecError(f"it should return {', '.join(outputs)}, but returned {type(result).__name__}")

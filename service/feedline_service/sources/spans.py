@@ -1,0 +1,142 @@
+"""Sources whose samples are spans of bytes in a few large files.
+
+A compressed file cannot be read from the middle, so it is unpacked once, into the index.
+"""
+
+import bisect
+import os
+import zlib
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache
+from typing import Any, BinaryIO, NamedTuple
+
+import numpy as np
+from numpy.typing import ArrayLike
+
+from feedline._errors import DataError
+from feedline._specs.values import listed
+from feedline_service.failures import ChangedDataError
+from feedline_service.index import Index, Summary, digest
+from feedline_service.roots import printable
+from feedline_service.sources.files import find_files, reading
+from feedline_service.sources.reader import Scan, Site
+
+GZIP_SIGNATURE = b"\x1f\x8b"
+_BLOCK_BYTES = 1 << 22
+
+
+class Stretch(NamedTuple):
+    """One file's plain bytes: the file itself, or its part of the spool."""
+
+    name: str
+    file: BinaryIO
+    start: int
+    size: int
+
+    def read(self, offset: int, length: int) -> bytes:
+        length = max(0, min(length, self.size - offset))
+        return os.pread(self.file.fileno(), length, self.start + offset)
+
+
+class Spans(NamedTuple):
+    offsets: ArrayLike
+    lengths: ArrayLike
+    places: ArrayLike
+    """Where a person would look: a line's number, or a record's offset."""
+
+
+def is_not_a_side_file(name: str) -> bool:
+    """Leaves out what is kept beside data. A list of what to take could lose data silently."""
+    suffixes = (".json", ".md", ".yaml", ".yml", ".idx", ".index", ".crc", ".py", ".sh")
+    return not (name.startswith(("_", "readme", "license")) or name.endswith(suffixes))
+
+
+def scan_spans(
+    paths: str | Sequence[str],
+    scan: Scan,
+    limit: int | None,
+    *,
+    is_data: Callable[[str], bool],
+    is_compressed: Callable[[bytes], bool],
+    split: Callable[[Stretch], Iterable[Spans]],
+) -> Summary:
+    """A summary that SpanReader can read by, with no fields yet."""
+    count, files, roots = 0, [], scan.site.roots
+    scan.index.extend("spool", [], np.uint8)
+    for base, relative in find_files(listed(paths), roots, is_data):
+        path = os.path.join(base, relative)
+        with reading(printable(path)), roots.open(roots.locate(path)) as file:
+            stretch = Stretch(printable(path), file, 0, size := os.fstat(file.fileno()).st_size)
+            if spooled := is_compressed(stretch.read(0, 16)):
+                stretch = _spool(stretch, scan)
+            entry = {"path": path, "name": relative, "size": size, "first": count}
+            files.append(entry | {"spooled_at": stretch.start if spooled else None})
+            with stretch.file:
+                for spans in split(stretch):
+                    kept = slice(limit and limit - count)
+                    for name, values in spans._asdict().items():
+                        scan.index.extend(name, np.asarray(values)[kept])
+                    scan.report(count := count + len(np.asarray(spans.offsets)[kept]))
+                    if count == limit:
+                        break
+        if count == limit:
+            break
+    names = [[file["name"], file["size"], file["first"]] for file in files]
+    content = digest([names, count and scan.index.digest_of("lengths", "spool")])
+    watched = sorted({os.path.dirname(str(file["path"])) for file in files} & {*listed(paths)})
+    return Summary(count, {}, content, private={"files": files}, watched=watched)
+
+
+def _spool(compressed: Stretch, scan: Scan) -> Stretch:
+    start = scan.index.size_of("spool")
+    try:
+        for block in _inflate(compressed):
+            scan.check_spool(len(block))
+            scan.index.extend("spool", np.frombuffer(block, np.uint8), np.uint8)
+    except zlib.error as error:
+        raise DataError(
+            f"{compressed.name} is damaged after {scan.index.size_of('spool') - start:,} "
+            f"unpacked bytes: {error}"
+        ) from None
+    return Stretch(
+        compressed.name, scan.index.reopen("spool"), start, scan.index.size_of("spool") - start
+    )
+
+
+def _inflate(compressed: Stretch) -> Iterator[bytes]:
+    """Gzip or zlib streams, one after another. The gzip module would not read zlib's."""
+    offset = 0
+    while offset < compressed.size:
+        stream, pending = zlib.decompressobj(zlib.MAX_WBITS | 32), b""
+        while not stream.eof:
+            pending = stream.unconsumed_tail or compressed.read(offset, _BLOCK_BYTES)
+            offset += 0 if stream.unconsumed_tail else len(pending)
+            block = stream.decompress(pending, _BLOCK_BYTES)
+            if not (block or pending):
+                raise zlib.error("the file ends early")
+            yield block
+        offset -= len(stream.unused_data)
+
+
+class SpanReader:
+    def __init__(self, index: Index, site: Site) -> None:
+        self._index, self._roots = index, site.roots
+        self._files: list[dict[str, Any]] = index.summary.private["files"]
+        self._firsts = [file["first"] for file in self._files]
+        self._real_path = cache(site.roots.locate)
+
+    def read(self, sample_id: int) -> bytes:
+        file = self._file_of(sample_id)
+        offset, length = (int(self._index[name][sample_id]) for name in ("offsets", "lengths"))
+        if (start := file["spooled_at"]) is not None:
+            return self._index["spool"][start + offset : start + offset + length].tobytes()
+        with self._roots.open(self._real_path(file["path"]), file["size"]) as opened:
+            if len(data := os.pread(opened.fileno(), length, offset)) < length:
+                raise ChangedDataError("it was cut short while it was read")
+        return data
+
+    def place(self, sample_id: int) -> tuple[str, int]:
+        return printable(self._file_of(sample_id)["path"]), int(self._index["places"][sample_id])
+
+    def _file_of(self, sample_id: int) -> dict[str, Any]:
+        return self._files[bisect.bisect_right(self._firsts, sample_id) - 1]

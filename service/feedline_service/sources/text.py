@@ -1,0 +1,77 @@
+"""Lines of text."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+
+import numpy as np
+
+from feedline._errors import DataError
+from feedline.sources import Text
+from feedline_service.failures import BadSampleError
+from feedline_service.fields import Field, Sample
+from feedline_service.index import Summary
+from feedline_service.rng import Rng
+from feedline_service.sources.reader import Reader, Scan
+from feedline_service.sources.spans import (
+    GZIP_SIGNATURE,
+    SpanReader,
+    Spans,
+    Stretch,
+    is_not_a_side_file,
+    scan_spans,
+)
+
+_BLOCK_BYTES = 1 << 22
+_CR, _LF = 13, 10
+
+
+class TextReader(Reader[Text], reads=Text):
+    @classmethod
+    def scan(cls, source: Text, scan: Scan) -> Summary:
+        found = scan_spans(
+            source.path,
+            scan,
+            source.limit,
+            is_data=is_not_a_side_file,
+            is_compressed=lambda head: head.startswith(GZIP_SIGNATURE),
+            split=split_lines,
+        )
+        return replace(found, fields={"text": Field("text")})
+
+    @cached_property
+    def _spans(self) -> SpanReader:
+        return SpanReader(self.index, self.site)
+
+    def read(self, sample_id: int, rng: Rng) -> Sample:
+        try:
+            return {"text": self._spans.read(sample_id).decode()}
+        except UnicodeDecodeError as error:
+            raise BadSampleError(f"it is not UTF-8 ({error.reason}); save it as UTF-8") from None
+
+    def name(self, sample_id: int) -> str:
+        return "{}, line {}".format(*self._spans.place(sample_id))
+
+
+def split_lines(text: Stretch) -> Iterator[Spans]:
+    """The lines that are not empty. LF, CRLF and CR all end a line."""
+    start = len(codecs.BOM_UTF8) if text.read(0, 3) == codecs.BOM_UTF8 else 0
+    lines_before, last_byte = 0, 0
+    for offset in range(start, text.size + 1, _BLOCK_BYTES):
+        raw = text.read(offset, _BLOCK_BYTES)
+        if b"\0" in raw:
+            raise DataError(
+                f"{text.name} is not UTF-8 text: it has a zero at byte {offset + raw.index(0):,}; "
+                "if it is UTF-16, save it as UTF-8"
+            )
+        block = np.frombuffer(raw if len(raw) == _BLOCK_BYTES else raw + b"\n", np.uint8)
+        breaks = np.flatnonzero((block == _LF) | (block == _CR))
+        before = np.where(breaks, block[breaks - 1], last_byte)
+        numbers = lines_before + np.cumsum((block[breaks] == _CR) | (before != _CR))
+        starts = np.concatenate([[start], offset + breaks + 1])
+        lengths = offset + breaks - starts[:-1]
+        kept = lengths > 0
+        yield Spans(starts[:-1][kept], lengths[kept], numbers[kept])
+        start, last_byte = int(starts[-1]), int(block[-1])
+        lines_before = int(numbers[-1]) if len(numbers) else lines_before

@@ -1,0 +1,95 @@
+"""What ops learn from the data at large, such as a vocabulary: made once, kept with the index."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+from feedline._errors import DataError, SpecError
+from feedline._specs.op import Op
+from feedline._specs.source import Source
+from feedline._specs.text_ops import Lookup
+from feedline_service.chain import Chain, Survey, run_steps
+from feedline_service.failures import BadSampleError
+from feedline_service.index import Index, IndexWriter
+from feedline_service.rng import Rng
+from feedline_service.sources import open_source, scan_source
+from feedline_service.sources.reader import Reader, Scan, Site
+
+_FILE = "tables.json"
+
+
+def needs_tables(ops: Sequence[Op]) -> bool:
+    return any(isinstance(op, Lookup) or needs_tables(op._members()) for op in ops)
+
+
+class StoredTables:
+    def __init__(self, index_folder: Path) -> None:
+        file = index_folder / _FILE
+        self.by_path: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {}
+
+    def __call__(self, chain: Chain, make: Callable[[Survey], Any]) -> Any:
+        return self.by_path[chain.path]
+
+
+@dataclass
+class TableMaker:
+    site: Site
+    reader: Reader[Any] | None = None
+    report: Callable[[int], None] = lambda _: None
+
+    def __post_init__(self) -> None:
+        self.by_path: dict[str, Any] = {}
+
+    def __call__(self, chain: Chain, make: Callable[[Survey], Any]) -> Any:
+        if chain.path not in self.by_path:
+            self.by_path[chain.path] = make(_Survey(self, chain))
+        return self.by_path[chain.path]
+
+    def store(self, index_folder: Path) -> None:
+        with (index_folder / _FILE).open("w") as file:
+            json.dump(self.by_path, file)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+@dataclass(frozen=True)
+class _Survey:
+    maker: TableMaker
+    chain: Chain
+
+    def read_file(self, path: str) -> bytes:
+        return self.maker.site.read_file(path)
+
+    def values(self, name: str, source: Source | None) -> Iterator[Any]:
+        site, own = self.maker.site, self.maker.reader
+        if source is None and own is None:
+            raise SpecError("there is no source to count over; give tokens, a file or a source")
+        with tempfile.TemporaryDirectory() as scratch:
+            reader = own
+            if source:
+                writer = IndexWriter(Path(scratch))
+                writer.finish(scan_source(source, Scan(site, writer, self.maker.report)))
+                reader = open_source(source, Index(Path(scratch)), site)
+            if reader:
+                yield from self._values(name, reader)
+
+    def _values(self, name: str, reader: Reader[Any]) -> Iterator[Any]:
+        steps = self.chain.steps
+        needed = {field for step in steps for field in step.touches} | {name}
+        first_fields = steps[0].before if steps else self.chain.fields
+        if missing := (needed & first_fields.keys()) - reader.index.summary.fields.keys():
+            raise SpecError(f"the source to count over has no field {missing.pop()!r}")
+        for sample_id in range(len(reader)):
+            self.maker.report(sample_id)
+            try:
+                sample = reader.read(sample_id, rng := Rng(0, 0, sample_id, 0))
+                run_steps(steps, sample, rng)
+            except BadSampleError:
+                continue  # It will fail, or be skipped, when its turn comes.
+            except OSError as error:
+                raise DataError(f"cannot read {reader.name(sample_id)}: {error}") from None
+            yield sample[name]

@@ -1,0 +1,24 @@
+"""Indexes and reads a source in this process, for tests that need many."""
+
+import tempfile
+from pathlib import Path
+
+from feedline_service.index import Index, IndexWriter
+from feedline_service.limits import Limits
+from feedline_service.rng import Rng
+from feedline_service.roots import Roots
+from feedline_service.sources import open_source, scan_source
+from feedline_service.sources.reader import Scan, Site
+
+
+def reader_of(source, **limits):
+    site = Site(Roots.of(["/"]), Limits(**limits))
+    with tempfile.TemporaryDirectory() as folder:
+        writer = IndexWriter(Path(folder))
+        writer.finish(scan_source(source, Scan(site, writer, lambda _: None)))
+        return open_source(source, Index(Path(folder)), site)
+
+
+def read_all(source, **limits):
+    reader = reader_of(source, **limits)
+    return [reader.read(number, Rng(0, 0, number, 0)) for number in range(len(reader))]
