@@ -1,6 +1,8 @@
 """Runs contenders in turn on the same cores, and compares their medians."""
 
 import contextlib
+import itertools
+import json
 import os
 import re
 import shutil
@@ -9,6 +11,7 @@ import subprocess
 import sys
 import tempfile
 import time
+from collections import defaultdict
 from collections.abc import Callable, Iterator, Mapping
 from pathlib import Path
 
@@ -86,3 +89,25 @@ def image_set(folder: Path, count: int) -> Iterator[Path]:
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         yield Path(scratch, "images")
+
+
+@contextlib.contextmanager
+def coco_set(folder: Path, count: int) -> Iterator[Path]:
+    """`count` of train2017's images with their instances, repeated if it has fewer."""
+    document = json.loads((folder / "annotations/instances_train2017.json").read_bytes())
+    by_image = defaultdict(list)
+    for annotation in document["annotations"]:
+        if not annotation["iscrowd"]:
+            by_image[annotation["image_id"]].append(annotation)
+    usable = [image for image in document["images"] if image["id"] in by_image]
+    images, annotations = [], []
+    with tempfile.TemporaryDirectory() as scratch:
+        for number, image in zip(range(count), itertools.cycle(usable)):
+            shutil.copyfile(folder / "train2017" / image["file_name"], f"{scratch}/{number}.jpg")
+            images.append(image | {"id": number, "file_name": f"{number}.jpg"})
+            for annotation in by_image[image["id"]]:
+                annotations.append(annotation | {"id": len(annotations), "image_id": number})
+        Path(scratch, "instances.json").write_text(
+            json.dumps(document | {"images": images, "annotations": annotations})
+        )
+        yield Path(scratch)

@@ -29,6 +29,9 @@ any_op = st.one_of(
     ),
     st.sampled_from([ops.RandomHorizontalFlip(), ops.HwcToChw(), ops.ToTensor()]),
     st.sampled_from([ops.Normalize(MEAN, STD), ops.Normalize(3, 7), ops.Normalize(0.5, 0.25)]),
+    st.sampled_from(
+        [ops.RandomErasing(0.8), ops.RandomErasing(value=[1, 2, 3]), ops.RandAugment()]
+    ),
     st.builds(ops.Cast, dtype=st.sampled_from(["float16", "float32", "float64", "int16"])),
 )
 

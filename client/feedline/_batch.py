@@ -43,7 +43,7 @@ class Batch(dict[str, Any]):
         ]
 
     def _sample_of(self, name: str, row: int) -> Any:
-        column = self[name]
-        if isinstance(column, list) or name not in self.shapes:
-            return column[row]
-        return column[(row, *map(slice, self.shapes[name][row].tolist()))]
+        sample = self[name][row]
+        if isinstance(sample, str | bytes | list) or name not in self.shapes:
+            return sample
+        return sample[tuple(map(slice, self.shapes[name][row].tolist()))]

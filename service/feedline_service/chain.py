@@ -35,6 +35,12 @@ class Step:
     takes_lazy: bool = False
     finish: finishing.Step | None = None
     """The same work as an instruction that a client can follow."""
+    run_if_deferred: Run | None = None
+    """Keeps in the sample, under `finish["drawn"]`, the draws that the client will need."""
+    measures: frozenset[str] = frozenset()
+    """Fields of which it reads only the shape."""
+    spares: frozenset[str] = frozenset()
+    """Fields that it touches if they are there, and can do without."""
     moves_channels_to: int | None = None
     """For a mere transposition, the axis that holds the channels after it."""
     rearranges: bool = False
@@ -69,7 +75,7 @@ Kernel = Callable[[OpT, "Chain"], None]
 _KERNELS: dict[object, Kernel[Any]] = {}
 
 
-def kernel(*ops: type[OpT]) -> Callable[[Kernel[OpT]], None]:
+def kernel(*ops: type[Op]) -> Callable[[Kernel[Any]], None]:
     """Registers the function that checks an op against the chain so far and adds its steps."""
     return lambda function: _KERNELS.update(dict.fromkeys(ops, function))
 
@@ -165,7 +171,17 @@ class Chain:
         self.add_map(name, checked, replace(field, **known))
         return self.fields[name]
 
+    def annotations_on(self, name: str) -> Fields:
+        return {other: field for other, field in self.fields.items() if field.on == name}
+
+    def plain(self, name: str) -> Field:
+        """The field as any code can take it: masks become an array."""
+        if (field := self.field(name)).kind == "masks":
+            self.add_map(name, lambda masks: masks.dense(), replace(field, kind="array"))
+        return self.fields[name]
+
     def numbers(self, name: str) -> Field:
+        self.plain(name)
         return self.require(name, _unless_numbers, kind="array")
 
     def text(self, name: str) -> Field:
@@ -176,6 +192,8 @@ class Chain:
     def image(self, name: str) -> Field:
         """The field as an image. A plain array is taken as HWC, or as HW with one channel."""
         field = self.numbers(name)
+        if field.role:
+            raise SpecError(f"{name!r} moves with {field.on!r}, so give the op that field")
         if field.kind != "image":
             shape = (None, None, None) if field.shape is None else field.shape
             if len(shape) not in (2, 3):

@@ -9,52 +9,65 @@ from feedline._errors import DataError
 from feedline._wire.finishing import finish_column
 from feedline._wire.payload import Column, unpack
 from feedline._wire.steps import Address
-from feedline._wire.tensors import Tensor
+from feedline._wire.tensors import Array, Tensor
 from feedline_service.hosted import Hosted
 from feedline_service.rows import Rows
 
 
 def collate(hosted: Hosted, rows: Sequence[Rows], address: Address) -> dict[str, Column]:
-    return {name: _column(hosted, rows, name) for name in hosted.plan.fields}
+    columns = {name: _column(hosted, rows, name) for name in hosted.plan.fields}
+    if hosted.mixer:
+        valid = np.repeat([run.valid for run in rows], [len(run.ids) for run in rows])
+        columns |= hosted.mixer.mix(columns, valid, address)
+    return columns
 
 
 def _column(hosted: Hosted, rows: Sequence[Rows], name: str) -> Column:
     parts = [run.fields[name] for run in rows]
-    ids = [sample_id for run in rows for sample_id in run.ids]
     for run, part in zip(rows, parts, strict=True):
         if part.form != parts[0].form:
             raise DataError(
-                f"the field {name!r} is {parts[0].form} in {hosted.name_of(ids[0])} but "
+                f"the field {name!r} is {parts[0].form} in {hosted.name_of(rows[0].ids[0])} but "
                 f"{part.form} in {hosted.name_of(run.ids[0])}; declare its dtype and shape"
             )
-    values, shapes = (
-        Tensor.flat([part.values for part in parts]),
-        np.concatenate([part.shapes for part in parts]),
-    )
-    if lengths := [part.lengths for part in parts if part.lengths is not None]:
-        # An empty list does not show whether it is of text, so the declared kind goes first.
-        is_text = hosted.plan.fields[name].kind != "bytes" and all(part.is_text for part in parts)
-        return Column("text" if is_text else "bytes", values, shapes, np.concatenate(lengths))
+    values = Tensor.flat([part.values for part in parts])
+    shapes = np.concatenate([part.shapes for part in parts])
+    sizes = [part.lengths for part in parts if part.lengths is not None]
+    column = Column(parts[0].encoding, values, shapes, np.concatenate(sizes) if sizes else None)
+    if column.encoding in ("text", "bytes"):
+        # An empty list does not show whether it is of text, so any sign of bytes decides.
+        signs = {hosted.plan.fields[name].kind, *(part.encoding for part in parts)}
+        return replace(column, encoding="bytes" if "bytes" in signs else "text")
 
-    finish, padding = hosted.plan.finish.get(name, ()), hosted.paddings.get(name)
+    def draws(drawn: str) -> Array:
+        return np.concatenate([run.fields[drawn].values for run in rows]).reshape(len(shapes), -1)
+
+    is_masks, padding = column.encoding == "masks", hosted.paddings.get(name)
+    finish = [*[{"op": "expand_masks"}] * is_masks, *hosted.plan.finish_for(name, draws)]
     if hosted.spec.batch.collate == "list":
-        return Column("ragged", values, shapes, finish=finish)
+        return replace(column, finish=finish)
     shape = padding.shape(shapes.max(axis=0).tolist()) if padding else shapes[0].tolist()
-    if (shapes == shape).all():
+    if (odd := np.flatnonzero((shapes > shape if padding else shapes != shape).any(axis=1))).size:
+        raise _misfit(hosted, rows, name, shape, shapes[odd[0]].tolist(), odd[0])
+    if not is_masks and (shapes == shape).all():
         dense = Tensor((len(shapes), *shape), values.pieces)
         return Column("dense", dense, shapes if padding else None, finish=finish)
-    odd = np.flatnonzero((shapes > shape if padding else shapes != shape).any(axis=1))
-    if padding and not odd.size:
-        pad = {"op": "pad", "shape": shape, "fill": padding.fill}
-        return Column("ragged", values, shapes, finish=[*finish, pad])
-    found = f"{shapes[odd[0]].tolist()} in {hosted.name_of(ids[odd[0]])}"
-    if padding:
-        raise DataError(
-            f"cannot pad the field {name!r} to {shape}: it has shape {found}; "
+    pad = {"op": "pad", "shape": shape, "fill": padding.fill if padding else 0}
+    return replace(column, finish=[*finish, pad])
+
+
+def _misfit(
+    hosted: Hosted, rows: Sequence[Rows], name: str, wanted: list[int], shape: list[int], row: int
+) -> DataError:
+    ids = [sample_id for run in rows for sample_id in run.ids]
+    found = f"{shape} in {hosted.name_of(ids[row])}"
+    if name in hosted.paddings:
+        return DataError(
+            f"cannot pad the field {name!r} to {wanted}: it has shape {found}; "
             "raise pad_to, or cut the field with pad_end"
         )
-    raise DataError(
-        f"cannot stack the field {name!r}: it has shape {shape} in {hosted.name_of(ids[0])} but "
+    return DataError(
+        f"cannot stack the field {name!r}: it has shape {wanted} in {hosted.name_of(ids[0])} but "
         f"{found}; resize or crop to one size, or set the batch's collate to pad or list"
     )
 
@@ -72,5 +85,5 @@ def finish_on_server(column: Column, accepted: Collection[str]) -> Column:
     samples = unpack(column.encoding, values, column.shapes, column.lengths)
     done, rest = finish_column(samples, column.finish[:count]), column.finish[count:]
     if isinstance(done, list):
-        return replace(column, values=Tensor.flat(done), finish=rest)
-    return replace(column, encoding="dense", values=Tensor.of(done), finish=rest)
+        return Column("ragged", Tensor.flat(done), column.shapes, finish=rest)
+    return Column("dense", Tensor.of(done), column.shapes, finish=rest)

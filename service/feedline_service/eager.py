@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline._errors import DataError, SpecError, UsageError
 from feedline._specs.op import Op
-from feedline._wire.finishing import finish_values
+from feedline._wire.finishing import finish_column
 from feedline._wire.tensors import Array, Tensor, write_tensors
 from feedline_service.chain import run_steps
 from feedline_service.failures import BadSampleError
@@ -61,23 +61,24 @@ def run_plan(plan: Plan, sample: Sample, seed: int) -> Sample:
     rng = Rng(seed, 0, 0, 0)
     try:
         for step in plan.steps:
-            reads = step.touches & step.before.keys()
+            reads = (step.touches - step.spares | step.measures) & step.before.keys()
             if reads <= sample.keys() or step.rearranges:
                 run_steps([step], sample, rng)
-            elif reads & sample.keys():
+            elif (reads - step.measures) & sample.keys():
                 lacking = min(reads - sample.keys())
                 raise SpecError(f"{step.op} needs the field {lacking!r}, which this sample lacks")
     except BadSampleError as error:
         raise DataError(f"the sample failed in {error.op}: {error}") from None
     except OSError as error:
         raise DataError(f"the sample failed: {error}") from None
-    return {name: _finished(sample[name], plan, name) for name in plan.fields if name in sample}
+    return {name: finished(sample, plan, name) for name in plan.fields if name in sample}
 
 
-def _finished(value: Any, plan: Plan, name: str) -> Any:
-    if not isinstance(value, np.ndarray):
+def finished(sample: Sample, plan: Plan, name: str) -> Any:
+    if not isinstance(value := sample[name], np.ndarray):
         return value
-    return np.array(finish_values(value, plan.finish.get(name, ())), order="C")
+    steps = plan.finish_for(name, lambda drawn: sample[drawn][np.newaxis])
+    return finish_column(np.array(value, order="C")[np.newaxis], steps)[0, ...]
 
 
 def _is_file_or_text(field: Field) -> bool:

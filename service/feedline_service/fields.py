@@ -1,12 +1,22 @@
 """What is known about a field before any sample is read."""
 
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
+from feedline._specs.field_spec import Role
 from feedline._specs.values import Layout
 
-Kind = Literal["bytes", "text", "array", "image"]
+Kind = Literal["bytes", "text", "array", "image", "masks"]
 Shape = tuple[int | None, ...]
+IGNORED_CLASS = 255
+"""What a semantic mask is padded with."""
+
+
+class SizedFile(bytes):
+    """An image file whose annotations were drawn on a picture of this height and width."""
+
+    size: tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -14,7 +24,7 @@ class Field:
     """None stands for what varies between samples, or is known only once user code has run.
 
     A sample holds `bytes` or `str` for the first two kinds (a list of them if the shape has an
-    axis), and a NumPy array for the others. An image always has three axes.
+    axis), a `Masks` for the last, and else a NumPy array. An image always has three axes.
     """
 
     kind: Kind | None
@@ -23,6 +33,10 @@ class Field:
     layout: Layout | None = None
     color: str | None = None
     """The decoder's mode, for ops that tell red from blue."""
+    role: Role | Literal["converted"] | None = None
+    """What it is to the image `on` which it lies, and so how it moves with that image."""
+    on: str | None = None
+    flip_pairs: Sequence[Sequence[int]] | None = None
 
     @property
     def is_strings(self) -> bool:
@@ -41,7 +55,9 @@ class Field:
     def describe(self) -> dict[str, Any]:
         shape = None if self.shape is None else list(self.shape)
         return {
-            "kind": self.kind or "unknown",
+            "kind": self.role.replace("converted", "array")
+            if self.role
+            else self.kind or "unknown",
             "dtype": self.dtype,
             "shape": shape,
             "layout": self.layout,

@@ -11,7 +11,9 @@ import numpy as np
 
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.fingerprint import Fingerprint
+from feedline_service.grouping import Groups
 from feedline_service.index import digest
+from feedline_service.mixing import Mixer
 from feedline_service.order import permute
 from feedline_service.padding import plan_padding
 from feedline_service.roots import printable
@@ -19,6 +21,7 @@ from feedline_service.runner import Draw, Recipe, Runner
 from feedline_service.sources.reader import Site
 
 _KERNELS_REVISION = 1  # Goes up whenever a kernel of our own changes its bytes.
+_NOT_TRANSFORMS = ("size", "group_by", "group_size")
 _PART_DIGITS = 16
 
 
@@ -39,13 +42,21 @@ class Hosted:
         )
         self.samples = len(runner.reader)
         self.paddings = plan_padding(spec.batch, self.plan.fields)
+        batch = spec.batch
+        self.mixer = batch.mix and Mixer.of(batch.mix, self.plan.fields, self.summary.about)
+        self._groups = Groups(index_folder, batch.group_size) if batch.group_by else None
         self.fingerprint = self._fingerprint(runner.tables.by_path)
         self.seconds_per_sample: float | None = None
         """A running estimate that sizes tasks. It has no bearing on their results."""
 
     def _fingerprint(self, tables: object) -> Fingerprint:
         document = self.spec._document()
-        batch = {key: value for key, value in document.get("batch", {}).items() if key != "size"}
+        batch = {
+            key: value
+            for key, value in document.get("batch", {}).items()
+            if key not in _NOT_TRANSFORMS
+        }
+        groups = self._groups and [self._groups.digest(), self.spec.batch.group_size]
         parts = (
             [
                 self.summary.content,
@@ -53,6 +64,7 @@ class Hosted:
                 self.spec.shuffle,
                 self.spec.source._code_version(),
                 tables,
+                groups,
             ],
             [
                 document.get("transforms", []),
@@ -67,7 +79,13 @@ class Hosted:
     def draw(self, seed: int, epoch: int, positions: Sequence[int]) -> Draw:
         """The samples at these positions of an epoch's order."""
         ids = np.array(positions, np.int64)
-        if self.spec.shuffle:
+        if self._groups:
+            ids = (
+                self._groups.shuffled(ids, seed, epoch)
+                if self.spec.shuffle
+                else self._groups.in_order(ids)
+            )
+        elif self.spec.shuffle:
             ids = permute(ids, self.samples, seed, epoch)
         return Draw(seed, epoch, ids.tolist(), [0] * len(ids))
 
@@ -88,9 +106,10 @@ class Hosted:
                     return
 
     def describe(self) -> dict[str, Any]:
+        fields = self.plan.fields | (self.mixer.fields if self.mixer else {})
         return {
             "samples": self.samples,
-            "fields": {name: field.describe() for name, field in self.plan.fields.items()},
+            "fields": {name: field.describe() for name, field in fields.items()},
             "batch": self.spec.batch.model_dump(mode="json"),
             "shuffle": self.spec.shuffle,
             "seed": self.spec.seed,

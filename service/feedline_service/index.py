@@ -80,6 +80,9 @@ class IndexWriter:
     def digest_of(self, *names: str) -> str:
         return digest([self._hashes[name].hexdigest() for name in names])
 
+    def digest_of_all(self) -> str:
+        return self.digest_of(*sorted(self._hashes))
+
     def finish(self, summary: Summary) -> str:
         """Makes the folder durable, and returns the name that its content gives it."""
         manifest = {"version": INDEX_VERSION, "arrays": self._dtypes, **asdict(summary)}
@@ -90,7 +93,7 @@ class IndexWriter:
                 file.flush()
                 os.fsync(file.fileno())
                 file.close()
-        return digest([text, self.digest_of(*self._hashes)])
+        return digest([text, self.digest_of_all()])
 
 
 class Index:

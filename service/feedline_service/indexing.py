@@ -8,7 +8,9 @@ from pathlib import Path
 from feedline._errors import DataError, SpecError
 from feedline._specs.explain import MisplacedError
 from feedline._specs.pipeline import PipelineSpec
+from feedline_service.grouping import write_groups
 from feedline_service.index import Index, IndexWriter, digest
+from feedline_service.planner import plain_plan
 from feedline_service.sources import open_source, scan_source
 from feedline_service.sources.reader import Scan, Site
 from feedline_service.state import Record, StateFolder
@@ -20,7 +22,7 @@ from feedline_service.workers.process import WorkerProcess
 def scan_inputs(spec: PipelineSpec) -> object:
     """The part of a spec that decides its index."""
     chain = spec._document()["transforms"] if needs_tables(spec.transforms) else None
-    return [spec.source._document(), spec.source._code_version(), chain]
+    return [spec.source._document(), spec.source._code_version(), chain, spec.batch.group_by]
 
 
 async def build_index(
@@ -48,12 +50,13 @@ def _scan(
             summary = scan_source(spec.source, Scan(site, writer, report))
         except SpecError as error:
             raise MisplacedError(str(error), ("source",)) from None
-        index = writer.finish(summary)
-        if not needs_tables(spec.transforms):
-            return index
-        from feedline_service.planner import plain_plan  # Loads OpenCV, which most scans can spare.
-
-        tables = TableMaker(site, open_source(spec.source, Index(folder), site), report)
-        plain_plan(spec.transforms, summary.fields, site.limits, tables)
-        tables.store(folder)
-        return digest([index, tables.by_path])
+        parts: list[object] = [writer.finish(summary)]
+        reader = open_source(spec.source, Index(folder), site)
+        if spec.batch.group_by:
+            parts.append(write_groups(reader, spec.batch.group_by, folder, report))
+        if needs_tables(spec.transforms):
+            tables = TableMaker(site, reader, report)
+            plain_plan(spec.transforms, summary.fields, site.limits, tables)
+            tables.store(folder)
+            parts.append(tables.by_path)
+        return digest(parts)

@@ -5,9 +5,9 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from feedline._errors import SpecError
+from feedline._specs.batch import BatchSpec
 from feedline._specs.explain import MisplacedError, suggest
-from feedline._specs.pipeline import BatchSpec
-from feedline_service.fields import Field, Fields, Shape
+from feedline_service.fields import IGNORED_CLASS, Field, Fields, Shape
 
 
 @dataclass(frozen=True)
@@ -35,6 +35,10 @@ class Padding:
         ]
 
     def _open_axes(self, count: int) -> list[bool]:
+        if self.field.role:  # Masks are padded as their image is, and instances never rounded up.
+            return [
+                self.field.role in ("mask", "masks") and axis >= count - 2 for axis in range(count)
+            ]
         if self.field.layout and count == 3:
             return [False, True, True] if self.field.layout == "chw" else [True, True, False]
         return [side is None for side in self.field.shape or (None,) * count]
@@ -61,6 +65,10 @@ def plan_padding(batch: BatchSpec, fields: Fields) -> dict[str, Padding]:
                 raise MisplacedError(reason, ("batch", key))
             paddings[name] = replace(paddings[name], **{aspect: value})
     for name, padding in paddings.items():
+        if padding.field.role == "mask" and not (
+            isinstance(batch.pad_value, dict) and name in batch.pad_value
+        ):
+            paddings[name] = padding = replace(padding, fill=IGNORED_CLASS)
         try:
             if padding.field.shape is not None:
                 padding.shape([1] * len(padding.field.shape))

@@ -8,6 +8,7 @@ import numpy as np
 import feedline_service.kernels  # noqa: F401 (registers them)
 from feedline._specs.op import Op
 from feedline._wire import finishing
+from feedline._wire.tensors import Array
 from feedline_service.chain import Chain, Notes, Step, Tables
 from feedline_service.fields import Field, Fields
 from feedline_service.limits import Limits
@@ -22,6 +23,19 @@ class Plan:
     fields: Fields
     """What the trainer gets."""
     notes: Notes
+
+    @property
+    def carried(self) -> list[str]:
+        """What leaves a worker: the fields, and the draws that finishing steps need."""
+        steps = (step for steps in self.finish.values() for step in steps)
+        return [*self.fields, *(step["drawn"] for step in steps if "drawn" in step)]
+
+    def finish_for(self, name: str, draws: Callable[[str], Array]) -> list[finishing.Step]:
+        """A field's steps for one batch. `draws` gives a carried value, one row a sample."""
+        return [
+            {**step, "drawn": draws(step["drawn"]).tolist()} if "drawn" in step else step
+            for step in self.finish.get(name, ())
+        ]
 
 
 def plain_plan(ops: Sequence[Op], fields: Fields, limits: Limits, tables: Tables) -> Plan:
@@ -57,7 +71,13 @@ def _defer_widening(plan: Plan) -> Plan:
         for step, _ in tail[widths.index(min(widths)) :]:
             if step.finish:
                 deferred.append(step.finish)
-                steps = [kept for kept in steps if kept is not step]
+                stand_in = (
+                    [replace(step, run=step.run_if_deferred, finish=None)]
+                    if step.run_if_deferred
+                    else []
+                )
+                position = next(place for place, each in enumerate(steps) if each is step)
+                steps[position : position + 1] = stand_in
             else:  # The transposition now comes before what was deferred.
                 moved = {"axis": step.moves_channels_to}
                 deferred = [{**todo, **moved} if "axis" in todo else todo for todo in deferred]

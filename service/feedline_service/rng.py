@@ -36,6 +36,9 @@ class Rng:
     def uniform(self, low: float = 0.0, high: float = 1.0) -> float:
         return low + (high - low) * ((self.bits() >> 11) * 2.0**-53)
 
+    def log_uniform(self, low: float, high: float) -> float:
+        return math.exp(self.uniform(math.log(low), math.log(high)))
+
     def below(self, count: int) -> int:
         return self.bits() * count >> 64
 
@@ -44,6 +47,20 @@ class Rng:
 
     def normal(self) -> float:
         return math.sqrt(-2 * math.log(1 - self.uniform())) * math.cos(math.tau * self.uniform())
+
+    def beta(self, alpha: float) -> float:
+        """From the symmetric beta distribution, as the share of one of two gamma draws."""
+        return (1 + math.tanh((self._log_gamma(alpha) - self._log_gamma(alpha)) / 2)) / 2
+
+    def _log_gamma(self, alpha: float) -> float:
+        """Marsaglia and Tsang's method at alpha + 1, scaled down. As a log, it cannot underflow."""
+        middle = alpha + 2 / 3
+        while True:
+            noise = self.normal()
+            cube = (1 + noise / math.sqrt(9 * middle)) ** 3
+            bound = noise**2 / 2 + middle * (1 - cube + math.log(cube)) if cube > 0 else -math.inf
+            if math.log(1 - self.uniform()) < bound:
+                return math.log(middle * cube) + math.log(1 - self.uniform()) / alpha
 
     def weighted(self, weights: Sequence[float]) -> int:
         bounds = list(accumulate(weights))

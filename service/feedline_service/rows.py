@@ -6,6 +6,8 @@ from typing import Any, Self
 
 import numpy as np
 
+from feedline._wire.masks import pack_masks
+from feedline._wire.payload import Encoding
 from feedline._wire.tensors import Array
 
 
@@ -13,15 +15,20 @@ from feedline._wire.tensors import Array
 class Packed:
     """One field of consecutive samples that agree in dtype and number of axes."""
 
+    encoding: Encoding
     values: Array
     shapes: Array
     lengths: Array | None = None
-    """For strings, the bytes of each one."""
-    is_text: bool = False
+    """The bytes of each string, or of each sample's masks."""
 
     @classmethod
     def of(cls, samples: Sequence[Any]) -> Self:
-        return (cls._of_arrays if isinstance(samples[0], np.ndarray) else cls._of_strings)(samples)
+        if isinstance(samples[0], np.ndarray):
+            return cls._of_arrays(samples)
+        if isinstance(samples[0], str | bytes | list):
+            return cls._of_strings(samples)
+        blobs = [pack_masks(masks.patches) for masks in samples]
+        return cls._of_blobs("masks", blobs, [masks.shape for masks in samples])
 
     @property
     def form(self) -> str:
@@ -37,26 +44,31 @@ class Packed:
             # The one copy, which also carries out any transposition or crop that is still a view.
             values[start : start + sample.size].reshape(sample.shape)[...] = sample
             start += sample.size
-        return cls(values, np.array([sample.shape for sample in samples], np.int64))
+        return cls("ragged", values, np.array([sample.shape for sample in samples], np.int64))
 
     @classmethod
     def _of_strings(cls, samples: Sequence[Any]) -> Self:
         listed = isinstance(samples[0], list)
         strings = [string for sample in samples for string in sample] if listed else samples
-        encoded = [string.encode() if isinstance(string, str) else string for string in strings]
-        return cls(
-            np.frombuffer(b"".join(encoded), np.uint8),
-            np.array([[len(sample)] if listed else [] for sample in samples], np.int64),
-            np.array([len(string) for string in encoded], np.int64),
-            is_text=not strings or isinstance(strings[0], str),
+        return cls._of_blobs(
+            "bytes" if strings and isinstance(strings[0], bytes) else "text",
+            [string.encode() if isinstance(string, str) else string for string in strings],
+            [[len(sample)] if listed else [] for sample in samples],
         )
 
-    def part(self, start: int, stop: int) -> "Packed":
-        first, last = (int(self.shapes[:row].prod(axis=1).sum()) for row in (start, stop))
+    @classmethod
+    def _of_blobs(cls, encoding: Encoding, blobs: Sequence[bytes], shapes: Sequence[Any]) -> Self:
+        lengths = np.array([len(blob) for blob in blobs], np.int64)
+        return cls(
+            encoding, np.frombuffer(b"".join(blobs), np.uint8), np.array(shapes, np.int64), lengths
+        )
+
+    def first(self) -> "Packed":
+        count = 1 if self.encoding == "masks" else int(self.shapes[0].prod())
         if self.lengths is None:
-            return Packed(self.values[first:last], self.shapes[start:stop])
-        values = self.values[self.lengths[:first].sum() : self.lengths[:last].sum()]
-        return Packed(values, self.shapes[start:stop], self.lengths[first:last], self.is_text)
+            return Packed(self.encoding, self.values[:count], self.shapes[:1])
+        lengths = self.lengths[:count]
+        return Packed(self.encoding, self.values[: lengths.sum()], self.shapes[:1], lengths)
 
 
 @dataclass(frozen=True)
@@ -67,5 +79,5 @@ class Rows:
 
     def filler(self) -> "Rows":
         """A copy of the first sample, marked as not to be counted."""
-        first = {name: packed.part(0, 1) for name, packed in self.fields.items()}
+        first = {name: packed.first() for name, packed in self.fields.items()}
         return Rows(self.ids[:1], first, valid=False)

@@ -17,6 +17,7 @@ from feedline_service.chain import run_steps
 from feedline_service.eager import apply_to_body
 from feedline_service.failures import BadSampleError, ChangedDataError
 from feedline_service.fields import Sample
+from feedline_service.imaging.masks import Masks
 from feedline_service.index import Index
 from feedline_service.planner import make_plan
 from feedline_service.rng import Rng
@@ -116,7 +117,7 @@ class Runner:
 
     def _packed(self, ids: Sequence[int], samples: Sequence[Sample]) -> Rows:
         fields = {
-            name: Packed.of([sample[name] for sample in samples]) for name in self.plan.fields
+            name: Packed.of([sample[name] for sample in samples]) for name in self.plan.carried
         }
         return Rows(list(ids), fields)
 
@@ -126,6 +127,8 @@ def _form(sample: Sample | SkippedSample) -> list[Any] | None:
     if isinstance(sample, SkippedSample):
         return None
     return [
-        (value.dtype, value.ndim) if isinstance(value, np.ndarray) else field_of(value)
+        (value.dtype, value.ndim)
+        if isinstance(value, np.ndarray)
+        else isinstance(value, Masks) or field_of(value)
         for value in sample.values()
     ]

@@ -71,6 +71,8 @@ def declare(field: Field, spec: FieldSpec) -> Field:
         raise SpecError("text and bytes have the shape [] (one) or [null] (a list)")
     if field.kind == "image" and len(field.shape or ()) != 3:
         field = Field("array", field.dtype, field.shape)
+    if spec.role:
+        field = replace(field, role=spec.role, on=spec.image, flip_pairs=spec.flip_pairs)
     return replace(field, layout=spec.layout or field.layout)
 
 

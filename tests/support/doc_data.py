@@ -1,5 +1,6 @@
 """Small stand-ins for the files that the docs and examples speak of."""
 
+from support.annotated import write_coco
 from support.data import encode, picture, write, write_photos
 from support.records import ofrecord
 
@@ -14,4 +15,7 @@ def write_doc_data(folder):
         folder / "ofrecord/part-0",
         ofrecord({"encoded": ("bytes", [image]), "class/label": ("int32", [7])}),
     )
+    images, annotations = write_coco(folder / "coco")
+    images.rename(folder / "coco/train2017")
+    write(folder / "coco/annotations/instances_train2017.json", annotations.read_bytes())
     return folder

@@ -18,6 +18,7 @@ from feedline._specs.values import (
 
 OpenShape = tuple[Annotated[Whole | None, BeforeValidator(lambda n: None if n == -1 else n)], ...]
 """null (or -1) marks an axis whose length is left open."""
+Role = Literal["boxes", "masks", "keypoints", "instances", "mask"]
 
 
 class FieldSpec(Spec):
@@ -25,6 +26,9 @@ class FieldSpec(Spec):
     dtype: Annotated[Literal[DTypeName, "text", "bytes"], BeforeValidator(dtype_name)] | None = None
     shape: OpenShape | None = None
     layout: Layout | None = None
+    role: Role | None = None
+    image: FieldName = "image"
+    flip_pairs: tuple[tuple[Whole, Whole], ...] | None = None
 
 
 def _by_name(fields: Any) -> Any:

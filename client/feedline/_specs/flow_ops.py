@@ -5,7 +5,7 @@ from typing import Annotated, Any, Self
 
 from pydantic import BeforeValidator, Field, JsonValue, model_validator
 
-from feedline._specs.op import Chain, Op
+from feedline._specs.op import Chain, FieldOp, Op
 from feedline._specs.values import DType, FieldName, Fraction, listed, unwrapped
 
 
@@ -41,6 +41,15 @@ class RandomChoice(Combinator, name="random_choice"):
         if self.p is not None and (len(self.p) != len(self.transforms) or not any(self.p)):
             raise ValueError("p needs one weight for each op, not all 0")
         return self
+
+
+class Views(FieldOp, name="views"):
+    """Replaces a field by several views of it. `views` maps each new field to its own ops."""
+
+    views: Annotated[dict[FieldName, Chain], Field(min_length=1)]
+
+    def _members(self) -> tuple[Op, ...]:
+        return tuple(Compose(chain, field=name) for name, chain in self.views.items())
 
 
 class Select(Op, name="select"):

@@ -17,7 +17,6 @@ from feedline._specs.values import (
     Side,
     SideOrSize,
     Size,
-    WarpInterpolation,
 )
 
 
@@ -102,15 +101,6 @@ class Pad(FieldOp, name="pad"):
     padding: Padding
     fill: PerChannel = (0.0,)
     padding_mode: PaddingMode = "constant"
-
-
-class RandomPerspective(FieldOp, name="random_perspective"):
-    """With probability `p`, pulls each corner inward by up to `distortion_scale` of half a side."""
-
-    distortion_scale: Fraction = 0.5
-    p: Fraction = 0.5
-    interpolation: WarpInterpolation = "bilinear"
-    fill: PerChannel = (0.0,)
 
 
 class CropMirrorNormalize(FieldOp, name="crop_mirror_normalize"):

@@ -3,69 +3,33 @@
 import os
 from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, model_validator
+from pydantic import AfterValidator
 
 from feedline._errors import SpecError
 from feedline._specs.base import Spec
+from feedline._specs.batch import BatchSpec, Collate
 from feedline._specs.documents import read_document
-from feedline._specs.field_spec import OpenShape
 from feedline._specs.flow_ops import OpLike
 from feedline._specs.op import Chain
 from feedline._specs.source import Source
 from feedline._specs.values import (
     AS_DOCUMENT,
-    BatchSize,
-    Count,
-    FieldName,
     Whole,
-    expecting,
     listed,
     parsed_by,
 )
 from feedline._wire.steps import Last
 
 SPEC_VERSION = 1
-Collate = Literal["stack", "pad", "list"]
 OnError = Literal["fail", "skip"]
-_Number = int | float
 
 
 def _readable(version: int) -> int:
     if version != SPEC_VERSION:
         raise ValueError(f"this Feedline reads version {SPEC_VERSION}, not {version}; upgrade it")
     return version
-
-
-class BatchSpec(Spec):
-    _replaced_keys: ClassVar[Mapping[str, str]] = {
-        "drop_last": "use last: drop",
-        "drop_remainder": "use last: drop",
-        "pad_info": "use collate: pad, with pad_to and pad_value",
-    }
-
-    size: BatchSize = 1
-    collate: Collate = "stack"
-    last: Last = "keep"
-    pad_value: Annotated[
-        _Number | dict[FieldName, _Number], expecting("a number, or one for each field")
-    ] = 0
-    pad_to_multiple: Annotated[
-        Count | dict[FieldName, Count | tuple[Count, ...]],
-        expecting("a number, or one or a list for each field"),
-    ] = 1
-    pad_to: dict[FieldName, Annotated[OpenShape, BeforeValidator(listed)]] | None = None
-
-    @model_validator(mode="after")
-    def _check_padding(self) -> Self:
-        if self.collate != "pad" and (self.pad_value, self.pad_to_multiple, self.pad_to) != (
-            0,
-            1,
-            None,
-        ):
-            raise ValueError("pad_value, pad_to_multiple and pad_to need collate: pad")
-        return self
 
 
 class PipelineSpec(Spec):

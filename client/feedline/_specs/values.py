@@ -57,7 +57,7 @@ def listed(value: Any) -> Any:
     return value if isinstance(value, list | tuple) else [value]
 
 
-def _paired(value: Any) -> Any:
+def paired(value: Any) -> Any:
     values = listed(value)
     return [*values, *values] if len(values) == 1 else values
 
@@ -70,6 +70,10 @@ def ascending(bounds: tuple[float, float]) -> tuple[float, float]:
     if bounds[0] > bounds[1]:
         raise ValueError(f"expected [low, high], got {list(bounds)}; swap them")
     return bounds
+
+
+def around_zero(value: Any) -> Any:
+    return (0.0 - value, value) if isinstance(value, int | float) else value
 
 
 def _four_sides(value: Any) -> Any:
@@ -128,7 +132,7 @@ Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 
 _SIZE = expecting(f"a whole number from 1 to {MAX_SIDE}, or [height, width]")
-Size = Annotated[Side | tuple[Side, Side], BeforeValidator(_paired), _SIZE]
+Size = Annotated[Side | tuple[Side, Side], BeforeValidator(paired), _SIZE]
 SideOrSize = Annotated[Side | tuple[Side, Side], BeforeValidator(_single), _SIZE]
 Padding = Annotated[
     Margin | tuple[Margin, Margin] | tuple[Margin, Margin, Margin, Margin],
@@ -139,6 +143,12 @@ Padding = Annotated[
 ]
 PositiveRange = Annotated[
     tuple[Positive, Positive], expecting("[low, high], both above 0"), AfterValidator(ascending)
+]
+SymmetricRange = Annotated[
+    float | tuple[float, float],
+    BeforeValidator(around_zero),
+    expecting("a number, or [low, high]"),
+    AfterValidator(ascending),
 ]
 PerChannel = Annotated[
     float | Annotated[tuple[float, ...], Field(min_length=1)],

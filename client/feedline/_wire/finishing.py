@@ -9,6 +9,7 @@ from typing import Any
 import numpy as np
 
 from feedline._errors import SpecError
+from feedline._wire.batch_steps import BATCH_STEPS
 from feedline._wire.buffers import Allocate
 from feedline._wire.tensors import Array
 
@@ -75,27 +76,41 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
     "rescale": _rescale,
     "cast": _cast,
 }
-KNOWN_STEPS = (*_ELEMENTWISE, "pad")
+KNOWN_STEPS = (*_ELEMENTWISE, *BATCH_STEPS, "pad")
 
 
 def finish_values(values: Array, steps: Sequence[Step], out: Array | None = None) -> Array:
     """Applies elementwise steps to a sample or a stack of them. The input is left alone."""
     for step in steps:
-        arguments = {key: value for key, value in step.items() if key != "op"}
-        values = _ELEMENTWISE[step["op"]](values, out, **arguments)
+        values = _ELEMENTWISE[step["op"]](values, out, **_arguments(step))
     return values
 
 
-def finish_column(
-    column: Array | list[Array], steps: Sequence[Step], allocate: Allocate = np.empty
-) -> Array | list[Array]:
-    """Applies steps to one field of a batch: a stack, or a list of samples."""
+def finish_column(column: Any, steps: Sequence[Step], allocate: Allocate = np.empty) -> Any:
+    """Applies steps to one field of a batch (a stack or a list), and may write into it."""
+    pending: list[Step] = []
+    for step in steps:
+        if step["op"] in _ELEMENTWISE:
+            pending.append(step)
+            continue
+        if step["op"] == "pad":  # Finishes each sample straight into its place.
+            column = _padded(list(column), pending, step["shape"], step["fill"], allocate)
+        else:
+            column = _elementwise(column, pending, allocate)
+            column = BATCH_STEPS[step["op"]](column, allocate, **_arguments(step))
+        pending = []
+    return _elementwise(column, pending, allocate)
+
+
+def _arguments(step: Step) -> dict[str, Any]:
+    return {key: value for key, value in step.items() if key != "op"}
+
+
+def _elementwise(column: Any, steps: Sequence[Step], allocate: Allocate) -> Any:
     if not steps:
         return column
-    if steps[-1]["op"] == "pad":
-        return _padded(list(column), steps[:-1], steps[-1]["shape"], steps[-1]["fill"], allocate)
     if isinstance(column, list):
-        return [finish_values(sample, steps) for sample in column]
+        return [_elementwise(sample[np.newaxis], steps, allocate)[0, ...] for sample in column]
     out = allocate(column.shape, finish_values(column[:0], steps).dtype)
     rows = max(1, _BLOCK_VALUES // max(1, column[0].size))
     for start in range(0, len(column), rows):

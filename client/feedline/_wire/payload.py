@@ -13,10 +13,11 @@ from feedline._batch import Batch, SkippedSample
 from feedline._errors import FeedlineError
 from feedline._wire.buffers import Allocate
 from feedline._wire.finishing import Step, finish_column
+from feedline._wire.masks import PackedMasks
 from feedline._wire.tensors import Array, Tensor, read_tensors, write_tensors
 
 VERSION = 1
-Encoding = Literal["dense", "ragged", "text", "bytes"]
+Encoding = Literal["dense", "ragged", "text", "bytes", "masks"]
 
 _IDS, _VALID = "feedline.ids", "feedline.valid"
 _SHAPES, _LENGTHS = "feedline.shapes.", "feedline.lengths."
@@ -31,7 +32,7 @@ class Column:
     shapes: Array | None = None
     """Each sample's true shape. A dense field has them only if it is padded."""
     lengths: Array | None = None
-    """Each string's bytes, for text and bytes."""
+    """The bytes of each string, or of each sample's masks."""
     finish: Sequence[Step] = ()
 
 
@@ -84,6 +85,8 @@ def unpack(encoding: Encoding, values: Array, shapes: Array | None, lengths: Arr
     if lengths is None:
         pieces = _split(values, shapes.prod(axis=1))
         return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+    if encoding == "masks":
+        return list(map(PackedMasks, _split(values, lengths), map(tuple, shapes.tolist())))
     raw = (piece.tobytes() for piece in _split(values, lengths))
     strings = (string.decode() for string in raw) if encoding == "text" else raw
     if shapes.shape[1] == 0:

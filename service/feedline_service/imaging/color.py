@@ -7,6 +7,7 @@ from numpy.typing import ArrayLike
 from feedline._wire.tensors import Array
 
 LEVELS = np.arange(256, dtype=np.float32)
+_SMOOTHING = np.array([[1, 1, 1], [1, 5, 1], [1, 1, 1]], np.float32) / 13
 
 
 def map_levels(pixels: Array, table: ArrayLike) -> Array:
@@ -15,8 +16,9 @@ def map_levels(pixels: Array, table: ArrayLike) -> Array:
     return cv2.LUT(pixels, levels).reshape(pixels.shape)
 
 
-def gray(pixels: Array) -> Array:
-    return pixels if pixels.shape[2] == 1 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
+def gray(pixels: Array, channels: int = 1) -> Array:
+    levels = pixels if pixels.shape[2] == 1 else cv2.cvtColor(pixels, cv2.COLOR_RGB2GRAY)[..., None]
+    return levels if channels == 1 else cv2.cvtColor(levels, cv2.COLOR_GRAY2RGB)
 
 
 def blend(pixels: Array, other: Array, factor: float) -> Array:
@@ -32,9 +34,48 @@ def scale_contrast(pixels: Array, factor: float) -> Array:
 
 
 def scale_saturation(pixels: Array, factor: float) -> Array:
-    if pixels.shape[2] == 1:
-        return pixels
-    return blend(pixels, cv2.cvtColor(gray(pixels), cv2.COLOR_GRAY2RGB), factor)
+    return blend(pixels, gray(pixels, pixels.shape[2]), factor)
+
+
+def scale_sharpness(pixels: Array, factor: float) -> Array:
+    smooth = cv2.filter2D(pixels, -1, _SMOOTHING).reshape(pixels.shape)
+    smooth[[0, -1]], smooth[:, [0, -1]] = pixels[[0, -1]], pixels[:, [0, -1]]
+    return blend(pixels, smooth, factor)
+
+
+def blur(pixels: Array, size: int, sigma: float) -> Array:
+    return cv2.GaussianBlur(pixels, (size, size), sigma).reshape(pixels.shape)
+
+
+def solarize(pixels: Array, threshold: float) -> Array:
+    return map_levels(pixels, np.where(threshold > LEVELS, LEVELS, 255 - LEVELS))
+
+
+def posterize(pixels: Array, bits: int) -> Array:
+    return pixels & np.uint8(0xFF00 >> bits & 0xFF)
+
+
+def _histograms(pixels: Array) -> list[Array]:
+    counts = (cv2.calcHist([pixels], [c], None, [256], [0, 256]) for c in range(pixels.shape[2]))
+    return [each.ravel().astype(np.int64) for each in counts]
+
+
+def stretch_contrast(pixels: Array) -> Array:
+    """Each channel's darkest level becomes 0, and its brightest 255."""
+    tables = []
+    for counts in _histograms(pixels):
+        low, high = np.flatnonzero(counts)[[0, -1]]
+        tables.append((LEVELS - low) * 255 // (high - low) if high > low else LEVELS)
+    return map_levels(pixels, np.stack(tables, axis=1))
+
+
+def equalize(pixels: Array) -> Array:
+    """Flattens each channel's histogram, with Pillow's rounding."""
+    tables = []
+    for counts in _histograms(pixels):
+        step = counts[: np.flatnonzero(counts)[-1]].sum() // 255
+        tables.append((counts.cumsum() - counts + step // 2) // step if step else LEVELS)
+    return map_levels(pixels, np.stack(tables, axis=1))
 
 
 def turn_hue(pixels: Array, turn: float) -> Array:

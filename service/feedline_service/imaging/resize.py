@@ -73,11 +73,14 @@ class Resampler:
         return resized.reshape(height, width, -1)
 
 
+def nearest_sources(old: int, new: int) -> Array:
+    """The old pixel under each new pixel's centre."""
+    return (2 * np.arange(new) + 1) * old // (2 * new)
+
+
 def resize_nearest(pixels: Array, height: int, width: int) -> Array:
-    """Takes the pixel under each new pixel's centre."""
-    rows = (2 * np.arange(height) + 1) * pixels.shape[0] // (2 * height)
-    columns = (2 * np.arange(width) + 1) * pixels.shape[1] // (2 * width)
-    return np.asarray(pixels.take(rows, axis=0).take(columns, axis=1))
+    rows = pixels.take(nearest_sources(pixels.shape[0], height), axis=0)
+    return np.asarray(rows.take(nearest_sources(pixels.shape[1], width), axis=1))
 
 
 def saturate(values: Array, dtype: np.dtype[Any]) -> Array:

@@ -1,5 +1,6 @@
 """Moves HWC pixels by a matrix."""
 
+import math
 from collections.abc import Sequence
 
 import cv2
@@ -36,3 +37,22 @@ def warp(
         borderValue=tuple(fill),
     )
     return warped.reshape(*size, -1)
+
+
+def affine_matrix(
+    centre: tuple[float, float],
+    *,
+    degrees: float = 0,
+    shift: tuple[float, float] = (0, 0),
+    scale: float = 1,
+    shear: tuple[float, float] = (0, 0),
+) -> Array:
+    """Shears along x, then y (in degrees); turns clockwise and scales about (x, y); shifts."""
+    cos, sin = scale * math.cos(math.radians(degrees)), scale * math.sin(math.radians(degrees))
+    slant_x, slant_y = (-math.tan(math.radians(angle)) for angle in shear)
+    a, c = cos - sin * slant_y, sin + cos * slant_y
+    b, d = a * slant_x - sin, c * slant_x + cos
+    x, y = centre
+    return np.array(
+        [[a, b, x + shift[0] - a * x - b * y], [c, d, y + shift[1] - c * x - d * y], [0, 0, 1]]
+    )

@@ -1,6 +1,7 @@
 from feedline import ops
 from feedline_service.chain import Chain, kernel
-from feedline_service.fields import Field, Sample
+from feedline_service.failures import BadSampleError
+from feedline_service.fields import Field, Sample, SizedFile
 from feedline_service.imaging.decode import open_image, pixels_of
 from feedline_service.imaging.resize import OPENCV, PILLOW
 from feedline_service.rng import Rng
@@ -13,7 +14,20 @@ def decode(op: ops.Decode, chain: Chain) -> None:
     upright = op.orientation == "apply"
 
     def run_lazily(sample: Sample, _: Rng) -> None:
-        sample[name] = open_image(bytes(sample[name]), op.mode, limits, upright=upright, op=label)
+        file = sample[name]
+        data = file if isinstance(file, bytes) else file.tobytes()
+        sample[name] = image = open_image(data, op.mode, limits, upright=upright, op=label)
+        if isinstance(file, SizedFile) and (size := image.shape[:2]) != file.size:
+            other = "ignore" if upright else "apply"
+            raise BadSampleError(
+                f"it decodes to {size[0]}x{size[1]}, but is annotated as "
+                f"{file.size[0]}x{file.size[1]}"
+                + (
+                    f"; if EXIF turns it, set orientation: {other}"
+                    if size[::-1] == file.size
+                    else ""
+                )
+            )
 
     def run(sample: Sample, rng: Rng) -> None:
         run_lazily(sample, rng)

@@ -44,6 +44,10 @@ def _add_choice(
             b.fields.get(name, field).kind == "image" for b in branches
         ):
             chain.image(name)
+        if field.kind == "masks" and any(
+            b.fields.get(name, field).kind != "masks" for b in branches
+        ):
+            chain.plain(name)
     if len(chain.steps) > count:
         branches, count = branch_out(), len(chain.steps)
     steps = [branch.steps[count:] for branch in branches]
@@ -57,18 +61,39 @@ def _add_choice(
     def run(sample: Sample, rng: Rng) -> None:
         run_steps(steps[rng.weighted(weights)], sample, rng)
 
-    chain.add(run, {}, reads={name for branch in steps for step in branch for name in step.touches})
+    inner = [step for branch in steps for step in branch]
+    needs = {name for step in inner for name in (step.touches - step.spares) | step.measures}
+    spares = frozenset(name for step in inner for name in step.spares) - needs
+    chain.add(run, {}, reads=needs | spares, spares=spares)
     chain.fields = fields
 
 
 def _either(name: str, first: Field, second: Field) -> Field:
     common: dict[str, Any] = {"shape": common_shape(first.shape, second.shape)}
-    for aspect in ("kind", "dtype", "layout", "color"):
+    for aspect in ("kind", "dtype", "layout", "color", "role"):
         one, other = getattr(first, aspect), getattr(second, aspect)
         if one and other and one != other:
             raise SpecError(f"{name!r} would be {one} in some samples and {other} in others")
         common[aspect] = one if one == other else None
     return replace(first, **common)
+
+
+@kernel(ops.Views)
+def views(op: ops.Views, chain: Chain) -> None:
+    if lying_on_it := chain.annotations_on(op.field):
+        raise SpecError(
+            f"{', '.join(lying_on_it)} cannot follow several views; select them away first"
+        )
+    if taken := (op.views.keys() & chain.fields.keys()) - {op.field}:
+        raise SpecError(f"there is a field {taken.pop()!r} already")
+
+    def run(sample: Sample, _: Rng) -> None:
+        sample.update(dict.fromkeys(op.views, sample.pop(op.field)))
+
+    chain.add(run, dict.fromkeys(op.views, chain.field(op.field)), reads=[op.field])
+    if op.field not in op.views:
+        del chain.fields[op.field]
+    chain.extend(op._members())
 
 
 @kernel(ops.Select)
@@ -88,7 +113,10 @@ def select(op: ops.Select, chain: Chain) -> None:
 def rename(op: ops.Rename, chain: Chain) -> None:
     for name in op.fields:
         chain.field(name)
-    renamed = {op.fields.get(name, name): field for name, field in chain.fields.items()}
+    renamed = {
+        op.fields.get(name, name): replace(field, on=op.fields.get(field.on or "", field.on))
+        for name, field in chain.fields.items()
+    }
     if len(renamed) < len(chain.fields):
         raise SpecError("two fields would have one name; select one of them away first")
 

@@ -1,7 +1,6 @@
 """Ops that resize, crop and flip. Each draws its parameters and hands them to a Scene."""
 
 import math
-from typing import Any
 
 import numpy as np
 
@@ -19,7 +18,9 @@ from feedline_service.rng import Rng
 _CROP_TRIES = 10
 
 
-def resampler_for(op: ops.Resize | ops.RandomResizedCrop, chain: Chain) -> Resampler:
+def resampler_for(
+    op: ops.Resize | ops.RandomResizedCrop | ops.RandomShortestSize | ops.ScaleJitter, chain: Chain
+) -> Resampler:
     resampler = Resampler(op.interpolation, op.antialias)
     chain.notes.implementations.add(resampler.implementation)
     return resampler
@@ -113,7 +114,7 @@ def _draw_window(op: ops.RandomResizedCrop, rows: int, columns: int, rng: Rng) -
     narrowest, widest = op.ratio
     for _ in range(_CROP_TRIES):
         area = rows * columns * rng.uniform(*op.scale)
-        aspect = math.exp(rng.uniform(math.log(narrowest), math.log(widest)))
+        aspect = rng.log_uniform(*op.ratio)
         height, width = round(math.sqrt(area / aspect)), round(math.sqrt(area * aspect))
         if 0 < height <= rows and 0 < width <= columns:
             return Window(
@@ -128,14 +129,14 @@ def _draw_window(op: ops.RandomResizedCrop, rows: int, columns: int, rng: Rng) -
 
 
 @kernel(ops.RandomHorizontalFlip, ops.RandomVerticalFlip)
-def random_flip(op: Any, chain: Chain) -> None:
+def random_flip(op: ops.RandomHorizontalFlip | ops.RandomVerticalFlip, chain: Chain) -> None:
     axis = 0 if isinstance(op, ops.RandomVerticalFlip) else 1
 
     def move(scene: Scene, rng: Rng) -> None:
         if rng.chance(op.p):
             scene.flip(axis)
 
-    add_move(chain, op.field, move)
+    add_move(chain, op.field, move, flips=True)
 
 
 @kernel(ops.Pad)
@@ -160,7 +161,7 @@ def crop_mirror_normalize(op: ops.CropMirrorNormalize, chain: Chain) -> None:
         if rng.chance(op.mirror):
             scene.flip(axis=1)
 
-    add_move(chain, op.field, move, size)
+    add_move(chain, op.field, move, size, flips=op.mirror > 0)
     add_normalize(chain, op.field, fixed(op.mean), fixed(op.std))
     if chain.fields[op.field].layout != op.layout:
         add_transpose(chain, op.field, op.layout)

@@ -1,6 +1,7 @@
-"""The few moves that every geometric op is made of."""
+"""The few moves that every image op is made of. Each moves the image and its annotations alike."""
 
 from collections.abc import Callable
+from dataclasses import replace
 
 import cv2
 import numpy as np
@@ -9,12 +10,13 @@ from feedline._errors import SpecError
 from feedline._specs.values import PaddingMode
 from feedline._wire.tensors import Array
 from feedline_service.chain import Chain
-from feedline_service.fields import Sample, Shape
+from feedline_service.fields import Field, Fields, Sample, Shape
 from feedline_service.imaging.decode import pixels_of
 from feedline_service.imaging.jpeg import Jpeg
 from feedline_service.imaging.orientation import Window
-from feedline_service.imaging.resize import Resampler
+from feedline_service.imaging.resize import OPENCV, Resampler
 from feedline_service.imaging.warp import warp
+from feedline_service.kernels.annotations import Annotations
 from feedline_service.limits import Limits
 from feedline_service.rng import Rng
 
@@ -22,8 +24,11 @@ from feedline_service.rng import Rng
 class Scene:
     """One sample's image, HWC whatever its layout, and decoded no sooner than it must be."""
 
-    def __init__(self, image: Jpeg | Array, limits: Limits) -> None:
-        self._image, self._limits = image, limits
+    def __init__(self, image: Jpeg | Array, field: Field, limits: Limits) -> None:
+        self._field, self._limits = field, limits
+        is_chw = isinstance(image, np.ndarray) and field.layout == "chw"
+        self._image = np.asarray(image).transpose(1, 2, 0) if is_chw else image
+        self.annotations: Annotations | None = None
 
     @property
     def size(self) -> tuple[int, int]:
@@ -34,13 +39,30 @@ class Scene:
         self._image = pixels_of(self._image)
         return self._image
 
+    @property
+    def rgb(self) -> Array:
+        pixels = self.pixels
+        check_colorable(pixels.dtype.name, pixels.shape[2])
+        return np.ascontiguousarray(pixels[..., ::-1]) if self._field.color == "bgr" else pixels
+
+    @rgb.setter
+    def rgb(self, pixels: Array) -> None:
+        self._image = pixels[..., ::-1] if self._field.color == "bgr" else pixels
+
+    def result(self) -> Array:
+        return self.pixels.transpose(2, 0, 1) if self._field.layout == "chw" else self.pixels
+
     def crop(self, window: Window) -> None:
         image = self._image
         self._image = image.decode_window(window) if isinstance(image, Jpeg) else window.of(image)
+        if self.annotations:
+            self.annotations.reframe(window)
 
     def resize(self, height: int, width: int, resampler: Resampler) -> None:
         self._limits.check_pixels(height, width)
         self._image = resampler.resize(self.pixels, height, width)
+        if self.annotations:
+            self.annotations.resize(height, width)
 
     def flip(self, axis: int) -> None:
         pixels = self.pixels
@@ -48,6 +70,8 @@ class Scene:
             self._image = cv2.flip(pixels, axis)
         else:
             self._image = np.flip(pixels, axis)
+        if self.annotations:
+            self.annotations.flip(axis)
 
     def pad(
         self,
@@ -62,19 +86,23 @@ class Scene:
         new_size = (top + height + bottom, left + width + right)
         self._limits.check_pixels(*new_size)
         pixels = self.pixels
-        if mode != "constant":
+        if mode == "constant":
+            self._image = np.zeros((*new_size, pixels.shape[2]), pixels.dtype)
+            if any(fill):
+                self._image[:] = np.tile(self._per_channel(fill), (new_size[1], 1))
+            Window(top, left, height, width).of(self._image)[:] = pixels
+        else:
             self._image = np.pad(pixels, ((top, bottom), (left, right), (0, 0)), mode)
-            return
-        self._image = np.zeros((*new_size, pixels.shape[2]), pixels.dtype)
-        if any(fill):
-            self._image[:] = np.tile(self._per_channel(fill), (new_size[1], 1))
-        Window(top, left, height, width).of(self._image)[:] = pixels
+        if self.annotations:
+            self.annotations.reframe(Window(-top, -left, *new_size), mode)
 
     def warp(
         self, matrix: Array, size: tuple[int, int], interpolation: str, fill: tuple[float, ...]
     ) -> None:
         self._limits.check_pixels(*size)
         self._image = warp(self.pixels, matrix, size, interpolation, self._per_channel(fill))
+        if self.annotations:
+            self.annotations.warp(matrix, size)
 
     def _per_channel(self, fill: tuple[float, ...]) -> tuple[float, ...]:
         if len(fill) not in (1, channels := int(self._image.shape[2])):
@@ -82,18 +110,73 @@ class Scene:
         return fill * (channels // len(fill))
 
 
+Move = Callable[[Scene, Rng], None]
+
+
 def add_move(
-    chain: Chain, name: str, move: Callable[[Scene, Rng], None], size: Shape | None = None
+    chain: Chain, name: str, move: Move, size: Shape | None = None, *, flips: bool = False
 ) -> None:
     """Adds a geometric step, which leaves the image at `size`, or else at the size it had."""
-    field, limits = chain.image(name), chain.limits
-    channels_first = field.layout == "chw"
+    *old_size, channels = chain.image(name).height_width_channels
+    size, lying_on_it = size or tuple(old_size), chain.annotations_on(name)
+    changed = {name: chain.fields[name].as_image((*size, channels))}
+    for other, field in lying_on_it.items():
+        if field.role == "converted":
+            raise SpecError(f"{other!r} can no longer move with the image; put convert_boxes last")
+        if flips and field.role == "keypoints" and field.flip_pairs is None:
+            raise SpecError(
+                f"a flip must swap left and right in {other!r}; give its source flip_pairs"
+            )
+        changed[other] = _moved(field, size)
+    _add_step(chain, name, move, changed, lying_on_it)
+
+
+def _moved(field: Field, size: Shape) -> Field:
+    if field.role == "mask":
+        return replace(field, shape=size)
+    if field.role == "masks":
+        return replace(field, shape=(None, *size))
+    dtype = field.dtype if field.role == "instances" else "float32"
+    return replace(field, dtype=dtype, shape=field.shape and (None, *field.shape[1:]))
+
+
+def add_recolor(
+    chain: Chain, name: str, recolor: Callable[[Array, Rng], Array], channels: int | None = None
+) -> None:
+    """Adds a step that maps uint8 RGB (or grey) pixels to others of the same size."""
+    field = colorable(chain, name)
+    *size, old_channels = field.height_width_channels
+
+    def move(scene: Scene, rng: Rng) -> None:
+        scene.rgb = recolor(scene.rgb, rng)
+
+    _add_step(chain, name, move, {name: field.as_image((*size, channels or old_channels))}, {})
+
+
+def colorable(chain: Chain, name: str) -> Field:
+    field = chain.image(name)
+    check_colorable(field.dtype, field.height_width_channels[2])
+    chain.notes.implementations.add(OPENCV)
+    return field
+
+
+def check_colorable(dtype: str | None, channels: int | None) -> None:
+    if dtype not in ("uint8", None) or channels not in (1, 3, None):
+        raise SpecError(
+            "colour ops need uint8 with 1 or 3 channels; put them before to_tensor and normalize"
+        )
+
+
+def _add_step(chain: Chain, name: str, move: Move, changed: Fields, lying_on_it: Fields) -> None:
+    field, limits = chain.fields[name], chain.limits
 
     def run(sample: Sample, rng: Rng) -> None:
-        scene = Scene(sample[name].transpose(1, 2, 0) if channels_first else sample[name], limits)
+        scene = Scene(sample[name], field, limits)
+        if lying_on_it:
+            scene.annotations = Annotations(sample, lying_on_it, scene.size)
         move(scene, rng)
-        sample[name] = scene.pixels.transpose(2, 0, 1) if channels_first else scene.pixels
+        sample[name] = scene.result()
+        if scene.annotations:
+            scene.annotations.store()
 
-    *old_size, channels = field.height_width_channels
-    moved = field.as_image((*(size or old_size), channels))
-    chain.add(run, {name: moved}, takes_lazy=True)
+    chain.add(run, changed, takes_lazy=True, spares=frozenset(lying_on_it))

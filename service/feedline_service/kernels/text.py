@@ -83,7 +83,7 @@ def _read_tokens(file: bytes, spec: ops.Vocabulary) -> list[str]:
 
 @kernel(ops.PadEnd)
 def pad_end(op: ops.PadEnd, chain: Chain) -> None:
-    field, label = chain.field(op.field), chain.op
+    field, label = chain.plain(op.field), chain.op
     if field.shape == ():
         return
     if field.shape is not None and len(field.shape) != len(op.shape):

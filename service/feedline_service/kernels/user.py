@@ -1,6 +1,5 @@
 """Users' own ops."""
 
-import copy
 import inspect
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import replace
@@ -43,7 +42,7 @@ def _add_call(
     inputs, label = alone if given_inputs is None else given_inputs, chain.op
     outputs = declared or dict.fromkeys(inputs, FieldSpec())
     for name in inputs:
-        chain.field(name)
+        chain.plain(name)
 
     @cache
     def prepared() -> tuple[Callable[..., Any], bool]:
@@ -80,7 +79,7 @@ def _opened(field: Field | None) -> Field:
 
 
 def _own_copy(value: Any) -> Any:
-    return np.array(value, order="C") if isinstance(value, np.ndarray) else copy.copy(value)
+    return np.array(value, order="C") if isinstance(value, np.ndarray) else to_value(value)
 
 
 def _takes_rng(function: Callable[..., Any]) -> bool:

@@ -16,7 +16,7 @@ from feedline_service.roots import printable
 from feedline_service.sources.files import entries, locate, size_of, walk
 from feedline_service.sources.reader import Reader, Scan
 
-_EXTENSIONS = (
+IMAGE_EXTENSIONS = (
     ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif",
     ".tiff", ".ppm", ".pgm", ".pbm", ".pnm",
 )  # fmt: skip
@@ -61,7 +61,7 @@ class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
         if not count:
             raise SpecError(
                 f"{source.path!r} holds no images (looked in {printable(top)} "
-                f"for {' '.join(_EXTENSIONS)})"
+                f"for {' '.join(IMAGE_EXTENSIONS)})"
             )
         content = scan.index.digest_of("names", "names.ends", "sizes", "labels")
         return Summary(count, fields, content, about, watched=watched)
@@ -91,7 +91,7 @@ def _labels(folders: list[str], chosen: dict[str, int] | None) -> dict[str, int]
 
 
 def _images(files: _Files) -> _Files:
-    return [file for file in files if file.name.lower().endswith(_EXTENSIONS)]
+    return [file for file in files if file.name.lower().endswith(IMAGE_EXTENSIONS)]
 
 
 def _write(groups: Iterable[tuple[int, _Files]], top: str, scan: Scan, limit: int | None) -> int:

@@ -7,6 +7,7 @@ from typing import Any, Generic, TypeVar
 
 from feedline._errors import DataError, SpecError
 from feedline._specs.source import Source
+from feedline._wire.tensors import Array
 from feedline_service.failures import BadSampleError
 from feedline_service.fields import Sample
 from feedline_service.index import Index, IndexWriter, Summary
@@ -59,6 +60,10 @@ class Reader(ABC, Generic[SourceT]):
 
     def __len__(self) -> int:
         return min(self.index.summary.samples, self.source.limit or self.index.summary.samples)
+
+    def indexed_measures(self, by: str) -> Array | None:
+        """Each sample's aspect or length for `group_by`, if the index tells it without a read."""
+        return None
 
     def prepare(self) -> None:
         """Does any slow set-up, before the first sample and its deadline."""

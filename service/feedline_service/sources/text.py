@@ -8,6 +8,7 @@ from functools import cached_property
 import numpy as np
 
 from feedline._errors import DataError
+from feedline._wire.tensors import Array
 from feedline.sources import Text
 from feedline_service.failures import BadSampleError
 from feedline_service.fields import Field, Sample
@@ -49,6 +50,9 @@ class TextReader(Reader[Text], reads=Text):
             return {"text": self._spans.read(sample_id).decode()}
         except UnicodeDecodeError as error:
             raise BadSampleError(f"it is not UTF-8 ({error.reason}); save it as UTF-8") from None
+
+    def indexed_measures(self, by: str) -> Array | None:
+        return self.index["lengths"] if by == "length" else None
 
     def name(self, sample_id: int) -> str:
         return "{}, line {}".format(*self._spans.place(sample_id))

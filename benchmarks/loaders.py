@@ -1,0 +1,118 @@
+"""One timed run of one loader. Each imports its own library, since they are installed apart."""
+
+import sys
+from collections.abc import Sequence
+from functools import partial
+from pathlib import Path
+
+import numpy as np
+
+from harness import CORES, rate_of, server
+
+BATCH, SIZE = 64, 224
+MEAN, STD = [123.675, 116.28, 103.53], [58.395, 57.12, 57.375]
+
+
+def count(images: Sequence[np.ndarray]) -> int:
+    first = images[0]
+    if (
+        first.dtype != np.float32
+        or len(first) != 3
+        or (min(first.shape[1:]) != SIZE and max(first.shape) < 800)
+    ):
+        raise ValueError(f"not the recipe's image: {first.dtype} {first.shape}")
+    return len(images)
+
+
+def feedline(recipe: str, folder: Path) -> float:
+    from feedline import Client, Pipeline, ops, sources
+
+    if recipe == "coco":
+        pipeline = (
+            Pipeline(sources.Coco(folder, folder / "instances.json", masks=True))
+            .map(ops.Decode(), ops.Resize(800, max_size=1333), ops.RandomHorizontalFlip())
+            .map(ops.ToTensor())
+            .batch(2, collate="list")
+        )
+    else:
+        pipeline = (
+            Pipeline(sources.ImageFolder(folder))
+            .map(ops.Decode(), ops.RandomResizedCrop(SIZE), ops.RandomHorizontalFlip())
+            .map([ops.RandAugment()] if recipe == "randaugment" else [])
+            .map(ops.Normalize(MEAN, STD), ops.HwcToChw())
+            .batch(BATCH)
+        )
+    with server(folder) as url:
+        Client(url).put("train", pipeline.shuffle())
+        with Client(url).loader("train") as loader:
+            return rate_of(lambda: sum(count(batch["image"]) for batch in loader))
+
+
+def dali(_: str, folder: Path) -> float:
+    from nvidia.dali import fn, pipeline_def, types
+
+    @pipeline_def(batch_size=BATCH, num_threads=CORES, device_id=None)
+    def recipe():
+        files, labels = fn.readers.file(file_root=str(folder), random_shuffle=True, name="files")
+        images = fn.decoders.image_random_crop(files, random_area=[0.08, 1.0], num_attempts=10)
+        images = fn.resize(images, size=[SIZE, SIZE], antialias=True)
+        mirror = fn.random.coin_flip()
+        images = fn.crop_mirror_normalize(
+            images, mean=MEAN, std=STD, mirror=mirror, dtype=types.FLOAT, output_layout="CHW"
+        )
+        return images, labels
+
+    pipeline = recipe()
+    pipeline.build()
+    steps = range(pipeline.epoch_size("files") // BATCH)
+    return rate_of(lambda: sum(count(np.asarray(pipeline.run()[0].as_tensor())) for _ in steps))
+
+
+def pytorch(recipe: str, folder: Path, on_tensors: bool = False) -> float:
+    import torch
+    from torchvision import datasets, transforms
+    from torchvision.transforms import v2
+
+    torch.set_num_threads(1)
+    first = [v2.ToImage()] if on_tensors else []
+    to_float = [v2.ToImage(), v2.ToDtype(torch.float32, scale=True)]
+    options = {"shuffle": True, "num_workers": CORES, "persistent_workers": True}
+    if recipe == "coco":
+        steps = v2.Compose(
+            [*first, v2.Resize(800, max_size=1333), v2.RandomHorizontalFlip(), *to_float]
+        )
+        dataset = datasets.CocoDetection(folder, folder / "instances.json", transforms=steps)
+        dataset = datasets.wrap_dataset_for_transforms_v2(dataset, ["boxes", "labels", "masks"])
+        loader = torch.utils.data.DataLoader(dataset, 2, collate_fn=list, **options)
+        return rate_of(
+            lambda: sum(count([image.numpy() for image, _ in batch]) for batch in loader)
+        )
+
+    if recipe == "randaugment":
+        steps = [
+            *first,
+            v2.RandomResizedCrop(SIZE),
+            v2.RandomHorizontalFlip(),
+            v2.RandAugment(),
+            *to_float,
+        ]
+    else:
+        steps = [
+            transforms.RandomResizedCrop(SIZE),
+            transforms.RandomHorizontalFlip(),
+            transforms.ToTensor(),
+        ]
+    steps.append(transforms.Normalize(np.divide(MEAN, 255), np.divide(STD, 255), inplace=True))
+    dataset = datasets.ImageFolder(folder, transforms.Compose(steps))
+    loader = torch.utils.data.DataLoader(dataset, BATCH, **options)
+    return rate_of(lambda: sum(count(images.numpy()) for images, _ in loader))
+
+
+if __name__ == "__main__":
+    loaders = {
+        "feedline": feedline,
+        "dali": dali,
+        "pytorch": pytorch,
+        "tensors": partial(pytorch, on_tensors=True),
+    }
+    print(loaders[sys.argv[1]](sys.argv[2], Path(sys.argv[3])))

@@ -1,0 +1,120 @@
+"""`group_by`: an order in which runs of consecutive samples are alike, so that little is padded.
+
+Indexing sorts the samples into buckets. Each epoch shuffles within the buckets, cuts the whole into
+runs, and shuffles the runs. Like the plain shuffle, any position is found without the others.
+"""
+
+import os
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import xxhash
+
+from feedline._errors import DataError, SpecError
+from feedline._wire.tensors import Array
+from feedline_service.failures import BadSampleError
+from feedline_service.fields import Field
+from feedline_service.imaging.decode import open_image
+from feedline_service.order import permute
+from feedline_service.rng import Rng
+from feedline_service.sources.reader import Reader
+
+_IDS, _BOUNDS = "group-ids.npy", "group-bounds.npy"
+_BUCKETS_PER_DOUBLING = 8
+
+
+def write_groups(reader: Reader[Any], by: str, folder: Path, report: Callable[[int], None]) -> str:
+    """Returns the digest of what it wrote."""
+    measures = reader.indexed_measures(by)
+    if measures is None:
+        measures = _measure_each(reader, by, report)
+    measures = measures[: len(reader)]
+    # In float64 no whole number but a power of two is near a boundary, and those are exact.
+    buckets = (
+        measures < 1
+        if by == "aspect"
+        else (np.log2(measures + 1.0) * _BUCKETS_PER_DOUBLING).astype(int)
+    )
+    ids = np.argsort(buckets, kind="stable").astype(np.int64)
+    bounds = np.concatenate([[0], np.unique(buckets, return_counts=True)[1].cumsum()]).astype(
+        np.int64
+    )
+    for name, array in ((_IDS, ids), (_BOUNDS, bounds)):
+        with (folder / name).open("wb") as file:
+            np.save(file, array)
+            file.flush()
+            os.fsync(file.fileno())
+    return Groups(folder, 1).digest()
+
+
+def _measure_each(reader: Reader[Any], by: str, report: Callable[[int], None]) -> Array:
+    """For sources whose index does not tell: width over height, or the length of the first axis."""
+    fields = reader.index.summary.fields
+    names = [name for name, field in fields.items() if _has(by, field)]
+    if not names:
+        raise SpecError(f"batch.group_by: none of the source's fields has a varying {by}")
+    name = "image" if "image" in names else names[0]
+    measures = np.ones(len(reader))
+    for sample_id in range(len(reader)):
+        report(sample_id)
+        try:
+            value = reader.read(sample_id, Rng(0, 0, sample_id, 0))[name]
+            measures[sample_id] = (
+                len(value) if by == "length" else _aspect(value, fields[name], reader)
+            )
+        except BadSampleError:
+            continue  # It will fail, or be skipped, when its turn comes.
+        except OSError as error:
+            raise DataError(f"cannot read {reader.name(sample_id)}: {error}") from None
+    return measures
+
+
+def _has(by: str, field: Field) -> bool:
+    shape = field.shape or ()
+    if by == "length":
+        return field.kind == "text" or shape[:1] == (None,)
+    return (
+        field.kind == "bytes" or len(shape) in (2, 3) or (field.dtype, shape) == ("uint8", (None,))
+    )
+
+
+def _aspect(value: Any, field: Field, reader: Reader[Any]) -> float:
+    if len(field.shape or ()) < 2:
+        value = open_image(bytes(value), "gray", reader.site.limits, upright=True)
+    height, width = value.shape[-2:] if field.layout == "chw" else value.shape[:2]
+    return float(width / max(height, 1))
+
+
+class Groups:
+    def __init__(self, folder: Path, run: int) -> None:
+        self._ids, self._bounds = np.load(folder / _IDS, "r"), np.load(folder / _BOUNDS)
+        self._run = run
+
+    def digest(self) -> str:
+        return "".join(
+            xxhash.xxh3_64_hexdigest(np.asarray(each).data) for each in (self._ids, self._bounds)
+        )
+
+    def in_order(self, positions: Array) -> Array:
+        return np.asarray(self._ids[positions])
+
+    def shuffled(self, positions: Array, seed: int, epoch: int) -> Array:
+        rng = Rng(seed, epoch, 0, 0)
+        rng.enter(b"groups")
+        whole_runs, rest = divmod(len(self._ids), self._run)
+        # The short run comes last, to keep the others aligned, but is cut from anywhere.
+        short_at, runs_seed, buckets_seed = rng.below(whole_runs + 1), rng.bits(), rng.bits()
+        runs, within = np.divmod(positions, self._run)
+        whole = runs < whole_runs
+        runs[whole] = permute(runs[whole], whole_runs, runs_seed, 0)
+        slots = within + np.where(
+            whole, runs * self._run + (runs >= short_at) * rest, short_at * self._run
+        )
+        buckets = self._bounds.searchsorted(slots, side="right") - 1
+        for bucket in np.unique(buckets).tolist():
+            start, end = self._bounds[bucket : bucket + 2].tolist()
+            here = buckets == bucket
+            slots[here] = start + permute(slots[here] - start, end - start, buckets_seed, bucket)
+        return self.in_order(slots)

@@ -1,0 +1,120 @@
+"""What every op promises."""
+
+import copy
+import pickle
+
+import numpy as np
+import pytest
+
+from feedline import Pipeline, ops, sources
+from feedline_service.fields import Field
+from feedline_service.imaging.masks import Masks
+from feedline_service.planner import make_plan, plain_plan
+from support.chains import run_sample
+from support.data import MEAN, STD, encode, frozen, picture
+from support.scenes import FIELDS, painted
+
+EXAMPLES = [
+    ops.Cast("float16"),
+    ops.CenterCrop([50, 130]),
+    ops.ColorJitter(0.4, 0.4, 0.4, 0.1),
+    ops.Compose([ops.Resize(40), ops.RandomCrop(30)]),
+    ops.Constant("pair", [1, 2]),
+    ops.ConvertBoxes("cxcywh", normalized=True),
+    ops.CropMirrorNormalize(60, mirror=0.5, mean=MEAN, std=STD),
+    ops.Decode(field="file"),
+    ops.GaussianBlur(5),
+    ops.Grayscale(),
+    ops.HwcToChw(),
+    ops.ImageInfo(),
+    ops.Lookup(["a b"]),
+    ops.Normalize(MEAN, STD),
+    ops.Pad(3, padding_mode="reflect"),
+    ops.PadEnd([6, None], field="boxes"),
+    ops.RandAugment(),
+    ops.RandomAffine(30, shear=5),
+    ops.RandomApply([ops.Resize(40)]),
+    ops.RandomChoice([ops.CenterCrop(20), ops.Cast("uint8", field="masks")]),
+    ops.RandomCrop(64),
+    ops.RandomErasing(),
+    ops.RandomGrayscale(0.5),
+    ops.RandomHorizontalFlip(),
+    ops.RandomIoUCrop(),
+    ops.RandomLighting(),
+    ops.RandomPerspective(1),
+    ops.RandomResizedCrop(32),
+    ops.RandomRotation(45, expand=True),
+    ops.RandomShortestSize([40, 60]),
+    ops.RandomSolarize(128),
+    ops.RandomVerticalFlip(),
+    ops.Rename({"image": "x"}),
+    ops.Resize(45),
+    ops.ScaleJitter(64),
+    ops.Select(["masks", "text"]),
+    ops.Split(),
+    ops.ToNv12(),
+    ops.ToTensor(),
+    ops.TrivialAugmentWide(),
+    ops.Views({"a": [ops.Decode()], "b": [ops.Decode("gray")]}, field="file"),
+]
+RANDOM = ("rand", "color_jitter", "compose", "crop_mirror", "gaussian", "scale_jitter", "trivial")
+each_op = pytest.mark.parametrize("op", EXAMPLES, ids=lambda op: op._name)
+
+
+def fresh_sample():
+    return painted() | {"image": picture(90, 120), "file": encode(picture(9, 9)), "text": "a b"}
+
+
+def run(chain, sample, seed, planner=make_plan):
+    fields = FIELDS | {"file": Field("bytes"), "text": Field("text")}
+    return run_sample(chain, sample | {"masks": Masks.of(sample["masks"])}, fields, seed, planner)
+
+
+def test_every_op_has_an_example():
+    built_in = {getattr(ops, name) for name in ops.__all__} - {ops.Op, ops.Function, ops.Vocabulary}
+    assert {type(op) for op in EXAMPLES} == built_in
+
+
+@each_op
+def test_it_is_frozen_data(op):
+    pipeline = Pipeline(sources.ImageFolder("x")).map(op)
+    assert Pipeline.from_dict(pipeline.to_dict()) == pipeline
+    assert pickle.loads(pickle.dumps(op)) == op == copy.deepcopy(op)
+    assert op._schema()["description"]
+    with pytest.raises(ValueError, match="frozen"):
+        op.field = "other"
+
+
+@each_op
+def test_it_leaves_its_input_alone_and_gives_what_it_declares(op):
+    sample, outcomes = fresh_sample(), []
+    for seed in range(12):
+        result, fields = run([op], sample, seed)
+        assert frozen(sample) == frozen(fresh_sample())
+        assert frozen(run([op], sample, seed, plain_plan)[0]) == frozen(result)
+        for name, field in fields.items():
+            if not field.is_strings:
+                assert result[name].dtype == field.dtype, name
+                assert all(
+                    side in (None, real)
+                    for side, real in zip(field.shape, result[name].shape, strict=True)
+                )
+        outcomes.append(frozen(result))
+    assert any(outcome != outcomes[0] for outcome in outcomes) == op._name.startswith(RANDOM)
+
+
+@pytest.mark.parametrize(
+    "op",
+    [op for op in EXAMPLES if op not in (ops.HwcToChw(), ops.ToTensor())],
+    ids=lambda op: op._name,
+)
+def test_it_does_not_care_how_the_image_is_laid_out(op):
+    same_place = ops.Compose([])  # Keeps the op's place in the chain, and so its draws.
+    (first, fields), (second, other_fields) = (
+        run([before, op], fresh_sample(), 1) for before in (same_place, ops.HwcToChw())
+    )
+    for name, field in fields.items():
+        moved = field.layout != other_fields[name].layout
+        assert frozen(np.moveaxis(first[name], -1, 0) if moved else first[name]) == frozen(
+            second[name]
+        )

@@ -1,0 +1,87 @@
+import numpy as np
+import pytest
+from PIL import Image
+
+from feedline import DataError, Pipeline, SpecError, ops, sources
+from support.annotated import write_voc
+from support.data import frozen, reference_data, write
+
+
+@pytest.fixture
+def served(client, host):
+    def read(source, *chain):
+        name = host(Pipeline(source).map(*chain).batch(99, collate="list"))
+        return next(iter(client.loader(name))), client.describe(name)
+
+    return read
+
+
+def test_boxes_are_on_pixel_edges_and_masks_keep_their_indices(served, tmp_path):
+    mask = write_voc(
+        tmp_path, "a", [("dog", 1, 1, 40, 30), ("cat", 5, 6, 5, 6), ("cat", 9, 9, 8, 12)]
+    )
+    batch, description = served(sources.Voc(tmp_path, masks=True), ops.Decode())
+    assert frozen(batch["boxes"]) == [frozen(np.float32([[0, 0, 40, 30], [4, 5, 5, 6]]))]
+    assert (batch["labels"][0].tolist(), batch["image_id"]) == ([12, 8], ["a"])
+    assert frozen(batch["mask"]) == [frozen(mask)]
+    assert description["dropped"] == {"annotations with degenerate boxes": 1}
+
+
+def test_semantic_masks_are_padded_with_the_ignored_class(client, host, tmp_path):
+    write_voc(tmp_path, "a", [])
+    pipeline = Pipeline(sources.Voc(tmp_path, masks=True)).map(ops.Decode(), ops.Pad([2, 0, 0, 0]))
+    (batch,) = client.loader(host(pipeline.batch(1, collate="pad", pad_to_multiple=32)))
+    assert batch["mask"].shape == batch["image"].shape[:3] == (1, 32, 64)
+    assert batch["mask"][0, 0, [1, 2, 41, 42]].tolist() == [255, 7, 0, 255]
+
+
+def test_all_image_sets_of_a_folder_share_their_labels(served, tmp_path):
+    for stem, name in [("1", "zebra"), ("my photo", "ant"), ("3", "zebra")]:
+        write_voc(tmp_path, stem, [(name, 1, 1, 5, 5)])
+    write_voc(tmp_path, "4", [])
+    write(tmp_path / "ImageSets/Main/val.txt", "\ufeff3\r\n\r\n4\r\n1  -1\r\n")
+    batch, description = served(sources.Voc(tmp_path, "val", skip_empty=True))
+    assert (batch["image_id"], description["classes"]) == (["3", "1"], {"ant": 1, "zebra": 2})
+    with pytest.raises(SpecError, match="class 'ant', which classes lacks"):
+        served(sources.Voc(tmp_path, classes=["zebra"]))
+
+
+def test_real_voc_files(served):
+    folder = reference_data("formats/voc/real")
+    batch, _ = served(sources.Voc(folder), ops.Decode())
+    np.testing.assert_allclose(batch["boxes"][1], [[129, 44.7, 375, 470]], rtol=1e-6)
+    batch, description = served(sources.Voc(folder, masks=True), ops.Decode())
+    assert np.array_equal(batch["mask"], [Image.open(folder / "SegmentationClass/2007_000063.png")])
+    assert np.unique(batch["mask"]).tolist() == [0, 9, 12, 255]
+    assert description["dropped"] == {"images with no mask": 1}
+
+
+def test_parts_rgb_masks_and_images_without_xml(served):
+    folder = reference_data("formats/voc/synthetic")
+    batch, _ = served(sources.Voc(folder), ops.Decode())
+    assert [labels.tolist() for labels in batch["labels"]] == [[8, 15], []]
+    batch, _ = served(sources.Voc(folder, "train", masks=True), ops.Decode())
+    colours = np.asarray(Image.open(folder / "SegmentationClass/2007_000001.png").convert("RGB"))
+    known = {(0, 0, 0): 0, (128, 0, 0): 1, (0, 128, 0): 2, (128, 128, 0): 3}
+    assert batch["mask"][0].tolist() == [
+        [known[tuple(pixel)] for pixel in row] for row in colours.tolist()
+    ]
+
+
+def test_mindspores_broken_files(served):
+    folder = reference_data("upstream/mindspore/testVOC2012")
+    with pytest.raises(DataError, match=r"invalidxml.*(not valid XML|no image)"):
+        served(sources.Voc(folder, "invalidxml"))
+    with pytest.raises(DataError, match="lists 4176, which has no image"):
+        served(sources.Voc(folder, "xmlnotexist"))
+    with pytest.raises(DataError, match="but is annotated as"):
+        served(sources.Voc(folder, "train"), ops.Decode())
+
+
+def test_broken_xml_is_named(served, tmp_path):
+    write_voc(tmp_path, "a", [("dog", "1,5", 1, 9, 9)])
+    with pytest.raises(DataError, match=r"a\.xml has a size or box that is no number.*1,5"):
+        served(sources.Voc(tmp_path))
+    write(tmp_path / "Annotations/a.xml", "<annotation>")
+    with pytest.raises(DataError, match=r"a\.xml is not valid XML.*line 1"):
+        served(sources.Voc(tmp_path))
