@@ -186,3 +186,13 @@ def test_mindspores_files_without_sizes_or_categories_are_read(served):
     assert [sample["keypoints"].shape for sample in served(points)[0]] == [(1, 17, 3)] * 2
     with pytest.raises(SpecError, match="give its source flip_pairs"):
         served(points, ops.Decode(), ops.RandomHorizontalFlip())
+
+
+def test_a_lone_pad_value_spares_the_annotations(client, host, tmp_path):
+    pipeline = Pipeline(sources.Coco(*write_coco(tmp_path), masks=True)).map(ops.Decode())
+    batch = next(iter(client.loader(host(pipeline.batch(4, collate="pad", pad_value=114)))))
+    assert (batch["image"][0, -1, -1, 0], batch["masks"].max(), batch["labels"].max()) == (
+        114,
+        1,
+        3,
+    )

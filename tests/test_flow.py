@@ -97,6 +97,7 @@ def test_a_class_in_place_of_an_instance_gives_its_position_and_the_fix(take):
     [
         (lambda: PIPELINE.map(ops.Decode(), column_order=["image"]), "column_order.*select"),
         (lambda: PIPELINE.map(lambda x: x, input_columns="image"), "input_columns.*field"),
+        (lambda: PIPELINE.map(operations=[ops.Decode()]), r"operations but no ops; write map\(op"),
         (lambda: PIPELINE.batch(2, drop_remainder=True), "last: drop"),
         (lambda: ops.RandomHorizontalFlip(prob=1), "prob.*use p"),
         (lambda: sources.TFRecord("x", num_shards=2), "world_size"),

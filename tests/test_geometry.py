@@ -206,3 +206,21 @@ class TestAgainstTorchvision:
             return lambda *inputs: [v2.functional.perspective(each, *corners) for each in inputs]
 
         compare(ops.RandomPerspective(0.5, 1), theirs)
+
+
+def test_annotations_are_never_left_behind_unremarked():
+    sample = {"image": picture(10, 20), "boxes": [[2, 3, 6, 9]]}
+    with pytest.warns(UserWarning, match="'boxes' does not move"):
+        feedline.apply(FLIPS[:1], sample)
+    moved = feedline.apply(FLIPS[:1], sample, fields={"boxes": {"role": "boxes"}})
+    assert moved["boxes"].tolist() == [[14, 3, 18, 9]]
+    with pytest.raises(SpecError, match="changed the size of 'image', but not"):
+        run_scene([ops.Function(lambda image: image[::2, ::2])])
+
+
+@pytest.mark.parametrize(
+    "op", [ops.Pad(1, 300), ops.RandomRotation(9, fill=-1), ops.RandomErasing(value=300)]
+)
+def test_a_fill_that_does_not_fit_is_refused(op):
+    with pytest.raises(SpecError, match="uint8, which cannot hold"):
+        run_scene([op])

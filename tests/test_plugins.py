@@ -1,11 +1,13 @@
 """Users' own Python, on a server and in `feedline.local`."""
 
+import json
 import random
 import subprocess
 import sys
 
 import numpy as np
 import pytest
+from PIL import Image
 
 import feedline
 from feedline import DataError, Pipeline, SpecError, StateError, ops, sources
@@ -66,7 +68,9 @@ def test_built_in_ops_go_on_from_a_users_op(client, host, numbered):
 def test_global_generators_repeat_for_any_worker_count(client, host, op):
     if op is plugin.draw_with_torch:
         pytest.importorskip("torch")
-    pipeline = Pipeline(plugin.Squares(12)).map(op(), plugin.AddTable(1, field="label")).batch(4)
+    pipeline = (
+        Pipeline(plugin.Squares(12)).map(op(), plugin.AddTable.spec(1, field="label")).batch(4)
+    )
     served = client.loader(host(pipeline))
     epochs = [list(served), list(served)]
     with feedline.local(pipeline, workers=1) as loader:
@@ -237,3 +241,59 @@ def test_apply_leaves_the_callers_generators_and_data_alone():
     assert np.array_equal(result["image"] + 1, picture(4, 4))
     assert np.array_equal(image, picture(4, 4))
     assert (random.getstate(), np.random.get_state()[1].tolist()) == state
+
+
+def test_a_marked_class_stays_itself(client, host):
+    class Longer(plugin.Squares):
+        def __len__(self):
+            return super().__len__() + 1
+
+    assert (len(Longer(3)), plugin.Squares(3)[2][1]) == (4, 4)
+    assert Pipeline(plugin.Squares(3)) == Pipeline(plugin.Squares.spec(count=3))
+    assert Pipeline(plugin.Squares(3)).map(plugin.AddTable(2)).to_dict()["transforms"] == [
+        {"op": "add_table", "size": 2}
+    ]
+
+
+def test_the_order_of_a_tuples_names_counts_and_survives_sorted_keys(client, host):
+    specs = [
+        Pipeline(plugin.Squares.spec(fields=names)).to_dict() for names in (["b", "a"], ["a", "b"])
+    ]
+    names = [host(json.loads(json.dumps(spec, sort_keys=True))) for spec in specs]
+    assert [next(iter(client.loader(name)))["a"].ndim for name in names] == [1, 4]
+    assert client.describe(names[0])["fingerprint"] != client.describe(names[1])["fingerprint"]
+
+
+@pytest.mark.parametrize("kind", ["dataset", "generator"])
+def test_a_detection_item_is_flattened_and_may_have_no_objects(kind):
+    targets = [{"boxes": [], "labels": []}, {"boxes": [[1.0, 2.0, 3.0, 4.0]], "labels": [7]}]
+    items = [(Image.new("CMYK", (60, 40)), target) for target in targets]
+    fields = ["image", "boxes", "labels"]
+    source = (
+        sources.Dataset(items, fields=fields)
+        if kind == "dataset"
+        else sources.Generator(items.__iter__, fields=fields)
+    )
+    pipeline = Pipeline(source).map(lambda labels: labels.tolist(), field="labels")
+    with feedline.local(pipeline.batch(2, collate="pad", pad_to_multiple=32), workers=1) as loader:
+        (batch,) = loader
+    assert [field.shape for field in batch.values()] == [(2, 64, 64, 3), (2, 1, 4), (2, 1)]
+    assert [sample["labels"].tolist() for sample in batch.unbatch()] == [[], [7]]
+
+
+def test_a_vocabulary_is_never_kept_across_an_edit_of_the_ops_before_it(tmp_path):
+    code = "import feedline\n@feedline.op(version={!r})\ndef cased(text): return text.{}()"
+    file = write(tmp_path / "mine.py", code.format(1, "lower"))
+    spec = {
+        "source": {"type": "text", "path": "t.txt"},
+        "transforms": [{"op": "cased"}, {"op": "lookup"}],
+    }
+    write(tmp_path / "t.txt", "Word")
+    given, env = write(tmp_path / "given.json", json.dumps(spec)), {"PYTHONDONTWRITEBYTECODE": "1"}
+    with Server(given, f"--plugin={file}", roots=[tmp_path], workers=1, env=env) as server:
+        server.client.put("stored", spec)
+        file.write_text(code.format(2, "upper"))
+        server.restart()
+        assert server.client.describe("given")["vocabularies"] == {"text": ["WORD"]}
+        with pytest.raises(SpecError, match="put the pipeline again with replace"):
+            server.client.loader("stored")

@@ -58,8 +58,9 @@ def test_real_voc_files(served):
 
 def test_parts_rgb_masks_and_images_without_xml(served):
     folder = reference_data("formats/voc/synthetic")
-    batch, _ = served(sources.Voc(folder), ops.Decode())
-    assert [labels.tolist() for labels in batch["labels"]] == [[8, 15], []]
+    batch, description = served(sources.Voc(folder), ops.Decode())
+    assert [labels.tolist() for labels in batch["labels"]] == [[8, 15]]
+    assert description["dropped"] == {"images with no annotation file": 1}
     batch, _ = served(sources.Voc(folder, "train", masks=True), ops.Decode())
     colours = np.asarray(Image.open(folder / "SegmentationClass/2007_000001.png").convert("RGB"))
     known = {(0, 0, 0): 0, (128, 0, 0): 1, (0, 128, 0): 2, (128, 128, 0): 3}

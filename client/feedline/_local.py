@@ -1,11 +1,12 @@
 """The service's engine, used with no server."""
 
 import os
-from collections.abc import Iterable
+from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from feedline._loading.loader import Loader, LoaderOptions, checked_options
 from feedline._service import import_service as import_service
+from feedline._specs.field_spec import FieldSpec
 from feedline._specs.flow_ops import Compose
 from feedline._specs.pipeline import Pipeline, PipelineLike
 
@@ -25,13 +26,23 @@ def local(
     return Loader(import_service("local").LocalFeed(pipeline._spec, workers), checked)
 
 
-def apply(transforms: Pipeline | Iterable[Any], data: Any, *, seed: int = 0) -> Any:
+def apply(
+    transforms: Pipeline | Iterable[Any],
+    data: Any,
+    *,
+    seed: int = 0,
+    fields: Mapping[str, Any] | None = None,
+) -> Any:
     """Runs a chain on one sample, in this process, exactly as a server would.
 
     `data` is one value (a file's bytes or Path, an array, a Pillow image, text) or a dict of
     fields. The result is a dict if `data` is one or the chain adds fields, and else one value.
+    `fields` declares members of a dict as a source's does, such as `{"boxes": {"role": "boxes"}}`.
     """
     if isinstance(transforms, Pipeline):
         transforms = transforms._spec.transforms
     chain = Compose._parse({"op": "compose", "transforms": transforms}).transforms
-    return import_service("eager").apply(chain, data, checked_options({"seed": seed})["seed"])
+    declared = {name: FieldSpec._parse(entry) for name, entry in (fields or {}).items()}
+    return import_service("eager").apply(
+        chain, data, checked_options({"seed": seed})["seed"], declared
+    )

@@ -1,21 +1,19 @@
 """`@feedline.op` and `@feedline.source`: they make a spec class from a function's signature."""
 
+import functools
 import importlib
 import inspect
 import re
 import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
-from functools import partial
 from types import FrameType
-from typing import Any, ClassVar, overload
+from typing import Any, ClassVar
 
-from pydantic import Field, create_model
+from pydantic import Field, PydanticUserError, TypeAdapter, create_model
 
 from feedline._errors import SpecError
 from feedline._specs.base import NamedSpec
-from feedline._specs.op import Op
-from feedline._specs.source import Source
 from feedline._specs.user_code import UserOp, UserSource
 from feedline._specs.values import listed
 
@@ -57,7 +55,11 @@ class _Plugin(NamedSpec):
 class PluginOp(_Plugin, UserOp):
     def _load(self) -> _Target:
         target, arguments = self._definition.target, self._arguments()
-        return target(**arguments) if isinstance(target, type) else partial(target, **arguments)
+        return (
+            target(**arguments)
+            if isinstance(target, type)
+            else functools.partial(target, **arguments)
+        )
 
 
 class PluginSource(_Plugin, UserSource):
@@ -65,11 +67,7 @@ class PluginSource(_Plugin, UserSource):
         return self._definition.target(**self._arguments())
 
 
-@overload
-def op(target: _Target, /, **options: Any) -> Callable[..., Op]: ...
-@overload
-def op(**options: Any) -> Callable[[_Target], Callable[..., Op]]: ...
-def op(  # type: ignore[misc]
+def op(
     target: _Target | None = None,
     /,
     *,
@@ -85,15 +83,11 @@ def op(  # type: ignore[misc]
     gets a seeded NumPy generator. The result goes to `outputs`, by default the inputs.
     """
     marks = {"inputs": inputs and tuple(listed(inputs)), "outputs": outputs}
-    mark = partial(_mark, PluginOp, name, str(version), marks, _home(sys._getframe(1)))
+    mark = functools.partial(_mark, PluginOp, name, str(version), marks, _home(sys._getframe(1)))
     return mark if target is None else mark(target)
 
 
-@overload
-def source(target: _Target, /, **options: Any) -> Callable[..., Source]: ...
-@overload
-def source(**options: Any) -> Callable[[_Target], Callable[..., Source]]: ...
-def source(  # type: ignore[misc]
+def source(
     target: _Target | None = None,
     /,
     *,
@@ -106,7 +100,7 @@ def source(  # type: ignore[misc]
     What it returns is read by position if it has `__len__` and `__getitem__`, and is otherwise
     iterated once and spooled. `fields` names the members of each item.
     """
-    mark = partial(
+    mark = functools.partial(
         _mark, PluginSource, name, str(version), {"fields": fields}, _home(sys._getframe(1))
     )
     return mark if target is None else mark(target)
@@ -135,7 +129,36 @@ def _mark(
         if owner != target.__module__:  # Running the same module again is no clash.
             raise SpecError(f"{owner} already has the {base._noun} {name!r}; pass another name=...")
     given = {key: value for key, value in marks.items() if value is not None}
-    return _define(_Definition(base, target, name, version, given, home))
+    made = _define(_Definition(base, target, name, version, given, home))
+    return _linked(target, base, name) if isinstance(target, type) else made
+
+
+def _linked(target: type[Any], base: type[NamedSpec], name: str) -> type[Any]:
+    """A class stays itself, for its other uses. An instance remembers how to ask for its like."""
+    initialize = target.__init__
+
+    @functools.wraps(initialize)
+    def remember(self: Any, *args: Any, **kwargs: Any) -> None:
+        getattr(self, "__dict__", {}).setdefault("_feedline_call", (args, kwargs))
+        initialize(self, *args, **kwargs)
+
+    def spec(*args: Any, **kwargs: Any) -> Any:
+        return base._family[name](*args, **kwargs)
+
+    target.__init__ = remember
+    target._feedline_spec = lambda self: spec(*self._feedline_call[0], **self._feedline_call[1])
+    if not hasattr(target, "spec"):
+        target.spec = staticmethod(spec)
+    return target
+
+
+def _validated_as(annotation: Any) -> Any:
+    """A type that no document can spell, such as an array, is passed on unchecked."""
+    try:
+        TypeAdapter(annotation).json_schema()
+    except PydanticUserError:
+        return Any
+    return annotation
 
 
 def _define(definition: _Definition) -> type[Any]:
@@ -149,7 +172,9 @@ def _define(definition: _Definition) -> type[Any]:
     for parameter in (each for each in parameters if each.kind in _NAMED):
         if parameter.name in (*base.model_fields, base._key) or parameter.name.startswith("_"):
             raise SpecError(f"{definition.name}: the parameter name {parameter.name!r} is reserved")
-        kind = Any if parameter.annotation is parameter.empty else parameter.annotation
+        kind = (
+            Any if parameter.annotation is parameter.empty else _validated_as(parameter.annotation)
+        )
         fields[parameter.name] = (
             kind,
             ... if parameter.default is parameter.empty else parameter.default,

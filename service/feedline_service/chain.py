@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from typing import Any, Protocol, TypeVar
 
 from feedline._errors import SpecError
-from feedline._specs.explain import MisplacedError, Place, spell, suggest
+from feedline._specs.explain import Place, misplaced, parts_of, spell, suggest
 from feedline._specs.op import Op
 from feedline._specs.source import Source
 from feedline._wire import finishing
@@ -95,6 +95,7 @@ class Notes:
     code_versions: list[str] = dataclasses.field(default_factory=list)
     preparations: list[Callable[[], object]] = dataclasses.field(default_factory=list)
     """They load users' code: in a worker, before its first sample and that sample's deadline."""
+    warnings: list[str] = dataclasses.field(default_factory=list)
     about: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Shown in the pipeline's description."""
 
@@ -119,10 +120,10 @@ class Chain:
             self.op = f"{op._name} at {spell(self.place)}"
             try:
                 _kernel_for(op)(op, self)
-            except MisplacedError:
-                raise
             except SpecError as error:
-                raise MisplacedError(f"{op._name}: {error}", self.place) from None
+                if parts_of(error)[1]:  # From an op within this one.
+                    raise
+                raise misplaced(f"{op._name}: {error}", self.place) from None
         self.place, self.op = outer_place, outer_op
 
     def branch(self, ops: Sequence[Op], first_position: int = 0) -> "Chain":

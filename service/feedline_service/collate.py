@@ -24,6 +24,8 @@ def collate(hosted: Hosted, rows: Sequence[Rows], address: Address) -> dict[str,
 
 def _column(hosted: Hosted, rows: Sequence[Rows], name: str) -> Column:
     parts = [run.fields[name] for run in rows]
+    model = next((part for part in parts if not part.is_blank), parts[0])
+    parts = [part.like(model) if part.is_blank else part for part in parts]
     for run, part in zip(rows, parts, strict=True):
         if part.form != parts[0].form:
             raise DataError(

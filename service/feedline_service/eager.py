@@ -1,6 +1,8 @@
 """A chain on one sample from outside the source: `feedline.apply` and the `apply` route."""
 
+import contextlib
 import os
+import warnings
 from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any
@@ -8,12 +10,14 @@ from typing import Any
 import numpy as np
 
 from feedline._errors import DataError, SpecError, UsageError
+from feedline._specs.field_spec import FieldSpec
 from feedline._specs.op import Op
 from feedline._wire.finishing import finish_column
 from feedline._wire.tensors import Array, Tensor, write_tensors
 from feedline_service.chain import run_steps
 from feedline_service.failures import BadSampleError
 from feedline_service.fields import Field, Fields, Sample
+from feedline_service.imaging.decode import open_image
 from feedline_service.limits import Limits
 from feedline_service.planner import Plan, make_plan
 from feedline_service.rng import Rng
@@ -22,20 +26,27 @@ from feedline_service.rows import Packed
 from feedline_service.sources.reader import Site
 from feedline_service.tables import TableMaker
 from feedline_service.user_code import global_generators_kept
-from feedline_service.values import field_of, layout_of, to_value
+from feedline_service.values import conform, declare, field_of, layout_of, to_value
 
 
-def apply(ops: Sequence[Op], data: Any, seed: int) -> Any:
+def apply(ops: Sequence[Op], data: Any, seed: int, declared: Mapping[str, FieldSpec]) -> Any:
     by_name = isinstance(data, Mapping)
     given = data if by_name else {_first_field(ops) or "image": data}
     sample = {name: _value_of(value) for name, value in given.items()}
     fields = {name: layout_of(given[name], field_of(value)) for name, value in sample.items()}
+    for name in declared:
+        if name not in sample:
+            raise SpecError(f"fields declares {name!r}, which the data lacks")
+        fields[name] = declare(fields[name], declared[name])
     site = Site(Roots.of([".", "/"]), Limits())
     plan = make_plan(ops, fields, site.limits, TableMaker(site))
-    if plan.notes.preparations:
-        with global_generators_kept():
-            result = run_plan(plan, sample, seed)
-    else:
+    for warning in plan.notes.warnings:
+        warnings.warn(warning, stacklevel=3)
+    with global_generators_kept() if plan.notes.preparations else contextlib.nullcontext():
+        try:
+            sample |= {name: conform(sample[name], spec, name) for name, spec in declared.items()}
+        except BadSampleError as error:
+            raise DataError(str(error)) from None
         result = run_plan(plan, sample, seed)
     return result if by_name or len(result) > 1 else next(iter(result.values()))
 
@@ -87,7 +98,7 @@ def _is_file_or_text(field: Field) -> bool:
     )
 
 
-def apply_to_body(plan: Plan, fields: Fields, body: bytes, seed: int) -> Array:
+def apply_to_body(plan: Plan, fields: Fields, body: bytes, seed: int, limits: Limits) -> Array:
     """The body stands for the first stored file or text that the chain works on."""
     names = [name for name, field in fields.items() if _is_file_or_text(field)]
     used = [
@@ -104,6 +115,10 @@ def apply_to_body(plan: Plan, fields: Fields, body: bytes, seed: int) -> Array:
             sample[name] = np.frombuffer(body, fields[name].dtype)
     except ValueError as error:
         raise DataError(f"the body cannot stand for the field {name!r}: {error}") from None
+    if "original_size" in fields:
+        with contextlib.suppress(BadSampleError):  # Decoding will say what is wrong.
+            shape = open_image(body, "gray", limits, upright=True).shape
+            sample["original_size"] = np.array(shape[:2], np.int64)
     tensors = {}
     for name, result in run_plan(plan, sample, seed).items():
         if not isinstance(result, np.ndarray):

@@ -45,11 +45,12 @@ class Hosted:
         batch = spec.batch
         self.mixer = batch.mix and Mixer.of(batch.mix, self.plan.fields, self.summary.about)
         self._groups = Groups(index_folder, batch.group_size) if batch.group_by else None
+        self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner.tables.by_path)
         self.seconds_per_sample: float | None = None
         """A running estimate that sizes tasks. It has no bearing on their results."""
 
-    def _fingerprint(self, tables: object) -> Fingerprint:
+    def _fingerprint(self, tables: dict[str, Any]) -> Fingerprint:
         document = self.spec._document()
         batch = {
             key: value
@@ -63,7 +64,7 @@ class Hosted:
                 self.samples,
                 self.spec.shuffle,
                 self.spec.source._code_version(),
-                tables,
+                [entry["table"] for entry in tables.values()],
                 groups,
             ],
             [
@@ -90,7 +91,7 @@ class Hosted:
         return Draw(seed, epoch, ids.tolist(), [0] * len(ids))
 
     def warnings(self, indexed_at: float) -> Iterator[str]:
-        yield from self.summary.about.get("warnings", ())
+        yield from self._known_warnings
         if self.spec.cache:
             yield "this version keeps no cache, so cache: true gives the same batches no faster"
         for place in self.summary.watched:
@@ -118,4 +119,5 @@ class Hosted:
             "spec": self.spec._document(),
             **self.summary.about,
             **self.plan.notes.about,
+            **({"warnings": self._known_warnings} if self._known_warnings else {}),
         }

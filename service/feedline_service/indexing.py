@@ -6,7 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from feedline._errors import DataError, SpecError
-from feedline._specs.explain import MisplacedError
+from feedline._specs.explain import misplaced
 from feedline._specs.pipeline import PipelineSpec
 from feedline_service.grouping import write_groups
 from feedline_service.index import Index, IndexWriter, digest
@@ -14,14 +14,18 @@ from feedline_service.planner import plain_plan
 from feedline_service.sources import open_source, scan_source
 from feedline_service.sources.reader import Scan, Site
 from feedline_service.state import Record, StateFolder
-from feedline_service.tables import TableMaker, needs_tables
+from feedline_service.tables import TableMaker, code_versions, needs_tables
 from feedline_service.workers.interface import WorkerLostError
 from feedline_service.workers.process import WorkerProcess
 
 
 def scan_inputs(spec: PipelineSpec) -> object:
     """The part of a spec that decides its index."""
-    chain = spec._document()["transforms"] if needs_tables(spec.transforms) else None
+    chain = (
+        [spec._document()["transforms"], code_versions(spec.transforms)]
+        if needs_tables(spec.transforms)
+        else None
+    )
     return [spec.source._document(), spec.source._code_version(), chain, spec.batch.group_by]
 
 
@@ -49,7 +53,7 @@ def _scan(
         try:
             summary = scan_source(spec.source, Scan(site, writer, report))
         except SpecError as error:
-            raise MisplacedError(str(error), ("source",)) from None
+            raise misplaced(str(error), ("source",)) from None
         parts: list[object] = [writer.finish(summary)]
         reader = open_source(spec.source, Index(folder), site)
         if spec.batch.group_by:

@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline._errors import DataError, SpecError
 from feedline._specs.batch import MixSpec
-from feedline._specs.explain import MisplacedError, suggest
+from feedline._specs.explain import misplaced, suggest
 from feedline._wire.payload import Column
 from feedline._wire.steps import Address
 from feedline._wire.tensors import Array
@@ -29,7 +29,7 @@ class Mixer:
         try:
             _check(spec, fields, classes)
         except SpecError as error:
-            raise MisplacedError(str(error), ("batch", "mix")) from None
+            raise misplaced(str(error), ("batch", "mix")) from None
         return cls(spec, classes, fields[spec.field].layout == "chw")
 
     @property

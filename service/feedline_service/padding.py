@@ -6,7 +6,7 @@ import numpy as np
 
 from feedline._errors import SpecError
 from feedline._specs.batch import BatchSpec
-from feedline._specs.explain import MisplacedError, suggest
+from feedline._specs.explain import misplaced, suggest
 from feedline_service.fields import IGNORED_CLASS, Field, Fields, Shape
 
 
@@ -35,10 +35,8 @@ class Padding:
         ]
 
     def _open_axes(self, count: int) -> list[bool]:
-        if self.field.role:  # Masks are padded as their image is, and instances never rounded up.
-            return [
-                self.field.role in ("mask", "masks") and axis >= count - 2 for axis in range(count)
-            ]
+        if self.field.role in ("mask", "masks"):
+            return [axis >= count - 2 for axis in range(count)]
         if self.field.layout and count == 3:
             return [False, True, True] if self.field.layout == "chw" else [True, True, False]
         return [side is None for side in self.field.shape or (None,) * count]
@@ -47,35 +45,34 @@ class Padding:
 def plan_padding(batch: BatchSpec, fields: Fields) -> dict[str, Padding]:
     """Nothing, unless the batch is padded."""
     paddings = {
-        name: Padding(field, 0, 1, None)
+        name: Padding(field, IGNORED_CLASS if field.role == "mask" else 0, 1, None)
         for name, field in fields.items()
         if batch.collate == "pad" and not field.is_strings
     }
-    for key, aspect in (
-        ("pad_value", "fill"),
-        ("pad_to_multiple", "multiple"),
-        ("pad_to", "fixed"),
+    plain = [name for name in paddings if not fields[name].role]
+    pictures = [n for n in paddings if fields[n].layout or fields[n].role in ("mask", "masks")]
+    for key, aspect, meant_by_a_number in (
+        ("pad_value", "fill", plain),
+        ("pad_to_multiple", "multiple", pictures or plain),
+        ("pad_to", "fixed", []),
     ):
         setting = getattr(batch, key)
-        for name, value in (
-            setting if isinstance(setting, dict) else dict.fromkeys(paddings, setting)
-        ).items():
+        by_name = (
+            setting if isinstance(setting, dict) else dict.fromkeys(meant_by_a_number, setting)
+        )
+        for name, value in by_name.items():
             if name not in paddings:
                 reason = f"there is no array field {name!r}; {suggest(name, paddings)}"
-                raise MisplacedError(reason, ("batch", key))
+                raise misplaced(reason, ("batch", key))
             paddings[name] = replace(paddings[name], **{aspect: value})
     for name, padding in paddings.items():
-        if padding.field.role == "mask" and not (
-            isinstance(batch.pad_value, dict) and name in batch.pad_value
-        ):
-            paddings[name] = padding = replace(padding, fill=IGNORED_CLASS)
         try:
             if padding.field.shape is not None:
                 padding.shape([1] * len(padding.field.shape))
             if padding.field.dtype and padding.field.shape != ():
                 check_fill(padding.fill, padding.field.dtype, name)
         except SpecError as error:
-            raise MisplacedError(f"{name}: {error}", ("batch",)) from None
+            raise misplaced(f"{name}: {error}", ("batch",)) from None
     return paddings
 
 
@@ -84,4 +81,4 @@ def check_fill(fill: float, dtype: str, name: str) -> None:
         return
     low, high = (0, 1) if dtype == "bool" else (np.iinfo(dtype).min, np.iinfo(dtype).max)
     if fill != int(fill) or not low <= fill <= high:
-        raise SpecError(f"{name!r} is {dtype}, which cannot hold the fill {fill}")
+        raise SpecError(f"{name} is {dtype}, which cannot hold the fill {fill:g}")

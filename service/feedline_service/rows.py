@@ -63,6 +63,20 @@ class Packed:
             encoding, np.frombuffer(b"".join(blobs), np.uint8), np.array(shapes, np.int64), lengths
         )
 
+    @property
+    def is_blank(self) -> bool:
+        """Only empty lists, which do not show what they would have held."""
+        return self.lengths is not None and not self.lengths.size
+
+    def like(self, other: "Packed") -> "Packed":
+        if other.lengths is not None or not other.shapes.shape[1]:
+            return self
+        return Packed(
+            other.encoding,
+            other.values[:0],
+            np.zeros((len(self.shapes), other.shapes.shape[1]), np.int64),
+        )
+
     def first(self) -> "Packed":
         count = 1 if self.encoding == "masks" else int(self.shapes[0].prod())
         if self.lengths is None:

@@ -89,7 +89,9 @@ class Runner:
 
     def apply(self, body: bytes, seed: int) -> Array:
         """The transforms of one sample from outside the source, as a safetensors file."""
-        return apply_to_body(self.plan, self.index.summary.fields, body, seed)
+        return apply_to_body(
+            self.plan, self.index.summary.fields, body, seed, self.reader.site.limits
+        )
 
     def _sample(self, sample_id: int, address: tuple[int, int, int, int]) -> Sample | SkippedSample:
         pauses = iter(_READ_PAUSES)

@@ -26,13 +26,22 @@ def needs_tables(ops: Sequence[Op]) -> bool:
     return any(isinstance(op, Lookup) or needs_tables(op._members()) for op in ops)
 
 
+def code_versions(ops: Sequence[Op]) -> list[object]:
+    return [[op._code_version(), code_versions(op._members())] for op in ops]
+
+
 class StoredTables:
     def __init__(self, index_folder: Path) -> None:
         file = index_folder / _FILE
         self.by_path: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {}
 
     def __call__(self, chain: Chain, make: Callable[[Survey], Any]) -> Any:
-        return self.by_path[chain.path]
+        if self.by_path[chain.path]["code"] != chain.notes.code_versions:
+            raise SpecError(
+                "its vocabulary was made with other versions of the ops before it; "
+                "put the pipeline again with replace"
+            )
+        return self.by_path[chain.path]["table"]
 
 
 @dataclass
@@ -46,8 +55,9 @@ class TableMaker:
 
     def __call__(self, chain: Chain, make: Callable[[Survey], Any]) -> Any:
         if chain.path not in self.by_path:
-            self.by_path[chain.path] = make(_Survey(self, chain))
-        return self.by_path[chain.path]
+            table = make(_Survey(self, chain))
+            self.by_path[chain.path] = {"table": table, "code": list(chain.notes.code_versions)}
+        return self.by_path[chain.path]["table"]
 
     def store(self, index_folder: Path) -> None:
         with (index_folder / _FILE).open("w") as file:

@@ -6,6 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 import numpy as np
+from PIL import Image
 
 from feedline._errors import SpecError
 from feedline._specs.field_spec import FieldSpec
@@ -28,6 +29,8 @@ def to_value(given: Any) -> Any:
         return list(given)
     if isinstance(given, list | tuple) and all(isinstance(each, bytes) for each in given):
         return list(given)
+    if isinstance(given, Image.Image) and given.mode in ("CMYK", "YCbCr", "HSV"):
+        given = given.convert("RGB")
     try:
         array = np.asarray(given.detach().cpu() if is_tensor(given) else given)
     except (TypeError, ValueError) as error:
@@ -51,9 +54,25 @@ def field_of(value: Any) -> Field:
 
 
 def layout_of(given: Any, field: Field) -> Field:
-    """The field, marked channels-first if it came as a tensor shaped as PyTorch's images are."""
-    is_picture = is_tensor(given) and given.ndim == 3 and given.shape[0] in (1, 3)
-    return replace(field, layout="chw") if is_picture else field
+    """The field with a layout, if it came as Pillow's images do, or shaped as PyTorch's are."""
+    if is_tensor(given) and given.ndim == 3 and given.shape[0] in (1, 3):
+        return replace(field, layout="chw")
+    return (
+        replace(field, layout="hwc")
+        if isinstance(given, Image.Image) and len(given.getbands()) > 1
+        else field
+    )
+
+
+def is_blank(value: Any) -> bool:
+    """An empty list, which does not show what it would have held."""
+    return isinstance(value, list) and not value
+
+
+def blank_of(field: Field) -> Any:
+    if field.dtype is None:
+        return []
+    return np.zeros((0, *(side or 0 for side in (field.shape or ())[1:])), field.dtype)
 
 
 def declare(field: Field, spec: FieldSpec) -> Field:
@@ -126,6 +145,8 @@ def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
         low, high, bounds = array.min().item(), array.max().item(), np.iinfo(dtype)
         if not bounds.min <= low <= high <= bounds.max:
             raise ValueError(f"its values, from {low} to {high}, do not fit {dtype}")
+        if array.dtype.kind == "f" and (array % 1).any():
+            raise ValueError(f"it has fractions, which do not fit {dtype}; use the cast op")
     return array.astype(dtype, copy=False)
 
 

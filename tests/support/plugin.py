@@ -46,7 +46,7 @@ def draw_with_torch():
 
 
 @feedline.op
-def explode(image, at: int):
+def explode(image, at: int, unspellable: np.ndarray = None):
     if image.flat[0] == at:
         raise ZeroDivisionError("boom")
     return image

@@ -1,11 +1,13 @@
 """What all specs share: frozen, validated when made, and convertible to plain data."""
 
+import reprlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
 
-from feedline._specs.explain import MisplacedError, explain, suggest
+from feedline._errors import SpecError
+from feedline._specs.explain import explain, misplaced, parts_of, suggest
 
 if TYPE_CHECKING:
     from pydantic._internal._model_construction import ModelMetaclass
@@ -34,20 +36,20 @@ class Spec(BaseModel, metaclass=_PositionalModel):
         cls = type(self)
         names = [name for name, field in cls.model_fields.items() if not field.kw_only]
         if len(args) > len(names):
-            raise MisplacedError(
+            raise misplaced(
                 f"takes at most {len(names)} positional arguments, got {len(args)}", (cls.__name__,)
             )
         for name, value in zip(names, args, strict=False):
             if name in kwargs:
-                raise MisplacedError("is given twice", (cls.__name__, name))
+                raise misplaced("is given twice", (cls.__name__, name))
             kwargs[name] = value
         try:
             own = dict(vars(self))
             super().__init__(**kwargs)
             vars(self).update(own)
         except ValidationError as failure:
-            error = explain(failure, cls.model_fields, cls._replaced_keys)
-            raise MisplacedError(error.reason, (cls.__name__, *error.place)) from None
+            reason, place = parts_of(explain(failure, cls.model_fields, cls._replaced_keys))
+            raise misplaced(reason, (cls.__name__, *place)) from None
 
     @classmethod
     def _parse(cls, value: object) -> Self:
@@ -55,7 +57,8 @@ class Spec(BaseModel, metaclass=_PositionalModel):
         if isinstance(value, cls):
             return value
         if not isinstance(value, Mapping):
-            raise MisplacedError(f"expected keys and values, got {type(value).__name__}")
+            found = "nothing" if value is None else reprlib.repr(value)
+            raise misplaced(f"expected keys and values, got {found}")
         return cls._from_keys(value)
 
     @classmethod
@@ -66,8 +69,9 @@ class Spec(BaseModel, metaclass=_PositionalModel):
     def _construct(cls, keys: Mapping[Any, Any]) -> Self:
         try:
             return cls(**{str(key): value for key, value in keys.items()})
-        except MisplacedError as error:
-            raise MisplacedError(error.reason, error.place[1:]) from None
+        except SpecError as error:
+            reason, place = parts_of(error)
+            raise misplaced(reason, place[1:]) from None
 
     def _document(self) -> dict[str, Any]:
         """Plain data, less defaults: the form that is sent, stored and fingerprinted."""
@@ -101,12 +105,14 @@ class NamedSpec(Spec):
 
     @classmethod
     def _parse(cls, value: object) -> Self:
+        if made_by_plugin := vars(type(value)).get("_feedline_spec"):
+            value = made_by_plugin(value)
         if isinstance(value, type):
-            raise MisplacedError(
+            raise misplaced(
                 f"got the class {value.__name__}, not an instance; write {value.__name__}(...)"
             )
-        if isinstance(value, str):
-            raise MisplacedError(f"expected keys and values; write {{{cls._key}: {value}}}")
+        if isinstance(value, str) and value.isidentifier():
+            raise misplaced(f"expected keys and values; write {{{cls._key}: {value}}}")
         return super()._parse(value)
 
     @classmethod
@@ -115,12 +121,10 @@ class NamedSpec(Spec):
         name = parameters.pop(cls._key, None)
         if name is None:
             found = ", ".join(map(str, keys)) or "nothing"
-            raise MisplacedError(
-                f"needs the key {cls._key!r} to name the {cls._noun}; found {found}"
-            )
+            raise misplaced(f"needs the key {cls._key!r} to name the {cls._noun}; found {found}")
         if not isinstance(name, str) or name not in cls._family:
             hint = f"{suggest(name, cls._servable())} (your own need --plugin)"
-            raise MisplacedError(f"unknown {cls._noun} {name!r}; {hint}", (cls._key,))
+            raise misplaced(f"unknown {cls._noun} {name!r}; {hint}", (cls._key,))
         member: Self = cls._family[name]._construct(parameters)
         return member
 

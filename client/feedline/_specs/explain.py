@@ -15,15 +15,16 @@ _RANKS = {"value_error": 0, "extra_forbidden": 1}
 Place = tuple[str | int, ...]
 
 
-class MisplacedError(SpecError):
-    """A spec error that knows its place, so that an enclosing spec can extend it."""
+def misplaced(reason: str, place: Place = ()) -> SpecError:
+    """An error that keeps its place apart, so that an enclosing spec can extend it."""
+    error = SpecError(f"{spell(place)}: {reason}" if place else reason)
+    vars(error)["_parts"] = (reason, place)
+    return error
 
-    def __init__(self, reason: str, place: Place = ()) -> None:
-        super().__init__(reason, place)
-        self.reason, self.place = reason, place
 
-    def __str__(self) -> str:
-        return f"{spell(self.place)}: {self.reason}" if self.place else self.reason
+def parts_of(error: Exception) -> tuple[str, Place]:
+    parts: tuple[str, Place] = vars(error).get("_parts", (str(error), ()))
+    return parts
 
 
 def spell(place: Place) -> str:
@@ -47,21 +48,18 @@ def _letters(name: str) -> str:
 
 def explain(
     failure: ValidationError, keys: Iterable[str], replaced: Mapping[str, str]
-) -> MisplacedError:
+) -> SpecError:
     error = min(failure.errors(), key=lambda error: _RANKS.get(error["type"], len(_RANKS)))
     place, context, given = error["loc"], error.get("ctx", {}), reprlib.repr(error["input"])
     match error["type"]:
         case "extra_forbidden":
             key = str(place[-1])
-            return MisplacedError(f"unknown key; {replaced.get(key) or suggest(key, keys)}", place)
+            return misplaced(f"unknown key; {replaced.get(key) or suggest(key, keys)}", place)
         case "missing":
-            return MisplacedError("this is required", place)
+            return misplaced("this is required", place)
         case "literal_error" if choices := re.findall(r"'([^']*)'", context["expected"]):
-            return MisplacedError(
-                f"unknown value {given}; {suggest(error['input'], choices)}", place
-            )
-        case "value_error" if isinstance(inner := context["error"], MisplacedError):
-            return MisplacedError(inner.reason, place + inner.place)
+            return misplaced(f"unknown value {given}; {suggest(error['input'], choices)}", place)
         case "value_error":
-            return MisplacedError(str(context["error"]), place)
-    return MisplacedError(f"{error['msg'].replace('Input should', 'should')}, got {given}", place)
+            reason, inner_place = parts_of(context["error"])
+            return misplaced(reason, place + inner_place)
+    return misplaced(f"{error['msg'].replace('Input should', 'should')}, got {given}", place)

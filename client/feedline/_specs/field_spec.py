@@ -3,7 +3,7 @@
 from collections.abc import Mapping
 from typing import Annotated, Any, Literal
 
-from pydantic import BeforeValidator, Field
+from pydantic import BeforeValidator, Field, PlainSerializer
 
 from feedline._specs.base import Spec
 from feedline._specs.values import (
@@ -35,10 +35,11 @@ def _by_name(fields: Any) -> Any:
     """Takes a name, a list of names, or a map from each name to a stored key or a declaration."""
     if isinstance(fields, str):
         fields = [fields]
-    if isinstance(fields, list | tuple) and all(isinstance(name, str) for name in fields):
-        if len(set(fields)) < len(fields):
+    if isinstance(fields, list | tuple) and all(isinstance(each, str | Mapping) for each in fields):
+        maps = [{each: None} if isinstance(each, str) else each for each in fields]
+        fields = {name: entry for each in maps for name, entry in each.items()}
+        if len(fields) < sum(map(len, maps)):
             raise ValueError("a name is given twice")
-        fields = dict.fromkeys(fields)
     if not isinstance(fields, Mapping):
         return fields
     return {
@@ -50,5 +51,16 @@ def _by_name(fields: Any) -> Any:
 FieldSpecs = Annotated[
     dict[FieldName, Annotated[FieldSpec, parsed_by(FieldSpec), AS_DOCUMENT]],
     Field(min_length=1),
-    BeforeValidator(_by_name, json_schema_input_type=list[str] | dict[str, str | dict[str, Any]]),
+    BeforeValidator(
+        _by_name,
+        json_schema_input_type=list[str | dict[str, Any]] | dict[str, str | dict[str, Any]],
+    ),
 ]
+
+
+def _in_order(fields: dict[str, FieldSpec]) -> list[Any]:
+    return [{name: entry} if (entry := spec._document()) else name for name, spec in fields.items()]
+
+
+PositionalFieldSpecs = Annotated[FieldSpecs, PlainSerializer(_in_order)]
+"""They name a tuple's members, so they are written as a list: tools reorder a map's keys."""

@@ -49,7 +49,8 @@ class Views(FieldOp, name="views"):
     views: Annotated[dict[FieldName, Chain], Field(min_length=1)]
 
     def _members(self) -> tuple[Op, ...]:
-        return tuple(Compose(chain, field=name) for name, chain in self.views.items())
+        # By name, since a view's place keys its draws, and tools reorder a map's keys.
+        return tuple(Compose(chain, field=name) for name, chain in sorted(self.views.items()))
 
 
 class Select(Op, name="select"):

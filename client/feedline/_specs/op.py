@@ -36,11 +36,13 @@ class Op(NamedSpec):
         """Applies this op to one value at once. Any random draw follows Python's `random`."""
         as_registered = self._family[self._name]
         op = self if type(self) is as_registered else as_registered.model_construct(**dict(self))
-        return import_service("eager").apply([op], data, random.getrandbits(63))
+        return import_service("eager").apply([op], data, random.getrandbits(63), {})
 
     @classmethod
     def _parse(cls, value: object) -> Self:
-        if callable(value) and not isinstance(value, type | Op):
+        if callable(value) and not (
+            isinstance(value, type | Op) or "_feedline_spec" in vars(type(value))
+        ):
             value = {"op": FUNCTION, FUNCTION: value}
         return super()._parse(value)
 

@@ -79,6 +79,8 @@ class Pipeline:
 
     def map(self, *ops: OpLike | Sequence[OpLike], **settings: Any) -> Self:
         """Appends ops to the chain. `settings` (such as `field`, `inputs`) go to each of them."""
+        if settings and not ops:
+            raise SpecError(f"map got {', '.join(settings)} but no ops; write map(op, op, ...)")
         before = self._spec.transforms
         chain = self._with(transforms=(*before, *(op for each in ops for op in listed(each))))
         added = chain._spec.transforms[len(before) :]

@@ -5,7 +5,7 @@ from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
-from feedline._specs.field_spec import FieldSpecs
+from feedline._specs.field_spec import PositionalFieldSpecs
 from feedline._specs.op import FUNCTION, Op
 from feedline._specs.source import Source
 from feedline._specs.values import FieldName, LocalObject, listed
@@ -16,7 +16,7 @@ Inputs = Annotated[tuple[FieldName, ...], BeforeValidator(listed)]
 class UserOp(Op):
     field: FieldName | None = Field(default=None, kw_only=True)
     inputs: Inputs | None = Field(default=None, kw_only=True)
-    outputs: FieldSpecs | None = Field(default=None, kw_only=True)
+    outputs: PositionalFieldSpecs | None = Field(default=None, kw_only=True)
 
     def _load(self) -> Callable[..., Any]:
         """What takes the inputs' values. Called once in each worker."""
@@ -46,7 +46,7 @@ class Function(UserOp, name=FUNCTION):
 
 
 class UserSource(Source):
-    fields: FieldSpecs | None = Field(default=None, kw_only=True)
+    fields: PositionalFieldSpecs | None = Field(default=None, kw_only=True)
 
     def _load(self) -> Any:
         """Something with `__len__` and `__getitem__`, or else an iterable to be spooled."""

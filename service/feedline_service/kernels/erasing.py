@@ -12,6 +12,7 @@ from feedline_service.chain import Chain, kernel
 from feedline_service.fields import Sample
 from feedline_service.imaging.orientation import Window
 from feedline_service.kernels.tensor import CHANNEL_AXIS
+from feedline_service.padding import check_fill
 from feedline_service.rng import Rng
 
 _TRIES = 10
@@ -26,6 +27,8 @@ def random_erasing(op: ops.RandomErasing, chain: Chain) -> None:
         raise SpecError("value: random is unit noise, so put this op after normalize")
     if fill and channels and len(fill) not in (1, channels):
         raise SpecError(f"value has {len(fill)} numbers for {channels} channel(s)")
+    for value in fill or ():
+        check_fill(value, field.dtype or "float32", name)
     drawn = f"feedline.drawn.{chain.path}"
 
     def draw(sample: Sample, rng: Rng) -> Window:

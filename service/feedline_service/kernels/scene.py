@@ -18,6 +18,7 @@ from feedline_service.imaging.resize import OPENCV, Resampler
 from feedline_service.imaging.warp import warp
 from feedline_service.kernels.annotations import Annotations
 from feedline_service.limits import Limits
+from feedline_service.padding import check_fill
 from feedline_service.rng import Rng
 
 
@@ -107,9 +108,12 @@ class Scene:
     def _per_channel(self, fill: tuple[float, ...]) -> tuple[float, ...]:
         if len(fill) not in (1, channels := int(self._image.shape[2])):
             raise SpecError(f"fill has {len(fill)} values for {channels} channel(s)")
+        for value in fill:
+            check_fill(value, self.pixels.dtype.name, "the image")
         return fill * (channels // len(fill))
 
 
+_ANNOTATION_NAMES = {"boxes", "bboxes", "masks", "mask", "keypoints"}
 Move = Callable[[Scene, Rng], None]
 
 
@@ -120,12 +124,16 @@ def add_move(
     *old_size, channels = chain.image(name).height_width_channels
     size, lying_on_it = size or tuple(old_size), chain.annotations_on(name)
     changed = {name: chain.fields[name].as_image((*size, channels))}
+    for other in _ANNOTATION_NAMES & chain.fields.keys() - {name}:
+        warning = f"{other!r} does not move with the image; to make it, declare its role in fields"
+        if not chain.fields[other].role and warning not in chain.notes.warnings:
+            chain.notes.warnings.append(warning)
     for other, field in lying_on_it.items():
         if field.role == "converted":
             raise SpecError(f"{other!r} can no longer move with the image; put convert_boxes last")
         if flips and field.role == "keypoints" and field.flip_pairs is None:
             raise SpecError(
-                f"a flip must swap left and right in {other!r}; give its source flip_pairs"
+                f"a flip must swap left and right in {other!r}; give its source flip_pairs, or []"
             )
         changed[other] = _moved(field, size)
     _add_step(chain, name, move, changed, lying_on_it)

@@ -44,6 +44,15 @@ def _add_call(
     for name in inputs:
         chain.plain(name)
 
+    fields = chain.fields
+    left_behind = {
+        str(field.on): name
+        for name, field in fields.items()
+        if field.on in outputs
+        and name not in outputs
+        and field.role not in ("instances", "converted")
+    }
+
     @cache
     def prepared() -> tuple[Callable[..., Any], bool]:
         function = user_code.load(load, label)
@@ -60,9 +69,16 @@ def _add_call(
             )
 
         result = user_code.call_on_sample(call, global_seed)
+        sizes = {name: _size(sample.get(name), fields[name]) for name in left_behind}
         try:
             for (name, spec), value in zip(outputs.items(), _spread(result, outputs), strict=True):
                 sample[name] = conform(to_value(value), spec, name)
+            for name, size in sizes.items():
+                if size and _size(sample[name], results[name]) not in (size, None):
+                    raise SpecError(
+                        f"it changed the size of {name!r}, but not {left_behind[name]!r} on it; "
+                        "add that to its inputs and outputs"
+                    )
         except SpecError as error:
             raise SpecError(f"{label}: {error}") from None
 
@@ -71,6 +87,11 @@ def _add_call(
     }
     chain.add(run, results, reads=inputs)
     chain.notes.preparations.append(prepared)
+
+
+def _size(image: Any, field: Field) -> tuple[int, ...] | None:
+    shape = getattr(image, "shape", ())
+    return None if len(shape) < 2 else tuple(shape[-2:] if field.layout == "chw" else shape[:2])
 
 
 def _opened(field: Field | None) -> Field:

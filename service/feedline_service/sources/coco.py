@@ -124,7 +124,7 @@ class _CocoScan:
             fields["masks"] = Field("masks", "uint8", (None, None, None), role="masks", on="image")
         if source.keypoints:
             about["keypoints"] = names = self._keypoint_names()
-            pairs = _sides_of(names) if source.flip_pairs is None and names else source.flip_pairs
+            pairs = (_sides_of(names) or None) if source.flip_pairs is None else source.flip_pairs
             shape = (None, self._keypoint_count, 3)
             fields["keypoints"] = replace(BOXES, shape=shape, role="keypoints", flip_pairs=pairs)
         return write_pictures(

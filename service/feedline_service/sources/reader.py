@@ -86,7 +86,7 @@ def scan_source(source: Source, scan: Scan) -> Summary:
     except BadSampleError as error:
         raise DataError(str(error)) from None
     if not summary.samples:
-        raise SpecError("it holds no samples")
+        raise SpecError("; ".join(["it holds no samples", *summary.about.get("warnings", ())]))
     return summary
 
 

@@ -3,7 +3,8 @@
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from itertools import count, islice
+from itertools import chain, count, islice
+from pathlib import PurePath
 from typing import Any
 
 from feedline._errors import DataError, SpecError
@@ -12,14 +13,23 @@ from feedline._specs.field_spec import FieldSpec
 from feedline._specs.user_code import UserSource
 from feedline_service import user_code
 from feedline_service.failures import BadSampleError
-from feedline_service.fields import Fields, Sample
+from feedline_service.fields import Field, Fields, Sample
 from feedline_service.index import Summary, digest
 from feedline_service.rng import Rng
 from feedline_service.sources.reader import Reader, Scan
 from feedline_service.sources.spool import read_spooled, spool
-from feedline_service.values import conform, declare, field_of, layout_of, to_value
+from feedline_service.values import (
+    blank_of,
+    conform,
+    declare,
+    field_of,
+    is_blank,
+    layout_of,
+    to_value,
+)
 
 _ITEMS_TRIED = 32
+_OPEN = Field(None, shape=None)
 _Specs = Mapping[str, FieldSpec]
 
 
@@ -32,7 +42,9 @@ class UserReader(Reader[UserSource], reads=UserSource):
         length = user_code.load(lambda: len(made), f"the length of {source._name}")
         specs, fields = _learn_fields(made, length, source.fields) if length else ({}, {})
         documents = {name: spec._document() for name, spec in specs.items()}
-        parameters = {key: value for key, value in source._document().items() if key != "limit"}
+        # Where the data is mounted is no part of what it is.
+        aside = {"limit", *(name for name, value in source if isinstance(value, PurePath))}
+        parameters = {key: value for key, value in source._document().items() if key not in aside}
         return Summary(length, fields, digest([parameters, length]), private={"fields": documents})
 
     @cached_property
@@ -54,10 +66,13 @@ class UserReader(Reader[UserSource], reads=UserSource):
     def read(self, sample_id: int, rng: Rng) -> Sample:
         if not self._specs:
             return read_spooled(self.index, sample_id)
-        dataset = self._dataset
-        return _sample_of(
-            user_code.call_on_sample(lambda: dataset[sample_id], rng.bits()), self._specs
-        )
+        dataset, fields = self._dataset, self.index.summary.fields
+        item = user_code.call_on_sample(lambda: dataset[sample_id], rng.bits())
+        sample = _sample_of(item, self._specs)
+        return {
+            name: blank_of(fields[name]) if is_blank(value) else value
+            for name, value in sample.items()
+        }
 
     def name(self, sample_id: int) -> str:
         return f"item {sample_id} of {self.source._name}"
@@ -70,24 +85,35 @@ def _is_random_access(made: Any) -> bool:
 
 
 def _learn_fields(dataset: Any, length: int, declared: _Specs | None) -> tuple[_Specs, Fields]:
-    """From the first good item. Lengths of axes stay open, unless they are declared."""
+    """From the first good items. Lengths of axes stay open, unless they are declared."""
     faults = []
+    specs: _Specs = {}
+    fields: Fields = {}
     for number in range(min(length, _ITEMS_TRIED)):
         try:
             item = user_code.call_on_sample(lambda: dataset[number], 0)  # noqa: B023
         except (BadSampleError, OSError) as error:
             faults.append(error)
             continue
-        specs, fields = {}, {}
-        for name, (spec, member) in _members(item, declared).items():
-            field = layout_of(member, field_of(to_value(member)))
-            field = declare(replace(field, shape=(None,) * len(field.shape or ())), spec)
-            # A dtype is only cast if declared: a first label of 1 must not truncate a later 0.5.
-            specs[name], fields[name] = spec, field
-        return specs, fields
-    raise DataError(
-        f"none of the first {len(faults)} items can be read; item 0 failed: {faults[0]}"
-    )
+        for name, (spec, member) in _members(item, specs or declared).items():
+            if fields.get(name, _OPEN).kind is None:
+                value = _value_of(member, name)
+                field = _OPEN if is_blank(value) else layout_of(member, field_of(value))
+                shape = field.shape and (None,) * len(field.shape)
+                fields[name] = declare(replace(field, shape=shape), spec)
+        specs = specs or {name: spec for name, (spec, _) in _members(item, declared).items()}
+        if all(field.kind for field in fields.values()):
+            break
+    if not fields:
+        raise DataError(f"none of the first {len(faults)} items can be read; item 0: {faults[0]}")
+    return specs, fields
+
+
+def _value_of(member: Any, name: str) -> Any:
+    try:
+        return to_value(member)
+    except SpecError as error:
+        raise SpecError(f"the field {name!r}: {error}; pick others with fields") from None
 
 
 def _spool_items(made: Any, source: UserSource, scan: Scan) -> Summary:
@@ -127,13 +153,18 @@ def _members(item: Any, declared: _Specs | None) -> dict[str, tuple[FieldSpec, A
     """A dict's members go by key, a tuple's by position, and anything else is one field."""
     if hasattr(item, "_asdict") and not declared:
         item = item._asdict()
+    # A list is a row of numbers, unless its members differ in type or fields says otherwise.
+    several = isinstance(item, tuple) or (
+        isinstance(item, list) and max(len(declared or ()), len(set(map(type, item)))) > 1
+    )
+    if several and any(isinstance(member, Mapping) for member in item):
+        item = _flattened(item, declared)
     if isinstance(item, Mapping):
         specs = declared or dict.fromkeys(map(str, item), FieldSpec())
         for key in (spec.key or name for name, spec in specs.items()):
             if key not in item:
                 raise BadSampleError(f"the item has no key {key!r}; {suggest(key, map(str, item))}")
         return {name: (spec, item[spec.key or name]) for name, spec in specs.items()}
-    several = isinstance(item, tuple) or (isinstance(item, list) and len(declared or ()) > 1)
     members = item if several else [item]
     specs = declared or {f"column_{number}": FieldSpec() for number in range(len(members))}
     if len(specs) != len(members):
@@ -143,6 +174,17 @@ def _members(item: Any, declared: _Specs | None) -> dict[str, tuple[FieldSpec, A
     }
 
 
+def _flattened(item: Any, declared: _Specs | None) -> dict[str, Any]:
+    """For (image, target): the dicts keep their keys, and the names left over go to the rest."""
+    keyed = {
+        key: value for each in item if isinstance(each, Mapping) for key, value in each.items()
+    }
+    rest = [each for each in item if not isinstance(each, Mapping)]
+    wanted = (spec.key or name for name, spec in (declared or {}).items())
+    names = chain((name for name in wanted if name not in keyed), map("column_{}".format, count()))
+    return dict(zip(names, rest, strict=False)) | keyed
+
+
 def _sample_of(item: Any, specs: _Specs) -> Sample:
     members = _members(item, specs).items()
-    return {name: conform(to_value(member), spec, name) for name, (spec, member) in members}
+    return {name: conform(_value_of(member, name), spec, name) for name, (spec, member) in members}

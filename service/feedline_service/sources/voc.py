@@ -111,6 +111,9 @@ class _VocScan:
             if source.masks and stem not in self._masks:
                 self._dropped["images with no mask"] += 1
                 continue
+            if not (source.masks or stem in self._annotations):  # Unlabelled is not empty.
+                self._dropped["images with no annotation file"] += 1
+                continue
             picture = self._picture(stem)
             if source.masks:
                 size = file_size(f"{self._top}/{self._masks[stem]}", self._scan)
