@@ -14,6 +14,19 @@ from feedline._local import import_service
 from feedline._specs.documents import read_document
 from feedline._version import VERSION
 
+_LIMITS = {
+    "max_body_bytes": "of a sample sent to apply",
+    "max_spec_bytes": "of a spec that is put, with its YAML aliases expanded",
+    "max_pixels": "of an image, decoded or resized",
+    "max_sample_bytes": "of a transformed sample",
+    "max_batch_bytes": "of a finished batch",
+    "max_buffer_bytes": "of all the batches that the server holds at once",
+    "max_record_bytes": "of a stored record",
+    "max_spool_bytes": "of a source's spool",
+    "sample_timeout": "for a worker to make a sample",
+    "stall_timeout": "for a caller to send or read more",
+}
+
 
 def main(argv: Sequence[str] | None = None) -> int:
     arguments = vars(_parser().parse_args(argv))
@@ -58,6 +71,7 @@ def _parser() -> argparse.ArgumentParser:
     for remote in (listing, put, delete):
         _setting(remote, "--url", f"the server (default: http://{DEFAULT_HOST}:{DEFAULT_PORT})")
         _setting(remote, "--token", "the server's token")
+        _setting(remote, "--ca-file", "the authority behind its certificate", metavar="PEM")
     return parser
 
 
@@ -87,12 +101,19 @@ def _add_serve_flags(serve: argparse.ArgumentParser) -> None:
         repeatable=True,
         metavar="MODULE",
     )
-    _setting(serve, "--token", "the bearer token that callers must give")
+    _setting(serve, "--token", "a bearer token that may do everything")
+    _setting(serve, "--read-token", "a bearer token that may only read and stream", metavar="TOKEN")
     _setting(serve, "--allow-no-token", "bind beyond loopback with no token", action="store_true")
+    _setting(serve, "--tls-cert", "serve HTTPS with this certificate chain", metavar="PEM")
+    _setting(serve, "--tls-key", "its key, unless that file holds it", metavar="PEM")
+    limits = serve.add_argument_group("limits", "A size may have a unit, as in 500M or 2GiB.")
+    for name, summary in _LIMITS.items():
+        unit = "SECONDS" if name.endswith("timeout") else "SIZE"
+        _setting(limits, "--" + name.replace("_", "-"), summary, metavar=unit)
 
 
 def _setting(
-    parser: argparse.ArgumentParser,
+    parser: argparse._ActionsContainer,
     flag: str,
     summary: str,
     default: object = None,
@@ -122,15 +143,16 @@ class _Repeat(argparse.Action):
 
 def _serve(**settings: Any) -> None:
     service = import_service("serve")
-    service.serve(service.Settings(**settings))
+    limits = {name: settings.pop(name) for name in _LIMITS}
+    service.serve(service.Settings(**settings, limits=limits))
 
 
 def _demo(data: Path | None, out: Path) -> None:
     import_service("demo").run_demo(data, out)
 
 
-def _list(as_json: bool, url: str | None, token: str | None) -> None:
-    pipelines = Client(url, token=token).pipelines()
+def _list(as_json: bool, **server: Any) -> None:
+    pipelines = Client(**server).pipelines()
     if as_json:
         print(json.dumps(pipelines, indent=2))
         return
@@ -150,12 +172,12 @@ def _row(pipeline: dict[str, Any]) -> tuple[str, str, str, str]:
     return pipeline["name"], pipeline["status"], f"{samples:,}", detail
 
 
-def _put(name: str | None, spec: Path, replace: bool, url: str | None, token: str | None) -> None:
+def _put(name: str | None, spec: Path, replace: bool, **server: Any) -> None:
     def show(found: int) -> None:
         if sys.stderr.isatty():
             print(f"indexing: {found:,} samples", end="\r", file=sys.stderr)
 
-    document, client = read_document(spec), Client(url, token=token)
+    document, client = read_document(spec), Client(**server)
     try:
         pipeline = client.put(name or spec.stem, document, replace=replace, on_progress=show)
     except SpecError as error:
@@ -163,6 +185,6 @@ def _put(name: str | None, spec: Path, replace: bool, url: str | None, token: st
     print(f"{pipeline['name']} is ready, with {pipeline['samples']:,} samples")
 
 
-def _delete(name: str, url: str | None, token: str | None) -> None:
-    Client(url, token=token).delete(name)
+def _delete(name: str, **server: Any) -> None:
+    Client(**server).delete(name)
     print(f"{name} is deleted")

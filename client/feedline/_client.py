@@ -5,7 +5,7 @@ import os
 from collections.abc import Callable, Mapping
 from typing import Any, Unpack
 
-from feedline._endpoint import Endpoint, pipeline_path
+from feedline._endpoint import Endpoint, checked_token, pipeline_path
 from feedline._errors import SpecError, UsageError, from_problem
 from feedline._loading.http_feed import HttpFeed
 from feedline._loading.loader import AsyncLoader, Loader, LoaderOptions, checked_options
@@ -17,13 +17,25 @@ DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8750
 
 
 class Client:
-    """Talks to one server. `url` and `token` default to FEEDLINE_URL and FEEDLINE_TOKEN."""
+    """Talks to one server.
 
-    def __init__(self, url: str | None = None, *, token: str | None = None) -> None:
+    The arguments default to FEEDLINE_URL, FEEDLINE_TOKEN and FEEDLINE_CA_FILE.
+    """
+
+    def __init__(
+        self,
+        url: str | None = None,
+        *,
+        token: str | None = None,
+        ca_file: str | os.PathLike[str] | None = None,
+    ) -> None:
         url = url or os.environ.get("FEEDLINE_URL") or f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
         if not isinstance(url, str):
             raise UsageError(f"expected one server's URL, got {url!r}")
-        self._endpoint = Endpoint(url.rstrip("/"), token or os.environ.get("FEEDLINE_TOKEN"))
+        token = checked_token(token or os.environ.get("FEEDLINE_TOKEN"))
+        ca_file = ca_file or os.environ.get("FEEDLINE_CA_FILE")
+        ca_path = os.path.abspath(ca_file) if ca_file else None
+        self._endpoint = Endpoint(url.rstrip("/"), token, ca_path)
 
     def put(
         self,

@@ -1,7 +1,11 @@
 """One server's address and credentials, and the control calls made to it."""
 
+import contextlib
 import json
+import re
 import ssl
+import time
+from collections.abc import Mapping
 from dataclasses import dataclass, field
 from functools import cache
 from typing import Any
@@ -15,15 +19,18 @@ from feedline._errors import (
     UsageError,
     from_problem,
 )
+from feedline._wire import digests
 
 CONNECT_TIMEOUT = 5.0
 _ANSWER_TIMEOUT = 30.0
+_READ_TRIES = 3
 
 
 @dataclass(frozen=True)
 class Endpoint:
     url: str
     token: str | None = field(default=None, repr=False)
+    ca_file: str | None = None
 
     def __post_init__(self) -> None:
         try:
@@ -40,16 +47,27 @@ class Endpoint:
 
     @property
     def tls(self) -> ssl.SSLContext | None:
-        return _default_tls() if urlsplit(self.url).scheme == "https" else None
+        return _tls_context(self.ca_file) if urlsplit(self.url).scheme == "https" else None
 
     def call(self, method: str, path: str, **request: Any) -> Any:
+        """A call that only reads is made again if it fails, since the wire may be to blame."""
+        for _ in range(_READ_TRIES - 1 if method == "GET" else 0):
+            try:
+                return self._call(method, path, request)
+            except FeedlineError as error:
+                if isinstance(error.__context__, httpx.ConnectError | httpx.TimeoutException):
+                    raise
+                time.sleep(min(getattr(error, "_retry_after", 0), CONNECT_TIMEOUT))
+        return self._call(method, path, request)
+
+    def _call(self, method: str, path: str, request: Mapping[str, Any]) -> Any:
         # A connection for each call: they are rare, and nothing is left to close, pickle or fork.
         # Proxy variables are ignored, as they are for streams, so that both take one route.
         try:
             response = httpx.request(
                 method,
                 self.url + path,
-                headers=self.headers,
+                headers={**self.headers, "Connection": "close"},
                 timeout=httpx.Timeout(_ANSWER_TIMEOUT, connect=CONNECT_TIMEOUT),
                 verify=self.tls or False,  # Plain HTTP need not load certificates.
                 trust_env=False,
@@ -57,24 +75,47 @@ class Endpoint:
             )
         except httpx.RequestError as error:
             raise self.unreachable(error) from None
-        if not response.is_success:
-            raise self.refusal(response.status_code, response.content)
-        try:
-            return response.json() if response.content else None
-        except ValueError:
-            raise self.refusal(response.status_code, response.content) from None
+        if response.is_success and (method, response.content) == ("DELETE", b""):
+            return None
+        if response.is_success:
+            claimed = response.headers.get(digests.HEADER)
+            if claimed not in (None, digests.content_digest(response.content)):
+                raise UnavailableError(f"the answer from {self.url} fails its checksum")
+            with contextlib.suppress(ValueError):
+                return response.json()
+        refusal = read_problem(response.content) or self._foreign(response.status_code)
+        raise with_retry_after(refusal, response.headers.get("retry-after"))
 
     def unreachable(self, cause: Exception) -> UnavailableError:
-        reason = str(cause) or type(cause).__name__
-        return UnavailableError(f"cannot reach {self.url} ({reason}); is `feedline serve` running?")
+        reason, advice = str(cause) or type(cause).__name__, "is `feedline serve` running?"
+        if "CERTIFICATE_VERIFY_FAILED" in reason:
+            advice = "give the certificate of its authority as ca_file= or FEEDLINE_CA_FILE"
+        return UnavailableError(f"cannot reach {self.url} ({reason}); {advice}")
 
-    def refusal(self, status: int, body: bytes) -> FeedlineError:
-        try:
-            return from_problem(json.loads(body))
-        except (ValueError, KeyError, TypeError):
-            if status in (429, 502, 503, 504):
-                return UnavailableError(f"{self.url} answered HTTP {status}")
-            return FeedlineError(f"{self.url} answered HTTP {status}, and not as Feedline does")
+    def _foreign(self, status: int) -> FeedlineError:
+        if status in (429, 502, 503, 504):
+            return UnavailableError(f"{self.url} answered HTTP {status}")
+        return FeedlineError(f"{self.url} answered HTTP {status}, and not as Feedline does")
+
+
+def read_problem(body: bytes) -> FeedlineError | None:
+    try:
+        return from_problem(json.loads(body))
+    except (ValueError, KeyError, TypeError):
+        return None
+
+
+def with_retry_after(error: FeedlineError, header: str | None) -> FeedlineError:
+    if isinstance(error, UnavailableError) and header and header.isdecimal():
+        error._retry_after = float(header)
+    return error
+
+
+def checked_token(token: str | None) -> str | None:
+    """An HTTP library would quote, in its error, a token that it cannot send."""
+    if token and not re.fullmatch(r"[!-~]+", token.strip()):
+        raise UsageError("a token should be printable ASCII with no spaces")
+    return token.strip() if token else None
 
 
 def pipeline_path(name: str) -> str:
@@ -84,5 +125,8 @@ def pipeline_path(name: str) -> str:
 
 
 @cache
-def _default_tls() -> ssl.SSLContext:
-    return ssl.create_default_context()
+def _tls_context(ca_file: str | None) -> ssl.SSLContext:
+    try:
+        return ssl.create_default_context(cafile=ca_file)
+    except OSError as error:
+        raise UsageError(f"cannot load the CA file {ca_file}: {error.strerror}") from None

@@ -59,6 +59,8 @@ class UnavailableError(FeedlineError, ConnectionError):
     """The server cannot be reached or cannot serve now. Trying again may work."""
 
     _slug, _status = "unavailable", 503
+    _retry_after = 0.0
+    """The seconds that the server asked the caller to wait."""
 
 
 _BY_TYPE = {_TYPE_PREFIX + kind._slug: kind for kind in FeedlineError.__subclasses__()}

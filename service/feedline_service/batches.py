@@ -1,72 +1,126 @@
-"""Makes the batch at an address, from tasks spread over the workers."""
+"""Makes the batch at an address, within the limits on its bytes."""
 
 import asyncio
 import logging
 import math
 from collections.abc import Collection
 from dataclasses import asdict
-from itertools import pairwise
 
 import numpy as np
 
 from feedline._batch import SkippedSample
-from feedline._errors import DataError
+from feedline._errors import DataError, UsageError
 from feedline._wire.payload import write_payload
 from feedline._wire.steps import Address
+from feedline_service.budget import Lease
 from feedline_service.collate import collate, finish_on_server, steps_beyond
 from feedline_service.hosted import Hosted
 from feedline_service.rows import Rows
-from feedline_service.runner import Draw, Outcome, Runner
-from feedline_service.workers.interface import WorkerLostError, Workers
+from feedline_service.runner import Outcome
+from feedline_service.samples import CRASH, SampleMaker
+from feedline_service.sizes import finished_bytes, least_finished_bytes, packed_bytes, value_bytes
+from feedline_service.workers.interface import Workers
 
 _log = logging.getLogger("feedline")
 
 FILLER_SEARCH = 1000
-TRIES = 3
-# Long enough to hide the cost of a message, short enough that streams take turns briskly.
-_TASK_SECONDS = 0.025
-_FIRST_TASK_SAMPLES = 8
+_RUNS_ON_THE_LOOP = 512  # Collating more would hold up every other request.
 
 
 class BatchMaker:
-    """Makes one caller's batches. Its tasks form one lane, so callers share the workers evenly."""
+    """Makes one caller's batches."""
 
-    def __init__(self, hosted: Hosted, workers: Workers, accepted: Collection[str]) -> None:
-        self.hosted, self.workers = hosted, workers
-        self._accepted = accepted
+    def __init__(
+        self,
+        hosted: Hosted,
+        workers: Workers,
+        accepted: Collection[str],
+        *,
+        skip_crashes: bool = False,
+    ) -> None:
+        self.hosted, self.workers, self._accepted = hosted, workers, accepted
+        self.samples = SampleMaker(hosted, workers, skip_crashes=skip_crashes)
+        self._least_bytes = least_finished_bytes(hosted.plan.fields)
+        # What the server finishes, it holds both narrow and wide.
+        widened = [
+            value_bytes(hosted.plan.fields[name].dtype)
+            for name, steps in hosted.plan.finish.items()
+            if any(step["op"] not in accepted for step in steps)
+        ]
+        self._growth = 1 + max(widened, default=0)
 
-    def task_count(self, samples: int) -> int:
-        cost = self.hosted.seconds_per_sample
-        return math.ceil(samples / (max(1, _TASK_SECONDS / cost) if cost else _FIRST_TASK_SAMPLES))
+    def expected_bytes(self, address: Address) -> int | None:
+        """What making the batch will take, once that can be told."""
+        each = self.samples.bytes_per_sample
+        return None if each is None else math.ceil(each * self._rows(address) * self._growth)
 
-    async def make(self, address: Address, *, urgent: bool = True) -> list[memoryview]:
+    def _rows(self, address: Address) -> int:
+        if self.hosted.spec.batch.last == "keep":
+            return len(address.positions(self.hosted.samples))
+        return address.batch_size
+
+    async def make(self, address: Address, lease: Lease, *, urgent: bool) -> list[memoryview]:
         """The pieces of the batch's payload. An urgent batch is spread over every worker."""
         hosted = self.hosted
-        draw = hosted.draw(address.seed, address.epoch, address.positions(hosted.samples))
-        tasks = max(self.task_count(len(draw.ids)), self.workers.size if urgent else 1)
-        outcomes = await self._make_samples(draw, tasks)
+        self._check_size("max_batch_bytes", self._least_bytes * self._rows(address))
+        outcomes = await self._outcomes(address, lease, urgent)
         skipped = [outcome for outcome in outcomes if isinstance(outcome, SkippedSample)]
         for bad in skipped:
             complaint = f"{bad.name} failed in {bad.op}: {bad.reason}"
-            if hosted.spec.on_error == "fail":
+            if hosted.spec.on_error == "fail" and bad.op != CRASH:
                 raise DataError(f"{complaint} (on_error: skip would leave it out)")
             _log.warning("skipped: %r", complaint)
         rows = await self._with_fillers(outcomes, address)
 
-        columns = collate(hosted, rows, address)
+        if len(rows) > _RUNS_ON_THE_LOOP:
+            columns = await asyncio.to_thread(collate, hosted, rows, address)
+        else:
+            columns = collate(hosted, rows, address)
+        sizes = finished_bytes(columns, hosted.plan.fields)
+        self._check_size("max_batch_bytes", sum(sizes.values()))
         for name, column in columns.items():
             if steps_beyond(column, self._accepted):
+                self._hold(lease, packed_bytes(outcomes) + sizes[name])
                 columns[name] = await asyncio.to_thread(finish_on_server, column, self._accepted)
         facts = {
             "fingerprint": str(hosted.fingerprint),
-            "epoch": address.epoch,
-            "offset": address.offset,
+            **asdict(address),
             "step": address.step(hosted.samples, hosted.spec.batch.last),
             "skipped": [asdict(bad) for bad in skipped],
         }
         ids = np.array([sample_id for run in rows for sample_id in run.ids], np.int64)
         valid = np.repeat([run.valid for run in rows], [len(run.ids) for run in rows])
-        return write_payload(columns, ids, valid, facts)
+        payload = write_payload(columns, ids, valid, facts)
+        lease.resize(sum(map(len, payload)))
+        return payload
+
+    async def _outcomes(self, address: Address, lease: Lease, urgent: bool) -> list[Outcome]:
+        draw = self.hosted.draw(address.seed, address.epoch, address.positions(self.hosted.samples))
+        outcomes: list[Outcome] = []
+        received = 0
+
+        def tally(size: int) -> None:
+            nonlocal received
+            received += size
+            self._check_size("max_batch_bytes", received)
+            if lease.size:
+                self._hold(lease, received)
+
+        if draw.ids and self.samples.bytes_per_sample is None:
+            # One sample goes ahead, to tell how much room the others need.
+            outcomes = await self.samples.make(draw.part(0, 1), 1, tally)
+            draw = draw.part(1, len(draw.ids))
+        await lease.reserve(self.expected_bytes(address) or 1)
+        tasks = max(self.samples.task_count(len(draw.ids)), self.workers.size if urgent else 1)
+        return outcomes + await self.samples.make(draw, tasks, tally)
+
+    def _hold(self, lease: Lease, size: int) -> None:
+        self._check_size("max_buffer_bytes", size)
+        lease.resize(max(size, lease.size))
+
+    def _check_size(self, limit: str, size: int) -> None:
+        if excess := self.hosted.limits.excess(limit, size):
+            raise UsageError(f"a batch takes {excess}; lower the batch size, or raise the limit")
 
     async def _with_fillers(self, outcomes: list[Outcome], address: Address) -> list[Rows]:
         good = [outcome for outcome in outcomes if isinstance(outcome, Rows)]
@@ -86,7 +140,8 @@ class BatchMaker:
             looks = range(tried, min(2 * tried + 1, bound))
             positions = [(address.offset + look) % samples for look in looks]
             draw = self.hosted.draw(address.seed, address.epoch, positions)
-            for outcome in await self._make_samples(draw, self.task_count(len(positions))):
+            tasks = self.samples.task_count(len(positions))
+            for outcome in await self.samples.make(draw, tasks, lambda _: None):
                 if isinstance(outcome, Rows):
                     return outcome
                 if (tried := tried + 1) == bound:
@@ -94,39 +149,3 @@ class BatchMaker:
                         f"found no good sample among {bound:,} in a row; the last, "
                         f"{outcome.name}, failed in {outcome.op}: {outcome.reason}"
                     )
-
-    async def _make_samples(self, draw: Draw, task_count: int) -> list[Outcome]:
-        count = len(draw.ids)
-        cuts = sorted({count * task // task_count for task in range(task_count)} | {count})
-        tasks = [asyncio.create_task(self._run(draw.part(*cut))) for cut in pairwise(cuts)]
-        try:
-            # In order, so that the error reported does not depend on which worker was quicker.
-            return [outcome for task in tasks for outcome in await task]
-        finally:
-            discard(tasks)
-
-    async def _run(self, draw: Draw, tries: int = TRIES) -> list[Outcome]:
-        hosted = self.hosted
-        try:
-            outcomes, seconds = await self.workers.run(
-                hosted.recipe, Runner.make, draw, lane=self, timeout=hosted.limits.sample_timeout
-            )
-        except WorkerLostError as error:
-            if len(draw.ids) > 1:  # One by one, to learn whether a sample is to blame.
-                return await self._make_samples(draw, len(draw.ids))
-            if tries > 1:
-                return await self._run(draw, tries - 1)
-            name = hosted.name_of(draw.ids[0])
-            raise DataError(f"{name} was tried {TRIES} times, and its worker {error}") from None
-        cost = seconds / len(draw.ids)
-        hosted.seconds_per_sample = 0.8 * (hosted.seconds_per_sample or cost) + 0.2 * cost
-        return outcomes
-
-
-def discard(
-    tasks: Collection[asyncio.Task[list[Outcome]] | asyncio.Task[list[memoryview]]],
-) -> None:
-    """Cancels tasks whose results, or errors, nobody wants any more."""
-    for task in tasks:
-        if not task.cancel() and not task.cancelled():
-            task.exception()

@@ -22,7 +22,7 @@ from feedline_service.hosted import Hosted
 from feedline_service.index import digest
 from feedline_service.indexing import build_index, scan_inputs
 from feedline_service.sources.reader import Site
-from feedline_service.state import Record, StateFolder
+from feedline_service.state import Record, Stamp, StateFolder
 
 _log = logging.getLogger("feedline")
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
@@ -43,7 +43,7 @@ class _Entry:
     """Goes on serving while a replacement is built, and if that fails."""
     build: _Build | None = None
     error: FeedlineError | None = None
-    stamp: tuple[int, int] | None = None
+    stamp: Stamp | None = None
 
 
 def check_name(name: str) -> None:
@@ -179,13 +179,12 @@ class Catalog:
         hosted = self._open(name, spec, record)
         try:
             # Not in a thread: nothing may come between the write and the entry's update.
-            self._state.write("pipelines", name, record, replace=replace)
+            entry.stamp = self._state.write("pipelines", name, record, replace=replace)
         except FileExistsError:  # Another server that shares the folder was quicker.
             self._find(name)
             if entry.hosted is None or entry.hosted.spec._document() != record.spec:
                 raise _taken(name) from None
             return entry.hosted
-        entry.stamp = self._state.stamp(name)
         return hosted
 
     async def _reuse_or_index(self, name: str, entry: _Entry, spec: PipelineSpec) -> Hosted:
@@ -208,10 +207,16 @@ class Catalog:
         return digest([scan_inputs(spec), self._site.roots.folders[0]])
 
     def _open(self, name: str, spec: PipelineSpec, record: Record) -> Hosted:
+        folder = self._state.index_path(record.index)
         try:
-            hosted = Hosted(spec, self._state.index_path(record.index), self._site)
-        except OSError as error:
-            raise FeedlineError(f"cannot open the index ({error}); put it with replace") from None
+            hosted = Hosted(spec, folder, self._site)
+        except FeedlineError:
+            raise
+        except (OSError, ValueError, KeyError) as error:
+            raise FeedlineError(
+                f"cannot open the index {folder} ({error}); remove what is left of it, and put "
+                "the pipeline again with replace"
+            ) from None
         for warning in hosted.warnings(record.indexed_at):
             _log.warning("%s: %s", name, warning)
         return hosted

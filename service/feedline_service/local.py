@@ -18,11 +18,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._errors import UsageError
+from feedline._loading.feed import Terms
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.buffers import Allocate
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.steps import Address
 from feedline_service.batches import BatchMaker
+from feedline_service.budget import Budget
 from feedline_service.hosted import Hosted
 from feedline_service.indexing import build_index
 from feedline_service.limits import Limits
@@ -39,12 +41,13 @@ class _Engine:
     """An event loop that owns the workers and a temporary state folder until it is closed."""
 
     def __init__(self, spec: PipelineSpec, workers: int | None) -> None:
-        self.pool = ProcessPool(workers)
+        limits = Limits.configured({})
+        self.pool, self.budget = ProcessPool(workers), Budget(limits.max_buffer_bytes)
         self.hosted: concurrent.futures.Future[Hosted] = concurrent.futures.Future()
         self._process = os.getpid()
         self._closing = threading.Lock()
         self._loop = asyncio.new_event_loop()
-        self._life = self._loop.create_task(self._live(spec))
+        self._life = self._loop.create_task(self._live(spec, limits))
         self._thread = threading.Thread(target=self._run, name="feedline-local", daemon=True)
         self._thread.start()
 
@@ -52,11 +55,11 @@ class _Engine:
         with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(asyncio.wait([self._life]))
 
-    async def _live(self, spec: PipelineSpec) -> None:
+    async def _live(self, spec: PipelineSpec, limits: Limits) -> None:
         folder = tempfile.mkdtemp(prefix="feedline-")
         try:
             # The caller can read any of its own files anyway.
-            site, state = Site(Roots.of([".", "/"]), Limits()), StateFolder(Path(folder))
+            site, state = Site(Roots.of([".", "/"]), limits), StateFolder(Path(folder))
             async with self.pool:
                 record = await build_index(spec, site, state, lambda _: None)
                 self.hosted.set_result(Hosted(spec, state.index_path(record.index), site))
@@ -95,9 +98,10 @@ class LocalFeed:
     def describe(self, *, wait: bool) -> dict[str, Any]:
         return {"status": "ready", **self._hosted.describe()}
 
-    def stream(self, fingerprint: str, start: Address, allocate: Allocate) -> "_LocalStream":
-        maker = BatchMaker(self._hosted, self._engine.pool, KNOWN_STEPS)
-        return _LocalStream(self._engine, Lookahead(maker, start), allocate)
+    def stream(self, terms: Terms, start: Address) -> "_LocalStream":
+        engine = self._engine
+        maker = BatchMaker(self._hosted, engine.pool, KNOWN_STEPS, skip_crashes=terms.skip_crashes)
+        return _LocalStream(engine, Lookahead(maker, engine.budget, start), terms.allocate)
 
     def close(self) -> None:
         self._finalizer()

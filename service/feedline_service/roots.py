@@ -30,6 +30,8 @@ class Roots:
         return self.follow(os.path.join(self.folders[0], os.path.expanduser(path)))
 
     def follow(self, path: str) -> str:
+        if "\0" in path:
+            raise SpecError(f"{printable(path)!r} cannot be a path: it holds a NUL character")
         real = os.path.realpath(path)
         if not self._holds(real):
             where = "is" if real == os.path.abspath(path) else f"leads to {real}, which is"

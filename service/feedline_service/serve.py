@@ -1,25 +1,29 @@
 """`feedline serve`: start-up and shutdown."""
 
 import asyncio
+import contextlib
 import logging
+import resource
 import socket
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass, field
 from pathlib import Path
-from types import FrameType
 from typing import Any
 
-import uvicorn
 import uvloop
 
+from feedline._endpoint import checked_token
 from feedline._errors import FeedlineError, SpecError, UsageError
 from feedline._specs.pipeline import Pipeline, PipelineSpec
-from feedline_service.allocator import keep_freed_memory
+from feedline_service.allocator import keep_freed_memory, return_freed_memory
+from feedline_service.budget import Budget
 from feedline_service.catalog import Catalog, check_name
 from feedline_service.http.app import Service, create_app
 from feedline_service.http.guard import Access, is_loopback
+from feedline_service.http.server import Server
 from feedline_service.info import fast_paths
 from feedline_service.limits import Limits
+from feedline_service.logs import start_logging
 from feedline_service.plugins import load_plugins
 from feedline_service.roots import Roots
 from feedline_service.sources.reader import Site
@@ -28,7 +32,7 @@ from feedline_service.workers.pool import ProcessPool
 
 _log = logging.getLogger("feedline")
 _SPEC_SUFFIXES = (".yaml", ".yml", ".json")
-_GRACE_SECONDS = 5
+_TIDY_SECONDS = 2
 
 
 @dataclass(frozen=True)
@@ -41,25 +45,48 @@ class Settings:
     state_dir: str
     plugin: Sequence[str] | None
     token: str | None = field(repr=False)
+    read_token: str | None = field(repr=False)
     allow_no_token: bool
+    tls_cert: str | None
+    tls_key: str | None
+    limits: Mapping[str, str | None]
 
 
 def serve(settings: Settings) -> None:
-    logging.basicConfig(level=logging.INFO, format="%(asctime)s %(levelname)s %(message)s")
-    access = Access(settings.token or None, is_loopback(settings.host))
-    if not (access.loopback_only or access.token or settings.allow_no_token):
+    start_logging()
+    access, limits = _access(settings), Limits.configured(settings.limits)
+    keep_freed_memory()
+    _allow_many_connections()
+    load_plugins(settings.plugin or ())
+    specs = _read_specs(settings.specs)
+    site = Site(Roots.of(settings.data_root or ["."]), limits)
+    with _listen(settings.host, settings.port) as listener:
+        catalog = Catalog(StateFolder(Path(settings.state_dir)), site)
+        pool = ProcessPool(settings.workers)
+        service = Service(catalog, pool, limits, Budget(limits.max_buffer_bytes))
+        app = create_app(service, access)
+        server = Server(app, service.stopping, settings.tls_cert, settings.tls_key)
+        uvloop.run(_run(service, pool, server, listener, specs))
+
+
+def _access(settings: Settings) -> Access:
+    tokens = checked_token(settings.token), checked_token(settings.read_token)
+    access = Access(*tokens, loopback_only=is_loopback(settings.host))
+    if access.token and access.token == access.read_token:
+        raise UsageError("--token and --read-token are the same, so readers could change things")
+    if not (access.loopback_only or access.has_token or settings.allow_no_token):
         raise UsageError(
             f"on --host {settings.host!r}, anyone who can reach the port could read your data; "
             "set --token (or FEEDLINE_TOKEN), or pass --allow-no-token"
         )
-    keep_freed_memory()
-    load_plugins(settings.plugin or ())
-    specs = _read_specs(settings.specs)
-    site = Site(Roots.of(settings.data_root or ["."]), Limits())
-    with _listen(settings.host, settings.port) as listener:
-        catalog = Catalog(StateFolder(Path(settings.state_dir)), site)
-        service = Service(catalog, pool := ProcessPool(settings.workers), site.limits)
-        uvloop.run(_run(service, pool, access, listener, specs))
+    return access
+
+
+def _allow_many_connections() -> None:
+    """The usual soft limit of 1,024 descriptors is fewer than a large job has ranks."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _read_specs(paths: Sequence[Path]) -> dict[str, PipelineSpec]:
@@ -88,38 +115,18 @@ def _listen(host: str, port: int) -> socket.socket:
         raise UsageError(f"cannot listen on {host}:{port}: {error}; try another --port") from None
 
 
-class _Server(uvicorn.Server):
-    """uvicorn waits for open streams before it tells the app, so the signal itself ends them."""
-
-    def __init__(self, config: uvicorn.Config, stopping: asyncio.Event) -> None:
-        super().__init__(config)
-        self._stopping = stopping
-
-    def handle_exit(self, sig: int, frame: FrameType | None) -> None:
-        self._stopping.set()
-        self.force_exit, self.should_exit = self.should_exit, True
-
-
 async def _run(
     service: Service,
     pool: ProcessPool,
-    access: Access,
+    server: Server,
     listener: socket.socket,
     specs: dict[str, PipelineSpec],
 ) -> None:
-    config = uvicorn.Config(
-        create_app(service, access),
-        lifespan="off",
-        ws="none",
-        log_config=None,
-        log_level="warning",
-        access_log=False,
-        timeout_graceful_shutdown=_GRACE_SECONDS,
-    )
-    server, catalog = _Server(config, service.stopping), service.catalog
+    catalog = service.catalog
     host, port = listener.getsockname()[:2]
     _log.info(
-        "serving on http://%s:%d with %d workers",
+        "serving on %s://%s:%d with %d workers",
+        "https" if server.config.is_ssl else "http",
         f"[{host}]" if ":" in host else host,
         port,
         pool.size,
@@ -133,6 +140,7 @@ async def _run(
             *(catalog.give(*given) for given in specs.items()), return_exceptions=True
         )
         serving = asyncio.create_task(server.serve([listener]))
+        tidying = asyncio.create_task(_return_memory_when_idle(service.budget))
         try:
             first: list[asyncio.Future[Any]] = [builds, serving]
             await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
@@ -143,6 +151,14 @@ async def _run(
                 service.started.set()
             await serving
         finally:
+            tidying.cancel()
             await catalog.close()
     if hopeless:
         raise FeedlineError("no pipeline could be served; the lines above say why")
+
+
+async def _return_memory_when_idle(budget: Budget) -> None:
+    while True:
+        await asyncio.sleep(_TIDY_SECONDS)
+        if not budget.held:
+            return_freed_memory()

@@ -18,6 +18,7 @@ _ABANDONED_AFTER = 7 * 24 * 3600
 
 Shelf = Literal["pipelines", "scans"]
 """Pipelines that were put, by name; and the latest scan of each source, by digest."""
+Stamp = tuple[int, int]
 
 
 @dataclass(frozen=True)
@@ -75,13 +76,12 @@ class StateFolder:
     def names(self) -> list[str]:
         return [file.stem for file in (self.path / "pipelines").glob("*.json")]
 
-    def stamp(self, name: str) -> tuple[int, int] | None:
+    def stamp(self, name: str) -> Stamp | None:
         """Changes whenever any server writes or deletes the pipeline."""
         try:
-            facts = self._file("pipelines", name).stat()
+            return _stamp(self._file("pipelines", name))
         except FileNotFoundError:
             return None
-        return facts.st_ino, facts.st_mtime_ns
 
     def read(self, shelf: Shelf, name: str) -> Record | None:
         file = self._file(shelf, name)
@@ -95,22 +95,30 @@ class StateFolder:
         except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
             raise FeedlineError(f"cannot read {file}: {error}") from None
 
-    def write(self, shelf: Shelf, name: str, record: Record, *, replace: bool = True) -> None:
+    def write(self, shelf: Shelf, name: str, record: Record, *, replace: bool = True) -> Stamp:
         """Without `replace`, raises FileExistsError if any server got there first."""
         with self.scratch() as folder:
             with (draft := folder / "record").open("w") as file:
                 json.dump({"version": RECORD_VERSION, **asdict(record)}, file, indent=2)
                 file.flush()
                 os.fsync(file.fileno())
+            stamp = _stamp(draft)  # Once it is in place, it might be another server's.
             (os.replace if replace else os.link)(draft, self._file(shelf, name))
             _sync_folder(self.path / shelf)
+        return stamp
 
     def delete(self, name: str) -> None:
         with self.writing():
             self._file("pipelines", name).unlink(missing_ok=True)
+            _sync_folder(self.path / "pipelines")
 
     def _file(self, shelf: Shelf, name: str) -> Path:
         return self.path / shelf / f"{name}.json"
+
+
+def _stamp(file: Path) -> Stamp:
+    facts = file.stat()
+    return facts.st_ino, facts.st_mtime_ns
 
 
 def _sync_folder(folder: Path) -> None:

@@ -1,6 +1,7 @@
 """What a loader needs of whoever makes its batches: a server, or the engine in this process."""
 
 from collections.abc import Mapping
+from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
@@ -8,6 +9,16 @@ from numpy.typing import NDArray
 
 from feedline._wire.buffers import Allocate
 from feedline._wire.steps import Address
+
+
+@dataclass(frozen=True)
+class Terms:
+    """What holds for every stream of one loader."""
+
+    fingerprint: str
+    allocate: Allocate
+    skip_crashes: bool
+    max_frame_bytes: int
 
 
 class Stream(Protocol):
@@ -24,7 +35,7 @@ class Feed(Protocol):
     def describe(self, *, wait: bool) -> Mapping[str, Any]:
         """The pipeline's description; with `wait`, once it is ready."""
 
-    def stream(self, fingerprint: str, start: Address, allocate: Allocate) -> Stream:
+    def stream(self, terms: Terms, start: Address) -> Stream:
         """The batches from `start` to the end of its epoch. Does no I/O until the first read."""
 
     def close(self) -> None: ...

@@ -17,14 +17,20 @@ from urllib.parse import urlencode, urlsplit
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._endpoint import CONNECT_TIMEOUT, Endpoint, pipeline_path
+from feedline._endpoint import (
+    CONNECT_TIMEOUT,
+    Endpoint,
+    pipeline_path,
+    read_problem,
+    with_retry_after,
+)
 from feedline._errors import FeedlineError, UnavailableError, from_problem
-from feedline._wire.buffers import Allocate
+from feedline._loading.feed import Terms
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.frames import FrameReader, Kind
 from feedline._wire.steps import Address
 
-_SILENCE_TIMEOUT = 15.0  # A live server sends a heartbeat every second.
+_SILENCE_TIMEOUT = 15.0  # A live server sends two heartbeats a second.
 _POLL_INTERVAL = 0.2
 _MAX_PROBLEM_BYTES = 1 << 20
 
@@ -47,9 +53,12 @@ class HttpFeed:
                 on_progress(description["progress"])
             time.sleep(_POLL_INTERVAL)
 
-    def stream(self, fingerprint: str, start: Address, allocate: Allocate) -> "HttpStream":
-        query = {**asdict(start), "fingerprint": fingerprint, "finish": ",".join(KNOWN_STEPS)}
-        return HttpStream(self.endpoint, pipeline_path(self.name) + "/stream", query, allocate)
+    def stream(self, terms: Terms, start: Address) -> "HttpStream":
+        query = {**asdict(start), "fingerprint": terms.fingerprint, "finish": ",".join(KNOWN_STEPS)}
+        if terms.skip_crashes:
+            query["skip_crashes"] = "true"
+        frames = FrameReader(terms.allocate, terms.max_frame_bytes)
+        return HttpStream(self.endpoint, pipeline_path(self.name) + "/stream", query, frames)
 
     def close(self) -> None:
         """Streams own the only connections."""
@@ -57,7 +66,7 @@ class HttpFeed:
 
 class HttpStream:
     def __init__(
-        self, endpoint: Endpoint, path: str, query: Mapping[str, object], allocate: Allocate
+        self, endpoint: Endpoint, path: str, query: Mapping[str, object], frames: FrameReader
     ) -> None:
         parts = urlsplit(endpoint.url)
         host = parts.netloc.rpartition("@")[2]
@@ -70,7 +79,7 @@ class HttpStream:
         )
         self._socket: socket.socket | None = None
         self._response: http.client.HTTPResponse | None = None
-        self._frames = FrameReader(allocate)
+        self._frames = frames
         self._interrupted = False
 
     def read(self) -> NDArray[np.uint8]:
@@ -78,19 +87,33 @@ class HttpStream:
             return self._next_payload(self._response or self._connect())
         except FeedlineError:
             raise
-        except (OSError, http.client.HTTPException, ValueError) as error:
+        except (OSError, http.client.HTTPException, ValueError, KeyError, TypeError) as error:
             if self._response is None:
                 raise self._endpoint.unreachable(error) from None
             raise self._cut(type(error).__name__) from None
 
     def _connect(self) -> http.client.HTTPResponse:
-        self._connection.request("GET", self._target, headers=self._endpoint.headers)
+        try:
+            return self._request()
+        except UnavailableError:
+            raise
+        except FeedlineError:  # No checksum covers a request, so a refusal must be said twice.
+            self.close()
+            return self._request()
+
+    def _request(self) -> http.client.HTTPResponse:
+        # With "close", a damaged chunk size cannot leave us waiting on an idle connection.
+        headers = {**self._endpoint.headers, "Connection": "close"}
+        self._connection.request("GET", self._target, headers=headers)
         self._socket = self._connection.sock
         self._socket.settimeout(_SILENCE_TIMEOUT)
         self._response = response = self._connection.getresponse()
-        if response.status != 200:
-            raise self._endpoint.refusal(response.status, response.read(_MAX_PROBLEM_BYTES))
-        return response
+        if response.status == 200:
+            return response
+        if not (problem := read_problem(response.read(_MAX_PROBLEM_BYTES))):
+            # This server has answered well before, so it is a proxy or the wire that is at fault.
+            problem = UnavailableError(f"{self._endpoint.url} answered HTTP {response.status}")
+        raise with_retry_after(problem, response.getheader("retry-after"))
 
     def _next_payload(self, response: http.client.HTTPResponse) -> NDArray[np.uint8]:
         while not self._interrupted and (count := response.readinto(self._frames.space())):
@@ -106,11 +129,15 @@ class HttpStream:
 
     def interrupt(self) -> None:
         self._interrupted = True
+        self._shut_down()
+
+    def _shut_down(self) -> None:
         if self._socket:
             with contextlib.suppress(OSError):
                 socket.socket.shutdown(self._socket, socket.SHUT_RDWR)  # Beneath any TLS layer.
 
     def close(self) -> None:
+        self._shut_down()  # Or the connection would live on in any child forked meanwhile.
         if self._response:
             self._response.close()
         self._connection.close()

@@ -1,21 +1,25 @@
 """The sync and async loaders: thin shells over one position and one kind of pass."""
 
 import asyncio
+import math
 import operator
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
+from numbers import Real
 from typing import Any, Self, TypedDict
 
 from feedline._batch import Batch
 from feedline._errors import StateError, UsageError
-from feedline._loading.feed import Feed
+from feedline._loading.feed import Feed, Terms
 from feedline._loading.position import Pinned, Position, check_state
 from feedline._loading.prefetch import Prefetcher
 from feedline._loading.ranks import resolve_rank
+from feedline._loading.skips import SkipCount
 from feedline._specs.explain import suggest
 from feedline._wire.buffers import Recycler
+from feedline._wire.frames import MAX_PAYLOAD_BYTES
 from feedline._wire.steps import Address
 
 
@@ -28,10 +32,31 @@ class LoaderOptions(TypedDict, total=False):
     prefetch: int | None
     id_fields: bool
     reconnect_timeout: float
+    skip_crashes: bool
+    max_skipped: float
+    max_frame_bytes: int
 
 
-_LEAST = {"rank": 0, "world_size": 1, "batch_size": 1, "seed": 0, "epoch": 0, "prefetch": 1}
-_DEFAULTS = {"epoch": 0, "prefetch": 2, "id_fields": False, "reconnect_timeout": 60.0}
+_LEAST = {
+    "rank": 0,
+    "world_size": 1,
+    "batch_size": 1,
+    "seed": 0,
+    "epoch": 0,
+    "prefetch": 1,
+    "max_frame_bytes": 1,
+}
+_MOST = {"reconnect_timeout": math.inf, "max_skipped": 1}
+_DEFAULTS = {
+    "epoch": 0,
+    "prefetch": 2,
+    "id_fields": False,
+    "reconnect_timeout": 60.0,
+    "skip_crashes": False,
+    "max_skipped": 0.5,
+    "max_frame_bytes": MAX_PAYLOAD_BYTES,
+}
+_PATIENCE = 0.2  # Bounds how long a cancelled async wait keeps its thread.
 
 
 def checked_options(options: LoaderOptions) -> dict[str, Any]:
@@ -40,6 +65,10 @@ def checked_options(options: LoaderOptions) -> dict[str, Any]:
         if name not in (known := LoaderOptions.__annotations__):
             raise UsageError(f"unknown loader option {name!r}; {suggest(name, known)}")
         if value is not None:
+            if name in _MOST and not (isinstance(value, Real) and 0 <= float(value) <= _MOST[name]):
+                raise UsageError(
+                    f"{name} should be a number from 0 to {_MOST[name]}, got {value!r}"
+                )
             checked[name] = _whole(name, value) if name in _LEAST else value
     return checked
 
@@ -56,6 +85,7 @@ class _BaseLoader:
         self._position = Position(options["epoch"])
         self._loaded_seed: int | None = None
         self._pass: weakref.ref[_Pass] | None = None
+        self._prefilled: tuple[Address, Prefetcher] | None = None
         self._closed = False
         self._buffers = Recycler()
         if (description := feed.describe(wait=False))["status"] == "ready":
@@ -93,6 +123,7 @@ class _BaseLoader:
         if (epoch := _whole("epoch", epoch)) != self.epoch:
             self._position.set_epoch(epoch)
             self._stop_pass()
+            self._drop_prefilled()
 
     def state_dict(self) -> dict[str, Any]:
         """Small JSON, the same on every rank, that counts the batches handed over so far."""
@@ -109,6 +140,7 @@ class _BaseLoader:
                 f"seed={self._options['seed']}; leave that out to go on with the saved run"
             )
         self._stop_pass()
+        self._drop_prefilled()
         self._position.load(state)
         self._loaded_seed = state["seed"]
 
@@ -116,6 +148,7 @@ class _BaseLoader:
         """Ends the stream and releases everything. The state can still be saved."""
         self._closed = True
         self._stop_pass()
+        self._drop_prefilled()
         self._buffers.clear()
         self._feed.close()
 
@@ -137,6 +170,59 @@ class _BaseLoader:
             current.stop()
         self._pass = None
 
+    def _prefetch(self, *, endless: bool) -> Prefetcher:
+        """A source of batches from the position on: the one that `prefill` began, if it fits."""
+        address = self._address()
+        if self._prefilled and self._prefilled[0] == address and not self._prefilled[1].inherited:
+            (_, prefetcher), self._prefilled = self._prefilled, None
+            if endless:
+                prefetcher.go_on_forever()
+            return prefetcher
+        self._drop_prefilled()
+        return self._new_prefetcher(address, endless=endless)
+
+    def _new_prefetcher(self, start: Address, *, endless: bool) -> Prefetcher:
+        options = self._options
+        terms = Terms(
+            self._pinned.fingerprint,
+            self._buffers.empty,
+            options["skip_crashes"],
+            options["max_frame_bytes"],
+        )
+        return Prefetcher(
+            self._feed,
+            self._pinned,
+            start,
+            terms,
+            endless=endless,
+            depth=options["prefetch"],
+            reconnect_timeout=options["reconnect_timeout"],
+        )
+
+    def _prefilling(self) -> Prefetcher | None:
+        """Where the next batches are gathering, or None if there will be none."""
+        if self._closed:
+            raise UsageError("the loader is closed")
+        current = self._pass() if self._pass else None
+        if current and current._prefetcher and not current._prefetcher.inherited:
+            return current._prefetcher
+        if self._position.spent:
+            return None
+        start = self._address()
+        if not self._position.survives_rewind:
+            start = replace(start, offset=0)
+        if not self._prefilled or self._prefilled[0] != start or self._prefilled[1].inherited:
+            self._drop_prefilled()
+            self._prefilled = start, self._new_prefetcher(start, endless=False)
+        return self._prefilled[1]
+
+    def _drop_prefilled(self) -> None:
+        if self._prefilled:
+            self._prefilled[1].close()
+        self._prefilled = None
+
+    __del__ = _drop_prefilled
+
 
 class _Pass:
     """One iteration. Not a generator: after an error, that would report a false end of epoch."""
@@ -145,6 +231,7 @@ class _Pass:
         self._loader, self._endless = loader, endless
         self._prefetcher: Prefetcher | None = None
         self._done = self._superseded = False
+        self._skips = SkipCount()
         if not endless:
             loader._stop_pass()
             loader._position.rewind()
@@ -180,21 +267,14 @@ class _Pass:
             if not self._endless:
                 self._done = True
                 return None
-        self._prefetcher = Prefetcher(
-            loader._feed,
-            loader._pinned,
-            loader._address(),
-            loader._buffers.empty,
-            endless=self._endless,
-            depth=loader._options["prefetch"],
-            reconnect_timeout=loader._options["reconnect_timeout"],
-        )
+        self._prefetcher = loader._prefetch(endless=self._endless)
         return self._prefetcher
 
     def _hand_over(self, prefetcher: Prefetcher) -> Batch:
         loader = self._loader
         try:
             batch = prefetcher.take()
+            self._skips = self._skips.after(batch, loader._options["max_skipped"])
             if loader._options["id_fields"]:
                 _add_id_fields(batch)
             following = loader._address().after(1)
@@ -205,6 +285,7 @@ class _Pass:
             self._release()  # The next call starts again from the position.
             raise
         loader._position.finish_epoch()
+        self._skips = SkipCount()
         if not self._endless:
             self._done = True
             self._release()
@@ -226,15 +307,13 @@ class _SyncPass(_Pass, Iterator[Batch]):
 
 
 class _AsyncPass(_Pass, AsyncIterator[Batch]):
-    _PATIENCE = 0.2  # Bounds how long a cancelled wait keeps its thread.
-
     async def __anext__(self) -> Batch:
         if self._prefetcher is None:
             await asyncio.to_thread(lambda: self._loader._pinned)
         if (prefetcher := self._open()) is None:
             raise StopAsyncIteration
         while not prefetcher.wait(0):
-            await asyncio.to_thread(prefetcher.wait, self._PATIENCE)
+            await asyncio.to_thread(prefetcher.wait, _PATIENCE)
         return self._hand_over(prefetcher)
 
 
@@ -249,6 +328,11 @@ class Loader(_BaseLoader):
         """Goes on from the current position through every epoch."""
         return _SyncPass(self, endless=True)
 
+    def prefill(self) -> None:
+        """Waits until `prefetch` batches are ready, or all that the epoch has left."""
+        if prefetcher := self._prefilling():
+            prefetcher.wait_until_full(None)
+
 
 class AsyncLoader(_BaseLoader):
     """The `async for` form of `Loader`. Made by `Client.aloader`."""
@@ -260,6 +344,13 @@ class AsyncLoader(_BaseLoader):
     def forever(self) -> AsyncIterator[Batch]:
         """Goes on from the current position through every epoch."""
         return _AsyncPass(self, endless=True)
+
+    async def prefill(self) -> None:
+        """Waits until `prefetch` batches are ready, or all that the epoch has left."""
+        await asyncio.to_thread(lambda: self._pinned)
+        prefetcher = self._prefilling()
+        while prefetcher and not prefetcher.wait_until_full(0):
+            await asyncio.to_thread(prefetcher.wait_until_full, _PATIENCE)
 
     async def aclose(self) -> None:
         self.close()

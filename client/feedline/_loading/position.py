@@ -62,6 +62,10 @@ class Position:
         self._move(self.epoch + 1)
         self._just_finished = True
 
+    @property
+    def survives_rewind(self) -> bool:
+        return self._loaded
+
     def rewind(self) -> None:
         """Goes back to the start of the epoch, unless a loaded state is yet to be used."""
         if self._loaded or not self.offset:

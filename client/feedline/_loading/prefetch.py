@@ -1,6 +1,7 @@
 """A thread that receives and finishes batches ahead of the trainer, up to a bound."""
 
 import logging
+import math
 import os
 import random
 import threading
@@ -9,11 +10,10 @@ from collections import deque
 from dataclasses import replace
 
 from feedline._batch import Batch
-from feedline._errors import FeedlineError, UnavailableError, UsageError
-from feedline._loading.feed import Feed, Stream
+from feedline._errors import UnavailableError, UsageError
+from feedline._loading.feed import Feed, Stream, Terms
 from feedline._loading.position import Pinned
-from feedline._wire.buffers import Allocate
-from feedline._wire.payload import read_payload
+from feedline._loading.unpacking import read_batch
 from feedline._wire.steps import Address
 
 _log = logging.getLogger("feedline")
@@ -26,20 +26,23 @@ class Prefetcher:
         feed: Feed,
         pinned: Pinned,
         start: Address,
-        allocate: Allocate,
+        terms: Terms,
         *,
         endless: bool,
         depth: int,
         reconnect_timeout: float,
     ) -> None:
-        self._feed, self._pinned, self._allocate = feed, pinned, allocate
+        self._feed, self._pinned, self._terms = feed, pinned, terms
         self._endless, self._depth, self._reconnect_timeout = endless, depth, reconnect_timeout
         self._ready: deque[Batch | Exception] = deque()
         self._changed = threading.Condition()
-        self._closed = False
+        self._closed = self._ended = False
         self._stream: Stream | None = None
         self._process = os.getpid()
-        threading.Thread(target=self._run, args=(start,), name="feedline", daemon=True).start()
+        self._thread = threading.Thread(
+            target=self._run, args=(start,), name="feedline", daemon=True
+        )
+        self._thread.start()
 
     @property
     def inherited(self) -> bool:
@@ -50,6 +53,18 @@ class Prefetcher:
         """Whether `take` can answer at once. Takes nothing, so abandoning a wait loses nothing."""
         with self._changed:
             return self._changed.wait_for(lambda: bool(self._ready) or self._closed, timeout)
+
+    def wait_until_full(self, timeout: float | None) -> bool:
+        """Whether nothing more will be fetched until a batch is taken."""
+        with self._changed:
+            return self._changed.wait_for(
+                lambda: len(self._ready) >= self._depth or self._ended or self._closed, timeout
+            )
+
+    def go_on_forever(self) -> None:
+        with self._changed:
+            self._endless, self._ended = True, self._ended and not self._thread.is_alive()
+            self._changed.notify_all()
 
     def take(self) -> Batch:
         with self._changed:
@@ -78,14 +93,25 @@ class Prefetcher:
                     with self._changed:
                         self._changed.wait_for(lambda: len(self._ready) < self._depth)
                     self._offer(self._fetch(address.after(step)))
-                if not self._endless:
-                    return
                 self._drop_stream()
+                if not self._wait_to_go_on():
+                    return
                 address = replace(address, epoch=address.epoch + 1, offset=0)
         except Exception as error:  # Whatever ends this thread must reach the trainer.
             self._offer(error)
         finally:
             self._drop_stream()
+            with self._changed:
+                self._ended = True
+                self._changed.notify_all()
+
+    def _wait_to_go_on(self) -> bool:
+        """At an epoch's end. Whoever takes over from `prefill` may yet want the next one."""
+        with self._changed:
+            self._ended = not self._endless
+            self._changed.notify_all()
+            self._changed.wait_for(lambda: self._endless or self._closed)
+            return not self._closed
 
     def _offer(self, item: Batch | Exception) -> None:
         with self._changed:
@@ -95,38 +121,36 @@ class Prefetcher:
 
     def _fetch(self, address: Address) -> Batch:
         """A batch is a function of its address, so after any loss it is simply asked for again."""
-        deadline, pause = None, _FIRST_PAUSE
+        deadline, pause = math.inf, 0.0
         while True:
             try:
                 return self._receive(address)
             except UnavailableError as error:
                 self._drop_stream()
-                if deadline is None and not self._closed:
-                    deadline = time.monotonic() + self._reconnect_timeout
-                    _log.warning("%s; reconnecting for up to %g s", error, self._reconnect_timeout)
-                if deadline is None or time.monotonic() >= deadline:
+                deadline = min(deadline, time.monotonic() + self._reconnect_timeout)
+                if self._closed or (left := deadline - time.monotonic()) <= 0:
                     raise UnavailableError(
                         f"{error}; gave up after {self._reconnect_timeout:g} s (reconnect_timeout)"
                     ) from error
-            with self._changed:
+                # One loss is no news: servers and proxies hang up on a trainer that pauses.
+                level = logging.WARNING if pause == _FIRST_PAUSE else logging.DEBUG
+                _log.log(level, "%s; reconnecting for up to %.0f s", error, left)
                 # Jitter keeps a thousand ranks from coming back at the same moment.
-                self._changed.wait_for(
-                    lambda: self._closed, pause * random.SystemRandom().uniform(1, 1.5)
-                )
-            pause = min(2 * pause, _LONGEST_PAUSE)
+                wait = max(pause, error._retry_after) * random.SystemRandom().uniform(1, 1.5)
+            with self._changed:
+                self._changed.wait_for(lambda: self._closed, min(wait, left))
+            pause = min(2 * pause or _FIRST_PAUSE, _LONGEST_PAUSE)
 
     def _receive(self, address: Address) -> Batch:
         with self._changed:
             if self._closed:
                 raise UsageError("the loader is closed")
-            stream = self._stream or self._feed.stream(
-                self._pinned.fingerprint, address, self._allocate
-            )
-            self._stream = stream
-        batch, about = read_payload(stream.read(), self._allocate)
-        wanted = (self._pinned.fingerprint, address.epoch, address.offset)
-        if (got := (about["fingerprint"], about["epoch"], about["offset"])) != wanted:
-            raise FeedlineError(f"asked for the batch at {wanted} and got the one at {got}")
+            stream = self._stream = self._stream or self._feed.stream(self._terms, address)
+        batch, about = read_batch(stream.read(), self._terms)
+        # The request has no checksum, so the answer must say what was understood.
+        wanted = {"fingerprint": self._terms.fingerprint, **vars(address)}
+        if (got := {key: about.get(key) for key in wanted}) != wanted:
+            raise UnavailableError(f"asked for the batch at {wanted} and got the one at {got}")
         return batch
 
     def _drop_stream(self) -> None:

@@ -1,17 +1,20 @@
 """Reads the text of a spec, YAML or JSON, into plain data."""
 
 import json
+import math
 import os
 from collections.abc import Iterable
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import yaml
 
 from feedline._errors import SpecError
 
 MAX_DEPTH = 64
-MAX_VALUES = 1_000_000
+_TOO_DEEP = f"the spec is nested more than {MAX_DEPTH} deep"
+_OWN_FILE_BYTES = 64 << 20
+_BYTES_A_VALUE = 8  # Beside its text, since many short values cost more than one long one.
 
 
 def read_document(path: str | os.PathLike[str]) -> Any:
@@ -24,18 +27,24 @@ def read_document(path: str | os.PathLike[str]) -> Any:
         raise SpecError(f"{file}: {error}") from None
 
 
-def parse_document(text: bytes, *, is_json: bool) -> Any:
+def parse_document(text: bytes, *, is_json: bool, max_bytes: int = _OWN_FILE_BYTES) -> Any:
     try:
-        document = json.loads(text, object_pairs_hook=_unique) if is_json else _load_yaml(text)
+        document = (
+            json.loads(text, object_pairs_hook=_unique) if is_json else _load_yaml(text, max_bytes)
+        )
+    except SpecError:
+        raise
     except yaml.MarkedYAMLError as error:
+        if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may see it first.
+            raise SpecError(_TOO_DEEP) from None
         line = error.problem_mark.line + 1 if error.problem_mark else 1
         raise SpecError(f"not valid YAML at line {line}: {error.problem}") from None
-    except (yaml.YAMLError, ValueError) as error:
+    except RecursionError:
+        raise SpecError(_TOO_DEEP) from None
+    except Exception as error:  # PyYAML raises many types for a value that belies its tag.
         reason = " ".join(str(error).split())
         raise SpecError(f"not valid {'JSON' if is_json else 'YAML'}: {reason}") from None
-    except RecursionError:
-        raise SpecError(f"the spec is nested more than {MAX_DEPTH} deep") from None
-    _check_size(document)
+    _check_depth(document)
     return document
 
 
@@ -48,7 +57,13 @@ def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:
     return mapping
 
 
-class _Loader(yaml.SafeLoader):
+if TYPE_CHECKING:
+    _SafeLoader = yaml.SafeLoader
+else:
+    _SafeLoader = getattr(yaml, "CSafeLoader", yaml.SafeLoader)
+
+
+class _Loader(_SafeLoader):
     """Takes keys as they are typed: a class named `no` or `007` stays text."""
 
     def construct_mapping(self, node: yaml.MappingNode, deep: bool = False) -> dict[Any, Any]:
@@ -60,33 +75,46 @@ class _Loader(yaml.SafeLoader):
         return super().construct_mapping(node, deep)
 
 
-def _load_yaml(text: bytes) -> Any:
-    loader = _Loader(text)
-    root = loader.get_single_node()
-    # Before construction, which would expand every alias that is merged with `<<`.
-    _check_size(root)
-    return root and loader.construct_document(root)
+def _load_yaml(text: bytes, max_bytes: int) -> Any:
+    _check_yaml(text, max_bytes)
+    return yaml.load(text, _Loader)
 
 
-def _check_size(root: Any) -> None:
-    level, values = [root], 0
+def _check_yaml(text: bytes, max_bytes: int) -> None:
+    """Measures the document from its events, so that a bomb is refused before it is built."""
+    size = 0.0
+    sizes: dict[str | None, float] = {}
+    opened: list[tuple[str | None, float]] = []
+    for event in yaml.parse(text, _Loader):
+        if isinstance(event, yaml.CollectionStartEvent):
+            opened.append((event.anchor, size))
+            sizes[event.anchor] = math.inf  # Until it ends, an alias to it is a cycle.
+            size += _BYTES_A_VALUE
+        elif isinstance(event, yaml.CollectionEndEvent):
+            anchor, start = opened.pop()
+            sizes[anchor] = size - start
+        elif isinstance(event, yaml.ScalarEvent):
+            sizes[event.anchor] = own = len(event.value) + _BYTES_A_VALUE
+            size += own
+        elif isinstance(event, yaml.AliasEvent):
+            size += sizes.get(event.anchor, 0)
+        if len(opened) > MAX_DEPTH or size == math.inf:
+            raise SpecError(_TOO_DEEP)
+        if size > max_bytes:
+            raise SpecError(
+                f"the spec has more than {max_bytes:,} bytes of values, aliases expanded"
+            )
+
+
+def _check_depth(root: Any) -> None:
+    level = [root]
     for _ in range(MAX_DEPTH):
-        parents, level = level, []
-        for parent in parents:
-            children = _children(parent)
-            values += len(children)
-            if values > MAX_VALUES:
-                raise SpecError(f"the spec has more than {MAX_VALUES:,} values, aliases expanded")
-            level += children
+        level = [child for parent in level for child in _children(parent)]
     if level:
-        raise SpecError(f"the spec is nested more than {MAX_DEPTH} deep")
+        raise SpecError(_TOO_DEEP)
 
 
-def _children(value: Any) -> list[Any]:
-    if isinstance(value, yaml.MappingNode):
-        return [node for pair in value.value for node in pair]
-    if isinstance(value, yaml.SequenceNode):
-        return list(value.value)
+def _children(value: Any) -> Iterable[Any]:
     if isinstance(value, dict):
-        return list(value.values())
-    return value if isinstance(value, list) else []
+        return value.values()
+    return value if isinstance(value, list | tuple) else ()

@@ -51,8 +51,8 @@ def _sealed(fields: bytes) -> bytes:
 class FrameReader:
     """Says where the next bytes go, so that a socket can fill a batch's own buffer."""
 
-    def __init__(self, allocate: Allocate = np.empty) -> None:
-        self._allocate = allocate
+    def __init__(self, allocate: Allocate = np.empty, max_bytes: int = MAX_PAYLOAD_BYTES) -> None:
+        self._allocate, self._max_bytes = allocate, max_bytes
         self._expect(_HEADER_BYTES, header=None)
 
     def space(self) -> memoryview:
@@ -78,10 +78,10 @@ class FrameReader:
             raise UnavailableError("a frame arrived damaged: its header fails the checksum")
         if version != VERSION:
             raise FeedlineError(f"the server sends frames of version {version}; upgrade the client")
-        if length > MAX_PAYLOAD_BYTES:
+        if length > self._max_bytes:
             raise FeedlineError(
                 f"a frame claims {length:,} bytes, above the client's limit of "
-                f"{MAX_PAYLOAD_BYTES:,}; lower the batch size"
+                f"{self._max_bytes:,}; lower the batch size, or raise the loader's max_frame_bytes"
             )
         self._expect(length, header=(kind, checksum))
 

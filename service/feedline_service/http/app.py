@@ -1,6 +1,7 @@
 """The routes."""
 
 import asyncio
+from collections.abc import Collection
 from dataclasses import dataclass, field
 from typing import Annotated, Any
 
@@ -8,27 +9,32 @@ from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
 from fastapi.security import HTTPBearer
 from fastapi_offline import FastAPIOffline
 
-from feedline._errors import DataError, NotFoundError, UnavailableError, UsageError
+from feedline._errors import DataError, NotFoundError, UnavailableError
 from feedline._specs.documents import parse_document
 from feedline._specs.op import Op
 from feedline._specs.pipeline import PipelineSpec
 from feedline._specs.values import MAX_COUNT
 from feedline._version import VERSION
 from feedline._wire import frames
+from feedline._wire.steps import Address
 from feedline_service.batches import BatchMaker
+from feedline_service.budget import Budget, Lease
 from feedline_service.catalog import Catalog
+from feedline_service.hosted import Hosted
 from feedline_service.http import problems
+from feedline_service.http.bodies import read_body
 from feedline_service.http.guard import Access, Guard
 from feedline_service.http.models import BatchQuery, Description, Listing, Problem, StreamQuery
-from feedline_service.http.streaming import FrameResponse
+from feedline_service.http.responses import CheckedJSONResponse, FileResponse, FrameResponse
 from feedline_service.info import fast_paths, versions
 from feedline_service.limits import Limits
 from feedline_service.lookahead import Lookahead
 from feedline_service.runner import Runner
 from feedline_service.workers.interface import WorkerLostError, Workers
 
-_PUT_PATIENCE = 2.0
-_BINARY = "application/octet-stream"
+_PUT_PATIENCE = 1.5  # A proxy may wait as little as 2 s.
+_STALL_SECONDS_WHEN_SHORT = 2.0
+_BINARY = FileResponse.media_type
 
 
 @dataclass
@@ -36,13 +42,24 @@ class Service:
     catalog: Catalog
     workers: Workers
     limits: Limits
+    budget: Budget
     started: asyncio.Event = field(default_factory=asyncio.Event)
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def patience(self) -> float:
+        """How long a reader may take nothing. It is less when others need the room."""
+        limit = self.limits.stall_timeout
+        return min(limit, _STALL_SECONDS_WHEN_SHORT) if self.budget.is_short else limit
 
 
 def create_app(service: Service, access: Access) -> FastAPI:
     # The offline variant serves the documentation page's scripts itself, with no CDN.
-    app: FastAPI = FastAPIOffline(title="Feedline", version=VERSION, redoc_url=None)
+    app: FastAPI = FastAPIOffline(
+        title="Feedline",
+        version=VERSION,
+        redoc_url=None,
+        default_response_class=CheckedJSONResponse,
+    )
     app.state.service = service
     app.add_middleware(Guard, access=access)
     problems.add_problem_handlers(app)
@@ -91,10 +108,11 @@ async def ready(service: _Service) -> dict[str, str]:
 
 @_api.get("/info", tags=["server"])
 async def info(service: _Service) -> dict[str, Any]:
-    """Versions, the number of workers, and which fast paths are in use."""
+    """Versions, the workers, the bytes of batches held, and which fast paths are in use."""
     return {
         "version": VERSION,
         "workers": service.workers.size,
+        "buffered_bytes": service.budget.held,
         "libraries": versions(),
         "fast_paths": fast_paths(),
     }
@@ -151,10 +169,11 @@ async def put_pipeline(
     name: str, request: Request, response: Response, service: _Service, replace: bool = False
 ) -> Any:
     """The same spec again changes nothing. `replace` allows another, and scans the source anew."""
-    body = await _read_body(request, service.limits)
+    body = await read_body(request, service.limits, "max_spec_bytes", service.budget)
     is_json = "json" in request.headers.get("content-type", "")
+    max_bytes = service.limits.max_spec_bytes
     spec = await asyncio.to_thread(
-        lambda: PipelineSpec._parse(parse_document(body, is_json=is_json))
+        lambda: PipelineSpec._parse(parse_document(body, is_json=is_json, max_bytes=max_bytes))
     )
     created = await service.catalog.put(name, spec, replace=replace, patience=_PUT_PATIENCE)
     description = service.catalog.describe(name)
@@ -178,8 +197,9 @@ async def delete_pipeline(name: str, service: _Service) -> None:
 async def stream(name: str, query: Annotated[StreamQuery, Query()], service: _Service) -> Response:
     """One rank's batches, from `offset` to the end of the epoch."""
     hosted = service.catalog.hosted(name, query.fingerprint)
-    maker = BatchMaker(hosted, service.workers, query.finish.split(","))
-    return FrameResponse(Lookahead(maker, query.address(hosted), query.steps), service.stopping)
+    start, finish = query.address(hosted), query.finish.split(",")
+    batches = _lookahead(service, hosted, query, finish, start, query.steps)
+    return FrameResponse(batches, service.stopping, service.patience)
 
 
 @_api.get(
@@ -199,8 +219,8 @@ async def batch(
     start = query.address(hosted)
     if step >= (steps := start.steps_left(hosted.samples, hosted.spec.batch.last)):
         raise NotFoundError(f"there is no step {step}: the epoch has {steps} from this offset")
-    payload = await BatchMaker(hosted, service.workers, ()).make(start.after(step))
-    return Response(b"".join(payload), media_type=_BINARY)
+    batches = _lookahead(service, hosted, query, (), start.after(step), 1)
+    return FileResponse(batches.next, batches.close, service.patience)
 
 
 @_api.post(
@@ -219,25 +239,36 @@ async def apply(
 ) -> Response:
     """The pipeline's transforms on one sample, whose bytes are the body."""
     hosted = service.catalog.hosted(name, fingerprint)
-    body = await _read_body(request, service.limits)
-    try:
-        payload = await service.workers.run(
-            hosted.recipe,
-            Runner.apply,
-            body,
-            seed,
-            lane="apply",
-            timeout=service.limits.sample_timeout,
-        )
-    except WorkerLostError as error:
-        raise DataError(f"the worker that had the sample {error}") from None
-    return Response(payload.data, media_type=_BINARY)
+    limits, lease = service.limits, Lease(service.budget)
+
+    async def transform() -> list[memoryview]:
+        try:
+            payload = await service.workers.run(
+                hosted.recipe, Runner.apply, body, seed, lane="apply", timeout=limits.sample_timeout
+            )
+        except WorkerLostError as error:
+            raise DataError(f"the worker that had the sample {error}") from None
+        if excess := limits.excess("max_sample_bytes", payload.nbytes):
+            raise DataError(f"the sample comes out as {excess}")
+        lease.resize(len(body) + payload.nbytes)
+        return [payload.data]
+
+    body = await read_body(request, limits, "max_body_bytes", service.budget)
+    lease.resize(len(body))
+    return FileResponse(transform, lease.close, service.patience)
 
 
-async def _read_body(request: Request, limits: Limits) -> bytes:
-    body = bytearray()
-    async for piece in request.stream():
-        body += piece
-        if len(body) > limits.max_body_bytes:
-            raise UsageError(f"the body is above the limit of {limits.max_body_bytes:,} bytes")
-    return bytes(body)
+def _lookahead(
+    service: Service,
+    hosted: Hosted,
+    query: BatchQuery,
+    finish: Collection[str],
+    start: Address,
+    steps: int | None,
+) -> Lookahead:
+    if service.stopping.is_set():
+        raise UnavailableError("the server is shutting down")
+    maker = BatchMaker(hosted, service.workers, finish, skip_crashes=query.skip_crashes)
+    batches = Lookahead(maker, service.budget, start, steps)
+    batches.admit()
+    return batches

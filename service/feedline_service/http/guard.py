@@ -2,6 +2,7 @@
 
 import hmac
 import ipaddress
+import re
 from dataclasses import dataclass, field
 from urllib.parse import urlsplit
 
@@ -13,6 +14,8 @@ from feedline._errors import AccessError
 from feedline_service.http.problems import problem_response
 
 _PROBES = ("/healthz", "/readyz")
+_DOCUMENTATION = re.compile(r"/docs|/openapi\.json|/static-offline-docs/[\w.-]+")
+_APPLY = re.compile(r"/v1/pipelines/[^/]+/apply")
 
 
 def is_loopback(host: str | None) -> bool:
@@ -25,7 +28,12 @@ def is_loopback(host: str | None) -> bool:
 @dataclass(frozen=True)
 class Access:
     token: str | None = field(repr=False)
+    read_token: str | None = field(repr=False)
     loopback_only: bool
+
+    @property
+    def has_token(self) -> bool:
+        return bool(self.token or self.read_token)
 
 
 class Guard:
@@ -40,13 +48,22 @@ class Guard:
         if scope["path"] in _PROBES:
             return None
         headers = Headers(scope=scope)
-        if self._access.token is None:
+        if not self._access.has_token:
             return self._foreign_page(headers)
-        if not scope["path"].startswith("/v1/"):  # The API's own documentation.
+        if _DOCUMENTATION.fullmatch(scope["path"]):
             return None
         scheme, _, given = headers.get("authorization", "").partition(" ")
-        if scheme.lower() == "bearer" and _same(given, self._access.token):
+        given = given if scheme.lower() == "bearer" else ""
+        may_write, may_read = (
+            _same(given, self._access.token),
+            _same(given, self._access.read_token),
+        )
+        if may_write or (may_read and _changes_nothing(scope)):
             return None
+        if may_read:
+            return problem_response(
+                AccessError("this token may only read and stream; changes need --token")
+            )
         error = AccessError(
             f"{'the token is wrong' if given else 'this server needs a token'}; "
             "pass token= or set FEEDLINE_TOKEN"
@@ -74,5 +91,9 @@ def _host_name(host: str) -> str | None:
         return None
 
 
-def _same(given: str, token: str) -> bool:
-    return hmac.compare_digest(given.strip().encode(), token.encode())
+def _changes_nothing(scope: Scope) -> bool:
+    return scope["method"] in ("GET", "HEAD") or bool(_APPLY.fullmatch(scope["path"]))
+
+
+def _same(given: str, token: str | None) -> bool:
+    return token is not None and hmac.compare_digest(given.strip().encode(), token.encode())

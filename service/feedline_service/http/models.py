@@ -24,6 +24,9 @@ class BatchQuery(BaseModel):
     )
     seed: Whole | None = Field(default=None, description="Default: the spec's.")
     fingerprint: str | None = Field(default=None, description="409 if this version is gone.")
+    skip_crashes: bool = Field(
+        default=False, description="Leaves out a sample that keeps crashing or hanging its worker."
+    )
 
     def address(self, hosted: Hosted) -> Address:
         if self.rank >= self.world_size:

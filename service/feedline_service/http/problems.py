@@ -6,6 +6,7 @@ from collections.abc import Mapping
 from fastapi import FastAPI, Request, Response
 from fastapi.exceptions import RequestValidationError
 from starlette.exceptions import HTTPException
+from starlette.requests import ClientDisconnect
 
 from feedline._errors import FeedlineError, NotFoundError, UnavailableError, UsageError, to_problem
 
@@ -37,6 +38,10 @@ def add_problem_handlers(app: FastAPI) -> None:
         kind = NotFoundError if error.status_code == 404 else UsageError
         detail = f"{request.method} {request.url.path}: {error.detail}"
         return problem_response(kind(detail), error.status_code, error.headers)
+
+    @app.exception_handler(ClientDisconnect)
+    async def left(_: Request, error: ClientDisconnect) -> Response:
+        return problem_response(UsageError("the request was cut short"))
 
     @app.exception_handler(Exception)
     async def bug(_: Request, error: Exception) -> Response:

@@ -14,6 +14,10 @@ class WorkerLostError(Exception):
         self.timed_out = timed_out
 
 
+class LostWhileOpeningError(WorkerLostError):
+    """It had not come to the task yet, so the task is not to blame."""
+
+
 class Context(Protocol):
     """What many tasks share. It is sent to each worker once, and opened there."""
 

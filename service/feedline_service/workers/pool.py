@@ -10,15 +10,17 @@ from typing import Any, Self, TypeVar
 
 import cloudpickle
 
-from feedline._errors import UsageError
+from feedline._errors import UnavailableError, UsageError
 from feedline_service.workers import child
 from feedline_service.workers.cores import usable_cores
-from feedline_service.workers.interface import Context, WorkerLostError
+from feedline_service.workers.interface import Context, LostWhileOpeningError, WorkerLostError
 from feedline_service.workers.process import WorkerProcess
 
 T = TypeVar("T")
 _log = logging.getLogger("feedline")
 _OPEN_CONTEXTS = 32
+_START_SECONDS = 300.0  # To import, and to open a pipeline: plugins may load a great deal.
+_STARTS_BEFORE_FAILING = 3
 
 
 @dataclass(frozen=True)
@@ -26,6 +28,7 @@ class _Task:
     context: Context
     function: Callable[..., Any]
     args: tuple[Any, ...]
+    lane: Hashable
     timeout: float
     result: asyncio.Future[Any]
 
@@ -57,7 +60,7 @@ class ProcessPool:
     ) -> T:
         result: asyncio.Future[T] = asyncio.get_running_loop().create_future()
         self._lanes.setdefault(lane, deque()).append(
-            _Task(context, function, args, timeout, result)
+            _Task(context, function, args, lane, timeout, result)
         )
         self._waiting.release()
         return await result
@@ -73,27 +76,40 @@ class ProcessPool:
             if not task.result.cancelled():
                 return task
 
+    def _put_back(self, task: _Task) -> None:
+        self._lanes.setdefault(task.lane, deque()).appendleft(task)
+        self._waiting.release()
+
     async def _keep_a_worker(self) -> None:
+        failed_starts = 0
         while True:
             try:
                 await self._work_until_lost()
             except WorkerLostError as error:
+                failed_starts = 0
                 _log.warning("a worker %s; starting another", error)
             except Exception as error:
-                # Fails a task for each try, so that callers get an error and do not wait for ever.
-                task = await self._next_task()
-                task.result.set_exception(WorkerLostError(f"could not start ({error})"))
+                _log.error("a worker could not start: %s", error)
+                if (failed_starts := failed_starts + 1) >= _STARTS_BEFORE_FAILING:
+                    # Fails a task for each try, so that callers do not wait for ever.
+                    task = await self._next_task()
+                    task.result.set_exception(
+                        UnavailableError(f"the server cannot start a worker: {error}")
+                    )
 
     async def _work_until_lost(self) -> None:
         worker = WorkerProcess()
         opened: dict[str, None] = {}
         try:
             try:
-                await worker.call(_warm_up)
+                await worker.call(_warm_up, timeout=_START_SECONDS)
             except WorkerLostError as error:
-                raise ChildProcessError(error) from None
+                raise ChildProcessError(f"it {error}") from None
             while True:
                 task = await self._next_task()
+                if death := worker.death:  # While it was idle, so the task is not to blame.
+                    self._put_back(task)
+                    raise WorkerLostError(death)
                 try:
                     value = await _perform(task, worker, opened)
                 except Exception as error:
@@ -116,7 +132,12 @@ async def _perform(task: _Task, worker: WorkerProcess, opened: dict[str, None]) 
     else:
         oldest = next(iter(opened)) if len(opened) >= _OPEN_CONTEXTS else None
         opened.pop(oldest or "", None)
-        await worker.call(child.open_context, key, cloudpickle.dumps(task.context), oldest)
+        context = cloudpickle.dumps(task.context)
+        try:
+            timeout = max(_START_SECONDS, task.timeout)
+            await worker.call(child.open_context, key, context, oldest, timeout=timeout)
+        except WorkerLostError as error:
+            raise LostWhileOpeningError(f"{error} while opening the pipeline") from None
     opened[key] = None
     return await worker.call(
         child.run_in_context, key, task.function, task.args, timeout=task.timeout
@@ -124,4 +145,4 @@ async def _perform(task: _Task, worker: WorkerProcess, opened: dict[str, None]) 
 
 
 def _warm_up() -> None:
-    importlib.import_module("feedline_service.runner")
+    importlib.import_module("feedline_service.samples")

@@ -74,10 +74,14 @@ class WorkerProcess:
     async def _cause_of_death(self) -> str:
         with contextlib.suppress(subprocess.TimeoutExpired):
             await asyncio.to_thread(self._process.wait, 1)
-        code = self._process.returncode
-        if code is not None and code < 0:
-            return f"died ({signal.strsignal(-code)})"
-        return f"exited with status {code}"
+        return self.death or "closed its connection"
+
+    @property
+    def death(self) -> str | None:
+        """How it ended, if it has."""
+        if (code := self._process.poll()) is None:
+            return None
+        return f"died ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
 
     def stop(self) -> None:
         self._connection.close()

@@ -1,0 +1,146 @@
+"""Answers that stop their work when the reader leaves, and that do not wait for one who stalls."""
+
+import asyncio
+import json
+import logging
+import time
+from collections.abc import Awaitable, Callable, Iterable, Sequence
+
+from starlette.responses import JSONResponse, Response
+from starlette.types import Receive, Scope, Send
+
+from feedline._errors import FeedlineError, UnavailableError, to_problem
+from feedline._wire.digests import HEADER, content_digest
+from feedline._wire.frames import MEDIA_TYPE, Kind, frame_header
+from feedline_service.http.problems import unexpected
+from feedline_service.http.server import abort_connection
+from feedline_service.lookahead import Lookahead
+
+_log = logging.getLogger("feedline")
+_HEARTBEAT_SECONDS = 0.5
+_WATCH_SECONDS = 0.5
+# uvicorn waits for the socket only between sends, and copies each send whole.
+_SLICE_BYTES = 1 << 20
+
+Patience = Callable[[], float]
+"""The seconds for which a reader may take nothing, as things stand."""
+
+
+class CheckedJSONResponse(JSONResponse):
+    """A loader takes its seed and length from a description, so damage to one must show."""
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        self.headers[HEADER] = content_digest(self.body)
+        await super().__call__(scope, receive, send)
+
+
+class _WatchedResponse(Response):
+    def __init__(self, close: Callable[[], None], patience: Patience) -> None:
+        super().__init__()
+        self._close, self._patience = close, patience
+        self._blocked_since: float | None = None
+
+    async def _answer(self, send: Send) -> None:
+        raise NotImplementedError
+
+    async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
+        # After a disconnect `send` returns as if all were well; only `receive` tells.
+        answering = asyncio.create_task(self._answer(send))
+        tasks = [answering, asyncio.create_task(_disconnect(receive))]
+        try:
+            while not any(task.done() for task in tasks):
+                if self._is_stalled():
+                    _log.info("a reader has stopped reading, so its connection is closed")
+                    abort_connection(scope)
+                await asyncio.wait(
+                    tasks, timeout=_WATCH_SECONDS, return_when=asyncio.FIRST_COMPLETED
+                )
+            if answering.done():
+                answering.result()
+        finally:
+            for task in tasks:
+                task.cancel()
+            self._close()
+
+    def _is_stalled(self) -> bool:
+        since = self._blocked_since
+        return since is not None and time.monotonic() - since > self._patience()
+
+    async def _start(self, send: Send, **headers: object) -> None:
+        headers = {"content_type": self.media_type, "cache_control": "no-store", **headers}
+        raw = [(k.replace("_", "-").encode(), str(v).encode()) for k, v in headers.items()]
+        await send({"type": "http.response.start", "status": 200, "headers": raw})
+
+    async def _write(self, send: Send, pieces: Iterable[bytes | memoryview]) -> None:
+        for piece in pieces:
+            for start in range(0, len(piece), _SLICE_BYTES):
+                self._blocked_since = time.monotonic()
+                body = piece[start : start + _SLICE_BYTES]
+                await send({"type": "http.response.body", "body": body, "more_body": True})
+        self._blocked_since = None
+
+    async def _end(self, send: Send) -> None:
+        self._blocked_since = time.monotonic()
+        await send({"type": "http.response.body"})
+
+
+class FileResponse(_WatchedResponse):
+    """One safetensors file, made only for as long as the caller waits for it."""
+
+    media_type = "application/octet-stream"
+
+    def __init__(
+        self,
+        make: Callable[[], Awaitable[list[memoryview] | None]],
+        close: Callable[[], None],
+        patience: Patience,
+    ) -> None:
+        super().__init__(close, patience)
+        self._make = make
+
+    async def _answer(self, send: Send) -> None:
+        pieces = await self._make() or []
+        await self._start(send, content_length=sum(map(len, pieces)))
+        await self._write(send, pieces)
+        await self._end(send)
+
+
+class FrameResponse(_WatchedResponse):
+    media_type = MEDIA_TYPE
+
+    def __init__(self, batches: Lookahead, stopping: asyncio.Event, patience: Patience) -> None:
+        super().__init__(batches.close, patience)
+        self._batches, self._stopping = batches, stopping
+
+    async def _answer(self, send: Send) -> None:
+        await self._start(send, x_accel_buffering="no")
+        try:
+            while not self._batches.ended:
+                await self._send_next(send)
+            await self._send_frame(send, Kind.END)
+        except FeedlineError as error:
+            _log.warning("a stream ended: %r", str(error))
+            await self._send_error(send, error)
+        except Exception as error:
+            _log.exception("a stream failed")
+            await self._send_error(send, unexpected(error))
+        await self._end(send)
+
+    async def _send_next(self, send: Send) -> None:
+        if self._stopping.is_set():
+            raise UnavailableError("the server is shutting down")
+        payload = await self._batches.next(_HEARTBEAT_SECONDS)
+        await self._send_frame(send, Kind.BATCH if payload else Kind.HEARTBEAT, payload or ())
+
+    async def _send_error(self, send: Send, error: FeedlineError) -> None:
+        await self._send_frame(send, Kind.ERROR, [json.dumps(to_problem(error)).encode()])
+
+    async def _send_frame(
+        self, send: Send, kind: Kind, payload: Sequence[bytes | memoryview] = ()
+    ) -> None:
+        await self._write(send, (frame_header(kind, payload), *payload))
+
+
+async def _disconnect(receive: Receive) -> None:
+    while (await receive())["type"] != "http.disconnect":
+        pass

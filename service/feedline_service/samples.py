@@ -1,0 +1,123 @@
+"""Gets samples from the workers in tasks of a good size, whatever happens to the workers."""
+
+import asyncio
+import math
+from collections import deque
+from collections.abc import Callable, Iterable
+from itertools import pairwise
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from feedline._batch import SkippedSample
+from feedline._errors import DataError
+from feedline_service.hosted import Hosted
+from feedline_service.limits import Limits, flag_of
+from feedline_service.rows import Rows
+from feedline_service.runner import Draw, Outcome, Runner
+from feedline_service.sizes import largest_sample, packed_bytes
+from feedline_service.workers.interface import LostWhileOpeningError, WorkerLostError, Workers
+
+TRIES = 3
+CRASH = "its worker"
+"""Stands for the op of a sample that was skipped for crashing or hanging."""
+
+# Long enough to hide the cost of a message, short enough that streams take turns briskly.
+_TASK_SECONDS = 0.025
+_TASK_BYTES = 32 << 20
+_FIRST_TASK_SAMPLES = 8
+_TASKS_AT_ONCE = 512
+_bytes_per_sample: WeakKeyDictionary[Hosted, float] = WeakKeyDictionary()
+
+Tally = Callable[[int], None]
+"""Is told the bytes of each task's result, and may raise to stop the work."""
+
+
+class SampleMaker:
+    """Makes one caller's samples. Its tasks form one lane, so callers share the workers evenly."""
+
+    def __init__(self, hosted: Hosted, workers: Workers, *, skip_crashes: bool) -> None:
+        self._hosted, self._workers, self._skip_crashes = hosted, workers, skip_crashes
+
+    @property
+    def bytes_per_sample(self) -> float | None:
+        """A running estimate, once any caller has had a good sample of this pipeline."""
+        return _bytes_per_sample.get(self._hosted)
+
+    def task_count(self, samples: int) -> int:
+        cost = self._hosted.seconds_per_sample
+        by_time = _TASK_SECONDS / cost if cost else _FIRST_TASK_SAMPLES
+        by_size = _TASK_BYTES / (self.bytes_per_sample or 1)
+        return math.ceil(samples / max(1, min(by_time, by_size)))
+
+    async def make(self, draw: Draw, task_count: int, tally: Tally) -> list[Outcome]:
+        count = len(draw.ids)
+        cuts = sorted({count * task // task_count for task in range(task_count)} | {count})
+        tasks: deque[asyncio.Task[list[Outcome]]] = deque()
+        outcomes: list[Outcome] = []
+        try:
+            # In order, so that the error reported does not depend on which worker was quicker.
+            for cut in pairwise(cuts):
+                tasks.append(asyncio.create_task(self._run(draw.part(*cut), tally)))
+                if len(tasks) == _TASKS_AT_ONCE:
+                    outcomes += await tasks.popleft()
+            while tasks:
+                outcomes += await tasks.popleft()
+            return outcomes
+        finally:
+            discard(tasks)
+
+    async def _run(self, draw: Draw, tally: Tally, tries: int = TRIES) -> list[Outcome]:
+        hosted, limits = self._hosted, self._hosted.limits
+        try:
+            outcomes, seconds = await self._workers.run(
+                hosted.recipe, _make_within, draw, limits, lane=self, timeout=limits.sample_timeout
+            )
+        except LostWhileOpeningError as error:
+            if tries > 1:
+                return await self._run(draw, tally, tries - 1)
+            raise DataError(f"after {TRIES} tries, a worker still {error}") from None
+        except WorkerLostError as error:
+            if len(draw.ids) > 1:  # One by one, to learn whether a sample is to blame.
+                return await self.make(draw, len(draw.ids), tally)
+            if tries > 1:
+                return await self._run(draw, tally, tries - 1)
+            return [self._give_up(draw.ids[0], error)]
+        hosted.seconds_per_sample = _blend(hosted.seconds_per_sample, seconds / len(draw.ids))
+        size = packed_bytes(outcomes)
+        if good := sum(len(run.ids) for run in outcomes if isinstance(run, Rows)):
+            _bytes_per_sample[hosted] = _blend(self.bytes_per_sample, size / good)
+        tally(size)
+        return outcomes
+
+    def _give_up(self, sample_id: int, error: WorkerLostError) -> SkippedSample:
+        name = self._hosted.name_of(sample_id)
+        reason = f"it was tried {TRIES} times, and its worker {error}"
+        if self._skip_crashes:
+            return SkippedSample(sample_id, name, CRASH, reason)
+        longer = f"raise {flag_of('sample_timeout')}, or " if error.timed_out else ""
+        raise DataError(
+            f"{name} cannot be made: {reason}; {longer}leave such samples out with the loader's "
+            "skip_crashes=True"
+        ) from None
+
+
+def _make_within(runner: Runner, draw: Draw, limits: Limits) -> tuple[list[Outcome], float]:
+    """Runs in the worker, so that what is too large never reaches the server."""
+    outcomes, seconds = runner.make(draw)
+    for run in outcomes:
+        if isinstance(run, Rows) and packed_bytes([run]) > limits.max_sample_bytes:
+            size, sample_id = largest_sample(run)
+            if excess := limits.excess("max_sample_bytes", size):
+                raise DataError(f"{runner.reader.name(sample_id)} comes out as {excess}")
+    return outcomes, seconds
+
+
+def _blend(estimate: float | None, latest: float) -> float:
+    return 0.8 * (estimate or latest) + 0.2 * latest
+
+
+def discard(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancels tasks whose results, or errors, nobody wants any more."""
+    for task in tasks:
+        if not task.cancel() and not task.cancelled():
+            task.exception()
