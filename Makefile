@@ -1,8 +1,9 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+SECONDS_EACH ?= 120
 
-.PHONY: demo test lint bench reference clean
+.PHONY: demo test lint chaos fuzz bench reference clean
 
 demo: $(VENV)/.service
 	$(BIN)/feedline demo $(if $(DATA),"$(DATA)")
@@ -14,6 +15,13 @@ lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+
+chaos: $(VENV)/.dev
+	$(BIN)/python benchmarks/chaos.py
+
+fuzz: $(VENV)/.dev
+	$(BIN)/python -m pip install --quiet --group fuzz
+	$(BIN)/python fuzz/run.py --seconds $(SECONDS_EACH)
 
 bench: $(VENV)/.service .venv-peers/.installed
 	$(BIN)/python benchmarks/imagenet.py --peers-python .venv-peers/bin/python "$(DATA)"

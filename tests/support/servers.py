@@ -2,6 +2,7 @@
 
 import os
 import re
+import socket
 import subprocess
 import sys
 import tempfile
@@ -41,14 +42,20 @@ def feedline(*arguments, cwd=None, **env):
 
 
 class Server:
-    """`prelude` is Python that the server and each of its workers run as they start."""
+    """`prelude` is Python that the server and each of its workers run as they start.
 
-    def __init__(self, *arguments, roots, state=None, workers=2, prelude=None, env=None):
+    `launcher` is a command that sets something up, and then becomes the server.
+    """
+
+    def __init__(
+        self, *arguments, roots, state=None, workers=2, prelude=None, env=None, launcher=()
+    ):
+        self._launcher = launcher
         self._scratch = tempfile.TemporaryDirectory()
         self.folder = Path(self._scratch.name)
         self.state = state or self.folder / "state"
         self.port = 0
-        self._arguments = [*map(str, arguments), f"--workers={workers}"]
+        self._arguments = [*map(str, arguments), *([f"--workers={workers}"] if workers else [])]
         self._arguments += [f"--state-dir={self.state}", *(f"--data-root={root}" for root in roots)]
         search_path = [str(self.folder), str(Path(__file__).parents[1])]
         self._env = {**os.environ, **(env or {}), "PYTHONPATH": os.pathsep.join(search_path)}
@@ -59,7 +66,8 @@ class Server:
     def start(self):
         """After a stop, it comes back on the same port."""
         with (self.folder / "log").open("w") as log:
-            command = [sys.executable, "-m", "feedline", "serve", f"--port={self.port}"]
+            command = [*self._launcher, sys.executable, "-m", "feedline", "serve"]
+            command.append(f"--port={self.port}")
             self.process = subprocess.Popen([*command, *self._arguments], stderr=log, env=self._env)
 
         def announced():
@@ -93,6 +101,19 @@ class Server:
             child for child in psutil.Process(self.process.pid).children() if not is_gone(child)
         ]
 
+    @property
+    def buffered_bytes(self):
+        return self.client.info()["buffered_bytes"]
+
+    def open(self, path):
+        """A connection that has asked for `path`, and reads nothing until it is told to."""
+        connection = socket.socket()
+        connection.setsockopt(socket.SOL_SOCKET, socket.SO_RCVBUF, 1 << 16)
+        connection.settimeout(60)
+        connection.connect(("127.0.0.1", self.port))
+        connection.sendall(f"GET {path} HTTP/1.1\r\nHost: localhost\r\n\r\n".encode())
+        return connection
+
     def request(self, method, path, **options):
         options = {"timeout": 60, "trust_env": False, "verify": False, **options}
         return httpx.request(method, self.url + path, **options)
@@ -104,5 +125,8 @@ class Server:
         return self
 
     def __exit__(self, *_):
-        self.stop()
+        try:
+            self.stop()
+        finally:
+            self.kill()
         self._scratch.cleanup()

@@ -1,0 +1,52 @@
+"""The JPEG extension touches only its own memory, and declines or gives OpenCV's pixels."""
+
+import io
+import itertools
+from collections.abc import Iterator
+
+import cv2
+import numpy as np
+from _jpeg_region import decode_region  # The build that run.py makes, with sanitizers.
+from driver import fuzz
+from PIL import Image
+
+from feedline_service.failures import BadSampleError
+from feedline_service.imaging.jpeg import SIGNATURE, Jpeg
+
+MODES = ("rgb", "bgr", "gray")
+
+
+def check(data: bytes) -> None:
+    """The first five bytes choose the mode and the window."""
+    if len(data) < 5:
+        return
+    mode, choices, file = MODES[data[0] % 3], data[1:5], data[5:]
+    try:
+        jpeg = Jpeg(file, mode, upright=False)
+    except BadSampleError:
+        decode_region(file, mode, 0, 0, 1, 1, bytearray(1 if mode == "gray" else 3))
+        return
+    height, width, channels = jpeg.shape
+    if not file.startswith(SIGNATURE) or height * width > 1 << 18:
+        return
+    top, left = height * choices[0] // 256, width * choices[1] // 256
+    rows, columns = (height - top) * choices[2] // 256 + 1, (width - left) * choices[3] // 256 + 1
+    pixels = np.empty((rows, columns, channels), np.uint8)
+    if decode_region(file, mode, top, left, rows, columns, pixels):
+        whole = jpeg.decode()  # If this raises, a crop would pass a sample that is bad.
+        assert np.array_equal(pixels, whole[top : top + rows, left : left + columns])
+
+
+def seeds() -> Iterator[bytes]:
+    rng = np.random.default_rng(0)
+    for subsampling, quality, restarts in itertools.product((0, 1, 2, None), (30, 98), (0, 2)):
+        image = Image.fromarray(rng.integers(0, 256, (7, 9, 3), np.uint8)).resize((53, 37))
+        file = io.BytesIO()
+        options = {"quality": quality, "restart_marker_blocks": restarts, "optimize": quality > 50}
+        image = image.convert("L") if subsampling is None else image
+        image.save(file, "JPEG", subsampling=subsampling or 0, **options)
+        yield rng.bytes(5) + file.getvalue()
+
+
+cv2.setNumThreads(0)
+fuzz(check, seeds())

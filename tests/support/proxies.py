@@ -1,0 +1,129 @@
+"""What may stand between a trainer and its server: a faulty wire, or nginx."""
+
+import contextlib
+import shutil
+import socket
+import struct
+import subprocess
+import tempfile
+import threading
+from collections import deque
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Literal
+
+import pytest
+
+from support.servers import wait_until
+
+
+@dataclass
+class Fault:
+    """Happens at byte `at` of one direction of one connection."""
+
+    kind: Literal["cut", "reset", "flip", "freeze"]
+    at: int
+    mask: int = 1
+    upstream: bool = False
+    happened: bool = False
+
+
+class FaultyProxy:
+    """Each new connection takes the next of `faults`, if there is one."""
+
+    def __init__(self, port):
+        self.faults = deque()
+        self.connections = 0
+        self._port, self._sockets = port, set()
+        self._listener = socket.create_server(("127.0.0.1", 0))
+        self.url = f"http://127.0.0.1:{self._listener.getsockname()[1]}"
+        threading.Thread(target=self._accept, daemon=True).start()
+
+    def hang_up(self):
+        _shut_down(*self._sockets.copy())
+
+    def _accept(self):
+        with contextlib.suppress(OSError):
+            while True:
+                client = self._listener.accept()[0]
+                self.connections += 1
+                fault = self.faults.popleft() if self.faults else None
+                threading.Thread(target=self._relay, args=(client, fault), daemon=True).start()
+
+    def _relay(self, client, fault):
+        with client, socket.socket() as server, contextlib.suppress(OSError):
+            server.connect(("127.0.0.1", self._port))
+            self._sockets.add(client)
+            up, down = (fault, None) if fault and fault.upstream else (None, fault)
+            requests = threading.Thread(target=_copy, args=(client, server, up), daemon=True)
+            requests.start()
+            _copy(server, client, down)
+            requests.join()
+        self._sockets.discard(client)
+
+    def __enter__(self):
+        return self
+
+    def __exit__(self, *_):
+        _shut_down(self._listener)
+        self._listener.close()
+        self.hang_up()
+
+
+def _copy(source, sink, fault):
+    passed = 0
+    with contextlib.suppress(OSError):
+        sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
+        while data := bytearray(source.recv(1 << 16)):
+            if fault and passed <= fault.at < passed + len(data):
+                fault.happened, at = True, fault.at - passed
+                if fault.kind != "flip":
+                    sink.sendall(data[:at])
+                    if fault.kind == "reset":
+                        sink.setsockopt(
+                            socket.SOL_SOCKET, socket.SO_LINGER, struct.pack("ii", 1, 0)
+                        )
+                        sink.shutdown(socket.SHUT_RD)
+                    if fault.kind == "cut":
+                        break
+                    return
+                data[at] ^= fault.mask
+            sink.sendall(data)
+            passed += len(data)
+    _shut_down(source, sink)
+
+
+def _shut_down(*sockets):
+    for each in sockets:
+        with contextlib.suppress(OSError):
+            each.shutdown(socket.SHUT_RDWR)
+
+
+_NGINX = """
+daemon off; master_process off; pid pid; error_log error.log;
+events {{}}
+http {{
+    access_log access.log;
+    client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
+    uwsgi_temp_path temp; scgi_temp_path temp;
+    proxy_read_timeout 2s; proxy_send_timeout 2s; send_timeout 2s;
+    server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {upstream}; }} }}
+}}
+"""
+
+
+@contextlib.contextmanager
+def nginx(upstream):
+    """With its default buffering, and timeouts of 2 s. Yields its URL and its folder of logs."""
+    if not (program := shutil.which("nginx") or shutil.which("/usr/sbin/nginx")):
+        pytest.skip("needs nginx")
+    with socket.create_server(("127.0.0.1", 0)) as free:
+        port = free.getsockname()[1]
+    with tempfile.TemporaryDirectory() as folder:
+        Path(folder, "conf").write_text(_NGINX.format(port=port, upstream=upstream))
+        with subprocess.Popen([program, "-p", folder, "-c", "conf", "-e", "stderr"]) as process:
+            try:
+                wait_until(Path(folder, "pid").exists)
+                yield f"http://127.0.0.1:{port}", Path(folder)
+            finally:
+                process.kill()
