@@ -13,7 +13,7 @@ import pytest
 import feedline
 from feedline import DataError, Pipeline, UsageError, ops, sources
 from support.data import frozen, record, training, write_numbered
-from support.servers import is_gone, wait_until
+from support.servers import Server, is_gone, wait_until
 
 
 @pytest.fixture(scope="module")
@@ -154,3 +154,45 @@ async def test_a_cancelled_wait_loses_no_batch(client, name):
                 cancelled += 1
     assert cancelled
     assert record(got) == record(islice(client.loader(name).forever(), 12))
+
+
+@pytest.mark.parametrize(("prefetch", "fetched"), [(3, 3), (99, 6)])
+def test_prefill_fetches_the_batches_that_the_next_loop_uses(roots, tmp_path, prefetch, fetched):
+    with Server(roots=roots, workers=1) as server:
+        server.client.put("p", write_numbered(tmp_path, 6))
+        loader = server.client.loader("p", prefetch=prefetch, reconnect_timeout=0)
+        state = loader.state_dict()
+        loader.prefill()
+        loader.prefill()
+    assert loader.state_dict() == state
+    assert [batch.ids[0] for batch in islice(loader, fetched)] == list(range(fetched))
+
+
+def test_prefill_changes_no_batch_wherever_it_is_called(client, name):
+    def run(prefill):
+        loader = client.loader(name, prefetch=9)
+        prefill(loader)
+        yield from islice(loader, 2)
+        state = loader.state_dict()
+        prefill(loader)
+        yield from (prefill(loader) or batch for batch in loader)
+        yield from islice(loader.forever(), 7)
+        prefill(loader)
+        yield from islice(loader.forever(), 2)
+        prefill(loader)
+        loader.set_epoch(7)
+        yield next(iter(loader))
+        loader.load_state_dict(state)
+        prefill(loader)
+        yield from loader
+        prefill(loader)
+
+    assert record(run(feedline.Loader.prefill)) == record(run(lambda _: None))
+    wait_until(lambda: not loader_threads())
+
+
+async def test_the_async_loader_prefills_too(client, host, tmp_path):
+    async with client.aloader(name := host(write_numbered(tmp_path, 2))) as loader:
+        await loader.prefill()
+        client.delete(name)
+        assert [batch.ids[0] async for batch in loader] == [0, 1]

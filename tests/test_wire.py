@@ -10,7 +10,11 @@ import safetensors.numpy
 import xxhash
 
 from feedline import FeedlineError, UnavailableError
+from feedline._loading.feed import Terms
+from feedline._loading.unpacking import read_batch
 from feedline._wire.frames import FrameReader
+from feedline._wire.payload import Column, write_payload
+from feedline._wire.tensors import Tensor
 from support.data import MEAN, STD, training
 
 
@@ -97,3 +101,25 @@ def test_any_flipped_bit_is_noticed_and_a_cut_frame_never_comes_out():
 def test_a_frame_that_cannot_be_read_is_refused_before_its_payload(claim, says):
     with pytest.raises(FeedlineError, match=says):
         feed(frame(1, **claim), 999)
+
+
+def claiming(shape, finish):
+    column = Column("dense", Tensor(shape, [np.zeros(0, np.uint8)]), finish=finish)
+    facts = {"epoch": 0, "step": 0, "skipped": []}
+    return b"".join(write_payload({"x": column}, np.zeros(1), np.ones(1, bool), facts))
+
+
+@pytest.mark.parametrize(
+    ("payload", "says"),
+    [
+        (b"", "cannot be read"),
+        (claiming((5, 5), []), "cannot be read"),
+        (claiming((1 << 60, 0), [{"op": "rescale"}]), "max_frame_bytes"),
+        (claiming((1, 0), [{"op": "pad", "shape": [1 << 50], "fill": 0}]), "max_frame_bytes"),
+    ],
+    ids=["empty", "short", "endless rows", "endless padding"],
+)
+def test_a_payload_that_lies_under_a_true_checksum_is_refused(payload, says):
+    terms = Terms("", np.empty, skip_crashes=False, max_frame_bytes=1 << 30)
+    with pytest.raises(FeedlineError, match=says):
+        read_batch(np.frombuffer(payload, np.uint8), terms)
