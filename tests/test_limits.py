@@ -14,7 +14,7 @@ from feedline import DataError, FeedlineError, Pipeline, UsageError, ops, source
 from feedline._cli import _LIMITS
 from feedline_service.limits import Limits, flag_of
 from support.data import PROJECT, encode, write, write_numbered
-from support.servers import Server
+from support.servers import Server, wait_until
 from support.streams import answer_on, bulky
 
 FLAGS = ["--max-body-bytes=1MiB", "--max-sample-bytes=4M", "--stall-timeout=1"]
@@ -82,7 +82,7 @@ def test_a_body_that_is_long_endless_or_stalled(capped, tmp_path):
             head = f"POST {path} HTTP/1.1\r\nHost: localhost\r\nContent-Length: {claim}\r\n\r\nab"
             connection.sendall(head.encode())
             assert not status or answer_on(connection).status == status
-    assert capped.buffered_bytes == 0
+    wait_until(lambda: not capped.buffered_bytes)
 
 
 def claiming_60000_square(format):

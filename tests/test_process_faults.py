@@ -59,13 +59,18 @@ def test_workers_that_died_idle_are_not_blamed_on_a_sample(tmp_path):
         assert next(iter(server.client.loader("p", reconnect_timeout=0))).ids == [0]
 
 
-def test_workers_that_cannot_start_are_an_error_and_no_reason_to_skip(tmp_path):
+def test_workers_that_cannot_start_are_an_error_only_once_none_is_left(tmp_path):
     broken = tmp_path / "broken"
     prelude = f"import os\nif os.path.exists({str(broken)!r}): os._exit(3)"
-    with Server(roots=[tmp_path], workers=1, prelude=prelude) as server:
+    with Server(roots=[tmp_path], prelude=prelude) as server:
         server.client.put("p", write_numbered(tmp_path / "images", 2))
+        wait_until(lambda: all(worker.cpu_percent(0.2) == 0 for worker in server.workers))
+        first, second = server.workers
         broken.touch()
-        server.workers[0].kill()
+        first.kill()
+        while server.log.count("could not start") < 7:
+            assert len(list(server.client.loader("p", reconnect_timeout=0))) == 2
+        second.kill()
         batches = iter(server.client.loader("p", skip_crashes=True, reconnect_timeout=0))
         with pytest.raises(UnavailableError, match=r"cannot start a worker.*status 3"):
             next(batches)

@@ -40,6 +40,8 @@ class ProcessPool:
         self.size = size or usable_cores()
         self._lanes: dict[Hashable, deque[_Task]] = {}
         self._waiting = asyncio.Semaphore(0)
+        self._ready: set[WorkerProcess] = set()
+        self._failed_starts = 0
 
     async def __aenter__(self) -> Self:
         self._slots = [asyncio.create_task(self._keep_a_worker()) for _ in range(self.size)]
@@ -66,36 +68,40 @@ class ProcessPool:
         return await result
 
     async def _next_task(self) -> _Task:
-        while True:
-            await self._waiting.acquire()
-            lane = next(iter(self._lanes))
-            queue = self._lanes.pop(lane)
-            task = queue.popleft()
-            if queue:
-                self._lanes[lane] = queue  # To the back of the line.
-            if not task.result.cancelled():
-                return task
+        while (task := await self._pop()).result.cancelled():
+            pass
+        return task
+
+    async def _pop(self) -> _Task:
+        await self._waiting.acquire()
+        lane = next(iter(self._lanes))
+        queue = self._lanes.pop(lane)
+        task = queue.popleft()
+        if queue:
+            self._lanes[lane] = queue  # To the back of the line.
+        return task
 
     def _put_back(self, task: _Task) -> None:
         self._lanes.setdefault(task.lane, deque()).appendleft(task)
         self._waiting.release()
 
     async def _keep_a_worker(self) -> None:
-        failed_starts = 0
         while True:
             try:
                 await self._work_until_lost()
             except WorkerLostError as error:
-                failed_starts = 0
                 _log.warning("a worker %s; starting another", error)
             except Exception as error:
                 _log.error("a worker could not start: %s", error)
-                if (failed_starts := failed_starts + 1) >= _STARTS_BEFORE_FAILING:
-                    # Fails a task for each try, so that callers do not wait for ever.
-                    task = await self._next_task()
-                    task.result.set_exception(
-                        UnavailableError(f"the server cannot start a worker: {error}")
-                    )
+                self._failed_starts += 1
+                if not self._ready and self._failed_starts >= _STARTS_BEFORE_FAILING * self.size:
+                    await self._fail_waiting(f"the server cannot start a worker: {error}")
+                await asyncio.sleep(min(0.1 * self._failed_starts, 1))
+
+    async def _fail_waiting(self, reason: str) -> None:
+        while not self._waiting.locked():
+            if not (result := (await self._pop()).result).cancelled():
+                result.set_exception(UnavailableError(reason))
 
     async def _work_until_lost(self) -> None:
         worker = WorkerProcess()
@@ -105,6 +111,8 @@ class ProcessPool:
                 await worker.call(_warm_up, timeout=_START_SECONDS)
             except WorkerLostError as error:
                 raise ChildProcessError(f"it {error}") from None
+            self._ready.add(worker)
+            self._failed_starts = 0
             while True:
                 task = await self._next_task()
                 if death := worker.death:  # While it was idle, so the task is not to blame.
@@ -122,6 +130,7 @@ class ProcessPool:
                         task.result.set_result(value)
                 task = value = None  # type: ignore[assignment]  # An idle worker holds no pixels.
         finally:
+            self._ready.discard(worker)
             worker.stop()
 
 
