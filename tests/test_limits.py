@@ -13,6 +13,8 @@ import feedline
 from feedline import DataError, FeedlineError, Pipeline, UsageError, ops, sources
 from feedline._cli import _LIMITS
 from feedline_service.limits import Limits, flag_of
+from feedline_service.rows import Packed, Rows
+from feedline_service.sizes import largest_sample
 from support.data import PROJECT, encode, write, write_numbered
 from support.servers import Server, wait_until
 from support.streams import answer_on, bulky
@@ -128,6 +130,14 @@ def test_padding_counts_towards_a_batchs_bytes(capped, tmp_path):
     pipeline = Pipeline(sources.ImageFolder(tmp_path)).map(ops.Decode()).batch(2, collate="pad")
     capped.client.put("padded", pipeline)
     assert "5,400,000,000 bytes" in capped.get("/v1/pipelines/padded/batches/0").text
+
+
+def test_the_largest_sample_of_a_run_is_the_one_named():
+    fields = {
+        "words": Packed.of([["ab", "c"], [], ["d" * 20]]),
+        "values": Packed.of([np.zeros(count, np.int32) for count in (4, 5, 1)]),
+    }
+    assert largest_sample(Rows([7, 8, 9], fields)) == (24, 9)
 
 
 def test_a_local_loader_takes_limits_from_their_variables(tmp_path, monkeypatch):

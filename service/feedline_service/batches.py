@@ -15,6 +15,7 @@ from feedline._wire.steps import Address
 from feedline_service.budget import Lease
 from feedline_service.collate import collate, finish_on_server, steps_beyond
 from feedline_service.hosted import Hosted
+from feedline_service.mixing import Mixer
 from feedline_service.rows import Rows
 from feedline_service.runner import Outcome
 from feedline_service.samples import CRASH, SampleMaker
@@ -40,7 +41,9 @@ class BatchMaker:
     ) -> None:
         self.hosted, self.workers, self._accepted = hosted, workers, accepted
         self.samples = SampleMaker(hosted, workers, skip_crashes=skip_crashes)
-        self._least_bytes = least_finished_bytes(hosted.plan.fields)
+        mixed = hosted.mixer.fields if isinstance(hosted.mixer, Mixer) else {}
+        self._fields = hosted.plan.fields | mixed
+        self._least_bytes = least_finished_bytes(self._fields)
         # What the server finishes, it holds both narrow and wide.
         widened = [
             value_bytes(hosted.plan.fields[name].dtype)
@@ -76,7 +79,10 @@ class BatchMaker:
             columns = await asyncio.to_thread(collate, hosted, rows, address)
         else:
             columns = collate(hosted, rows, address)
-        sizes = finished_bytes(columns, hosted.plan.fields)
+        sizes = {
+            name: finished_bytes(column, self._fields[name].dtype)
+            for name, column in columns.items()
+        }
         self._check_size("max_batch_bytes", sum(sizes.values()))
         for name, column in columns.items():
             if steps_beyond(column, self._accepted):

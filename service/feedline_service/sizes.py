@@ -1,13 +1,14 @@
 """How many bytes samples and batches take, before and after they are finished."""
 
 import math
-from collections.abc import Iterable, Mapping
+from collections.abc import Iterable
 
 import numpy as np
 
 from feedline._wire.payload import Column
+from feedline._wire.tensors import Array
 from feedline_service.fields import Fields
-from feedline_service.rows import Rows
+from feedline_service.rows import Packed, Rows
 from feedline_service.runner import Outcome
 
 
@@ -18,10 +19,18 @@ def packed_bytes(outcomes: Iterable[Outcome]) -> int:
 
 def largest_sample(run: Rows) -> tuple[int, int]:
     """Its bytes and its id."""
-    return max(
-        (sum(field.part(row, row + 1).values.nbytes for field in run.fields.values()), sample_id)
-        for row, sample_id in enumerate(run.ids)
-    )
+    sizes = sum(map(_bytes_of_each, run.fields.values()), np.zeros(len(run.ids), np.int64))
+    return int(sizes.max()), run.ids[int(sizes.argmax())]
+
+
+def _bytes_of_each(packed: Packed) -> Array:
+    counts: Array = packed.shapes.prod(axis=1)
+    if packed.lengths is None:
+        return counts * packed.values.itemsize
+    if packed.encoding == "masks":
+        return packed.lengths
+    ends: Array = np.append(0, packed.lengths.cumsum())[counts.cumsum()]
+    return np.ediff1d(ends, to_begin=ends[0])
 
 
 def least_finished_bytes(fields: Fields) -> int:
@@ -33,17 +42,18 @@ def least_finished_bytes(fields: Fields) -> int:
     )
 
 
-def finished_bytes(columns: Mapping[str, Column], fields: Fields) -> dict[str, int]:
-    """Of each column, once it is widened and padded."""
-    sizes = {}
-    for name, column in columns.items():
-        count, width = math.prod(column.values.shape), column.values.pieces[0].itemsize
-        if column.finish:
-            width = max(width, value_bytes(fields[name].dtype))
-            if column.finish[-1]["op"] == "pad" and column.shapes is not None:
-                count = len(column.shapes) * math.prod(column.finish[-1]["shape"])
-        sizes[name] = count * width
-    return sizes
+def finished_bytes(column: Column, dtype: str | None) -> int:
+    """Once it is expanded, padded, and widened to `dtype`."""
+    count, width = math.prod(column.values.shape), column.values.pieces[0].itemsize
+    for step in column.finish:
+        width = max(width, value_bytes(dtype))
+        if step["op"] == "one_hot":
+            count *= step["classes"]
+        elif step["op"] == "expand_masks" and column.shapes is not None:
+            count = int(column.shapes.prod(axis=1).sum())
+        elif step["op"] == "pad" and column.shapes is not None:
+            count = len(column.shapes) * math.prod(step["shape"])
+    return count * width
 
 
 def value_bytes(dtype: str | None) -> int:
