@@ -1,6 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+RECIPE ?= imagenet
 SECONDS_EACH ?= 120
 
 .PHONY: demo test lint chaos fuzz bench reference clean
@@ -24,7 +25,7 @@ fuzz: $(VENV)/.dev
 	$(BIN)/python fuzz/run.py --seconds $(SECONDS_EACH)
 
 bench: $(VENV)/.service .venv-peers/.installed
-	$(BIN)/python benchmarks/imagenet.py --peers-python .venv-peers/bin/python "$(DATA)"
+	$(BIN)/python benchmarks/peers.py --peers-python .venv-peers/bin/python $(RECIPE) "$(DATA)"
 
 reference: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --group reference

@@ -10,7 +10,7 @@ from typing import Any
 
 from feedline._client import DEFAULT_HOST, DEFAULT_PORT, Client
 from feedline._errors import FeedlineError, SpecError
-from feedline._local import import_service
+from feedline._service import import_service
 from feedline._specs.documents import read_document
 from feedline._version import VERSION
 

@@ -5,7 +5,7 @@ from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
 from feedline._loading.loader import Loader, LoaderOptions, checked_options
-from feedline._service import import_service as import_service
+from feedline._service import import_service
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.flow_ops import Compose
 from feedline._specs.pipeline import Pipeline, PipelineLike

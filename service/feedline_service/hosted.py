@@ -43,7 +43,9 @@ class Hosted:
         self.samples = len(runner.reader)
         self.paddings = plan_padding(spec.batch, self.plan.fields)
         batch = spec.batch
-        self.mixer = batch.mix and Mixer.of(batch.mix, self.plan.fields, self.summary.about)
+        self.mixer = (
+            Mixer.of(batch.mix, self.plan.fields, self.summary.about) if batch.mix else None
+        )
         self._groups = Groups(index_folder, batch.group_size) if batch.group_by else None
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner.tables.by_path)

@@ -28,8 +28,9 @@ def _erase(
     return column
 
 
-def _one_hot(labels: Array, _: Allocate, *, classes: int) -> Array:
-    rows = np.zeros((len(labels), classes), np.float32)
+def _one_hot(labels: Array, allocate: Allocate, *, classes: int) -> Array:
+    rows = allocate((len(labels), classes), np.float32)
+    rows.fill(0)
     rows[np.arange(len(labels)), labels] = 1
     return rows
 

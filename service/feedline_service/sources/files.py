@@ -5,6 +5,7 @@ import errno
 import glob
 import os
 import re
+import stat
 from collections.abc import Callable, Iterator, Sequence
 from itertools import takewhile
 
@@ -29,40 +30,40 @@ def locate(path: str, roots: Roots) -> str:
     return real
 
 
-def entries(folder: str) -> tuple[list[os.DirEntry[str]], list[os.DirEntry[str]]]:
-    """A folder's subfolders and files, each sorted by name, less hidden ones and system junk."""
-    folders: list[os.DirEntry[str]] = []
-    files: list[os.DirEntry[str]] = []
+def entries(folder: str) -> tuple[list[str], list[str]]:
+    """The sorted names of a folder's subfolders and files, less hidden ones and system junk."""
+    folders: list[str] = []
+    files: list[str] = []  # A million DirEntry objects would take 230 MB.
     try:
         with os.scandir(folder) as listing:
-            for entry in sorted(listing, key=lambda entry: entry.name):
+            for entry in listing:
                 if not entry.name.startswith(".") and entry.name.lower() not in _JUNK_NAMES:
-                    (folders if entry.is_dir() else files).append(entry)
+                    (folders if entry.is_dir() else files).append(entry.name)
     except OSError as error:
         raise SpecError(f"cannot list {printable(folder)}: {error.strerror}") from None
+    folders.sort()
+    files.sort()
     return folders, files
 
 
 def walk(
     folder: str, roots: Roots, ancestors: frozenset[str] = frozenset()
-) -> Iterator[tuple[str, list[os.DirEntry[str]]]]:
+) -> Iterator[tuple[str, list[str]]]:
     """Each folder of a tree with its files. Links are followed, within the roots and once."""
     real = roots.follow(folder)
     if real not in ancestors:
         folders, files = entries(folder)
         yield folder, files
         for subfolder in folders:
-            yield from walk(subfolder.path, roots, ancestors | {real})
+            yield from walk(os.path.join(folder, subfolder), roots, ancestors | {real})
 
 
-def size_of(file: os.DirEntry[str], roots: Roots) -> int:
-    if file.is_symlink():
-        roots.follow(file.path)
+def size_of(path: str, roots: Roots) -> int:
     try:
-        # Not `file.stat()`, which would keep the result alive with the entry.
-        return os.stat(file.path).st_size
+        facts = os.lstat(path)
+        return (os.stat(roots.follow(path)) if stat.S_ISLNK(facts.st_mode) else facts).st_size
     except OSError as error:
-        raise SpecError(f"cannot read {printable(file.path)}: {error.strerror}") from None
+        raise SpecError(f"cannot read {printable(path)}: {error.strerror}") from None
 
 
 @contextlib.contextmanager
@@ -99,7 +100,7 @@ def find_files(
             found.append(os.path.split(path))
             continue
         if base == path:
-            files = (file.path for _, files in walk(top, roots) for file in files)
+            files = (f"{folder}/{name}" for folder, names in walk(top, roots) for name in names)
             names = [os.path.relpath(f, top) for f in files if is_data(os.path.basename(f).lower())]
         else:
             matches = glob.glob(os.path.relpath(path, base), root_dir=top, recursive=True)

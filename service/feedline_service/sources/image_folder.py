@@ -21,7 +21,7 @@ IMAGE_EXTENSIONS = (
     ".tiff", ".ppm", ".pgm", ".pbm", ".pnm",
 )  # fmt: skip
 _FILES_AT_ONCE = 4096
-_Files = list[os.DirEntry[str]]
+_Group = tuple[int, str, list[str]]  # A label, a folder, and the names in it.
 
 
 class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
@@ -29,23 +29,23 @@ class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
     def scan(cls, source: ImageFolder, scan: Scan) -> Summary:
         top = locate(source.path, scan.site.roots)
         folders, files = entries(top)
-        labels = _labels([folder.name for folder in folders], source.class_indexing)
+        labels = _labels(folders, source.class_indexing)
         loose = [] if source.class_indexing else _images(files)
         watched = [source.path]
 
-        def classed() -> Iterator[tuple[int, _Files]]:
+        def classed() -> Iterator[_Group]:
             for name, label in labels.items():
                 # Sorted by whole path, as torchvision does.
                 tree = walk(os.path.join(top, name), scan.site.roots, frozenset([top]))
                 for folder, files in sorted(tree, key=lambda found: found[0]):
                     watched.append(os.path.join(source.path, os.path.relpath(folder, top)))
-                    yield label, _images(files)
+                    yield label, folder, _images(files)
 
         fields = {"image": Field("bytes"), "label": Field("array", "int64")}
         about: dict[str, object] = {"classes": {printable(k): v for k, v in labels.items()}}
         count = _write(classed(), top, scan, source.limit)
         if not count:
-            count = _write([(0, loose)], top, scan, source.limit)
+            count = _write([(0, top, loose)], top, scan, source.limit)
             fields, about = {"image": Field("bytes")}, {}
         elif len(loose) > count != source.limit:
             raise SpecError(
@@ -56,7 +56,7 @@ class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
         elif loose:
             about["warnings"] = [
                 f"{len(loose):,} image(s) outside any class folder are left out, "
-                f"such as {printable(loose[0].name)}"
+                f"such as {printable(loose[0])}"
             ]
         if not count:
             raise SpecError(
@@ -90,17 +90,17 @@ def _labels(folders: list[str], chosen: dict[str, int] | None) -> dict[str, int]
     return {name: chosen[name] for name in folders if name in chosen}
 
 
-def _images(files: _Files) -> _Files:
-    return [file for file in files if file.name.lower().endswith(IMAGE_EXTENSIONS)]
+def _images(names: list[str]) -> list[str]:
+    return [name for name in names if name.lower().endswith(IMAGE_EXTENSIONS)]
 
 
-def _write(groups: Iterable[tuple[int, _Files]], top: str, scan: Scan, limit: int | None) -> int:
+def _write(groups: Iterable[_Group], top: str, scan: Scan, limit: int | None) -> int:
     count, prefix = 0, len(os.path.join(top, ""))
-    for label, group in groups:
+    for label, folder, group in groups:
         kept = group[: limit and limit - count]
         for start in range(0, len(kept), _FILES_AT_ONCE):
-            files = kept[start : start + _FILES_AT_ONCE]
-            scan.index.extend_blobs("names", (os.fsencode(file.path[prefix:]) for file in files))
+            files = [os.path.join(folder, name) for name in kept[start : start + _FILES_AT_ONCE]]
+            scan.index.extend_blobs("names", (os.fsencode(file[prefix:]) for file in files))
             scan.index.extend("sizes", [size_of(file, scan.site.roots) for file in files])
             scan.index.extend("labels", [label] * len(files))
             count += len(files)

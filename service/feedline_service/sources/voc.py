@@ -67,7 +67,7 @@ class _VocScan:
 
     def _by_stem(self, folder: str, extensions: tuple[str, ...]) -> dict[str, str]:
         _, files = entries(locate(f"{self._source.path}/{folder}", self._scan.site.roots))
-        kept = (file.name for file in files if file.name.lower().endswith(extensions))
+        kept = (name for name in files if name.lower().endswith(extensions))
         return {os.path.splitext(name)[0]: f"{folder}/{name}" for name in kept}
 
     def write(self) -> Summary:
