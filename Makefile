@@ -4,7 +4,7 @@ BIN := $(VENV)/bin
 RECIPE ?= imagenet
 SECONDS_EACH ?= 120
 
-.PHONY: demo test lint chaos fuzz bench reference clean
+.PHONY: demo test lint chaos fuzz bench check-image reference clean
 
 demo: $(VENV)/.service
 	$(BIN)/feedline demo $(if $(DATA),"$(DATA)")
@@ -26,6 +26,9 @@ fuzz: $(VENV)/.dev
 
 bench: $(VENV)/.service .venv-peers/.installed
 	$(BIN)/python benchmarks/peers.py --peers-python .venv-peers/bin/python $(RECIPE) "$(DATA)"
+
+check-image:
+	docker/check-image
 
 reference: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --group reference

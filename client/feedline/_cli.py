@@ -3,6 +3,7 @@
 import argparse
 import json
 import os
+import re
 import sys
 from collections.abc import Callable, Sequence
 from pathlib import Path
@@ -69,7 +70,11 @@ def _parser() -> argparse.ArgumentParser:
     delete.add_argument("name")
 
     for remote in (listing, put, delete):
-        _setting(remote, "--url", f"the server (default: http://{DEFAULT_HOST}:{DEFAULT_PORT})")
+        _setting(
+            remote,
+            "--url",
+            f"the server, or replicas with commas between (default: http://{DEFAULT_HOST}:{DEFAULT_PORT})",
+        )
         _setting(remote, "--token", "the server's token")
         _setting(remote, "--ca-file", "the authority behind its certificate", metavar="PEM")
     return parser
@@ -89,9 +94,12 @@ def _add_serve_flags(serve: argparse.ArgumentParser) -> None:
     _setting(
         serve,
         "--data-root",
-        "a folder that specs may read; relative paths are under the first (default: here)",
+        "a folder or URL that specs may read; relative paths are under the first (default: here)",
         repeatable=True,
         metavar="DIR",
+    )
+    _setting(
+        serve, "--dask", "run the transforms on this Dask scheduler's cluster", metavar="ADDRESS"
     )
     _setting(serve, "--state-dir", "keeps pipelines and indexes", ".feedline", metavar="DIR")
     _setting(
@@ -125,7 +133,7 @@ def _setting(
     variable = "FEEDLINE_" + flag[2:].upper().replace("-", "_")
     summary += f" (default: {default})" if default is not None else ""
     if text := os.environ.get(variable):
-        default = text.split(os.pathsep) if repeatable else text
+        default = re.split(":(?!//)", text) if repeatable else text
         if details.get("action") == "store_true":
             default = text.lower() in ("1", "true", "yes", "on")
     if repeatable:

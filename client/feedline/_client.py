@@ -2,13 +2,16 @@
 
 import json
 import os
-from collections.abc import Callable, Mapping
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
 from feedline._endpoint import Endpoint, checked_token, pipeline_path
-from feedline._errors import SpecError, UsageError, from_problem
+from feedline._errors import NotFoundError, SpecError, UsageError, from_problem
+from feedline._fan_out import agreed, ask_all, require_all
+from feedline._loading.feed import Feed
 from feedline._loading.http_feed import HttpFeed
 from feedline._loading.loader import AsyncLoader, Loader, LoaderOptions, checked_options
+from feedline._loading.replicas import ReplicatedFeed
 from feedline._specs.base import Spec
 from feedline._specs.documents import read_document
 from feedline._specs.pipeline import Pipeline, PipelineLike
@@ -17,25 +20,30 @@ DEFAULT_HOST, DEFAULT_PORT = "127.0.0.1", 8750
 
 
 class Client:
-    """Talks to one server.
+    """Talks to one server, or to a list of replicas.
 
     The arguments default to FEEDLINE_URL, FEEDLINE_TOKEN and FEEDLINE_CA_FILE.
     """
 
     def __init__(
         self,
-        url: str | None = None,
+        url: str | Sequence[str] | None = None,
         *,
         token: str | None = None,
         ca_file: str | os.PathLike[str] | None = None,
     ) -> None:
-        url = url or os.environ.get("FEEDLINE_URL") or f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
-        if not isinstance(url, str):
-            raise UsageError(f"expected one server's URL, got {url!r}")
+        if url is None or url == "":
+            url = os.environ.get("FEEDLINE_URL") or f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
+        urls = url.split(",") if isinstance(url, str) else url
+        if not (
+            urls and isinstance(urls, Sequence) and all(isinstance(each, str) for each in urls)
+        ):
+            raise UsageError(f"expected a server's URL or a list of them, got {url!r}")
         token = checked_token(token or os.environ.get("FEEDLINE_TOKEN"))
         ca_file = ca_file or os.environ.get("FEEDLINE_CA_FILE")
         ca_path = os.path.abspath(ca_file) if ca_file else None
-        self._endpoint = Endpoint(url.rstrip("/"), token, ca_path)
+        urls = [each.strip().rstrip("/") for each in urls]
+        self._endpoints = {each: Endpoint(each, token, ca_path) for each in urls}
 
     def put(
         self,
@@ -50,42 +58,61 @@ class Client:
         Putting the same spec again changes nothing. `replace` allows another spec under a taken
         name, and scans the source again. `on_progress` gets the number of samples found so far.
         """
-        description: dict[str, Any] = self._endpoint.call(
-            "PUT", pipeline_path(name), params={"replace": replace}, json=_document_of(pipeline)
-        )
-        if description["status"] == "indexing":
-            description = HttpFeed(self._endpoint, name).describe(
-                wait=True, on_progress=on_progress
+        path, document = pipeline_path(name), _document_of(pipeline)
+
+        def put_on(endpoint: Endpoint) -> dict[str, Any]:
+            found: dict[str, Any] = endpoint.call(
+                "PUT", path, params={"replace": replace}, json=document
             )
-            if "error" in description:  # The replacement failed, and the earlier version stays.
-                raise from_problem(description["error"])
-        return description
+            if found["status"] == "indexing":
+                found = HttpFeed(endpoint, name).describe(wait=True, on_progress=on_progress)
+                if "error" in found:  # The replacement failed, and the earlier version stays.
+                    raise from_problem(found["error"])
+            return found
+
+        descriptions, missed = ask_all(self._endpoints, put_on)
+        require_all(descriptions, missed)
+        return agreed(descriptions)
 
     def describe(self, name: str) -> dict[str, Any]:
         """A pipeline's status, size, fields, classes, spec and fingerprint."""
-        return dict(self._endpoint.call("GET", pipeline_path(name)))
+        return dict(self._get(pipeline_path(name)))
 
     def pipelines(self) -> list[dict[str, Any]]:
         """The description of every pipeline, by name."""
-        return list(self._endpoint.call("GET", "/v1/pipelines")["pipelines"])
+        return list(self._get("/v1/pipelines")["pipelines"])
 
     def delete(self, name: str) -> None:
-        self._endpoint.call("DELETE", pipeline_path(name))
+        path = pipeline_path(name)
+        reached, missed = ask_all(self._endpoints, lambda endpoint: endpoint.call("DELETE", path))
+        if reached:  # Replicas that share a state folder find it gone already.
+            missed = {url: e for url, e in missed.items() if not isinstance(e, NotFoundError)}
+        require_all(reached, missed)
 
     def info(self) -> dict[str, Any]:
         """The server's versions, workers and fast paths."""
-        return dict(self._endpoint.call("GET", "/v1/info"))
+        return dict(self._get("/v1/info"))
 
     def loader(self, name: str, **options: Unpack[LoaderOptions]) -> Loader:
         """One rank's batches of a pipeline, pinned to the version that is there now."""
-        return Loader(HttpFeed(self._endpoint, name), checked_options(options))
+        return Loader(self._feed(name), checked_options(options))
 
     def aloader(self, name: str, **options: Unpack[LoaderOptions]) -> AsyncLoader:
         """The `async for` form of `loader`."""
-        return AsyncLoader(HttpFeed(self._endpoint, name), checked_options(options))
+        return AsyncLoader(self._feed(name), checked_options(options))
+
+    def _get(self, path: str) -> Any:
+        """From the first replica that has an answer."""
+        answers, missed = ask_all(self._endpoints, lambda each: each.call("GET", path), hurry=True)
+        require_all({}, {} if answers else missed)
+        return next(iter(answers.values()))
+
+    def _feed(self, name: str) -> Feed:
+        feeds = [HttpFeed(endpoint, name) for endpoint in self._endpoints.values()]
+        return ReplicatedFeed(feeds) if len(feeds) > 1 else feeds[0]
 
     def __repr__(self) -> str:
-        return f"Client({self._endpoint.url!r})"
+        return f"Client({list(self._endpoints)!r})"
 
 
 def _document_of(pipeline: PipelineLike) -> Any:

@@ -15,7 +15,6 @@ from feedline._wire.steps import Address
 from feedline_service.budget import Lease
 from feedline_service.collate import collate, finish_on_server, steps_beyond
 from feedline_service.hosted import Hosted
-from feedline_service.mixing import Mixer
 from feedline_service.rows import Rows
 from feedline_service.runner import Outcome
 from feedline_service.samples import CRASH, SampleMaker
@@ -41,7 +40,7 @@ class BatchMaker:
     ) -> None:
         self.hosted, self.workers, self._accepted = hosted, workers, accepted
         self.samples = SampleMaker(hosted, workers, skip_crashes=skip_crashes)
-        mixed = hosted.mixer.fields if isinstance(hosted.mixer, Mixer) else {}
+        mixed = hosted.mixer.fields if hosted.mixer else {}
         self._fields = hosted.plan.fields | mixed
         self._least_bytes = least_finished_bytes(self._fields)
         # What the server finishes, it holds both narrow and wide.

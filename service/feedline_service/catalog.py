@@ -21,6 +21,7 @@ from feedline._specs.pipeline import PipelineSpec
 from feedline_service.hosted import Hosted
 from feedline_service.index import digest
 from feedline_service.indexing import build_index, scan_inputs
+from feedline_service.notices import RENEW_SECONDS, Notices
 from feedline_service.sources.reader import Site
 from feedline_service.state import Record, Stamp, StateFolder
 
@@ -57,6 +58,7 @@ class Catalog:
     def __init__(self, state: StateFolder, site: Site) -> None:
         self._state, self._site = state, site
         self._entries: dict[str, _Entry] = {}
+        self._notices = Notices(state.path)
         self._indexers = asyncio.Semaphore(_INDEXERS)
 
     def names(self) -> list[str]:
@@ -64,13 +66,16 @@ class Catalog:
 
     def describe(self, name: str) -> dict[str, Any]:
         entry = self._entry(name)
-        status = "indexing" if entry.build else "ready" if entry.hosted else "failed"
-        description: dict[str, Any] = {"name": name, "status": status}
-        if entry.build:
-            description["progress"] = entry.build.progress
-        elif entry.error:
-            description["error"] = to_problem(entry.error)
-        return description | (entry.hosted.describe() if entry.hosted else {})
+        news: dict[str, Any] = {"error": to_problem(entry.error)} if entry.error else {}
+        news = (
+            {"progress": entry.build.progress} if entry.build else self._notices.read(name) or news
+        )
+        if not (entry.hosted or news):  # Another server's put has ended this very moment.
+            return self.describe(name)
+        status = "indexing" if "progress" in news else "ready" if entry.hosted else "failed"
+        return {"name": name, "status": status, **news} | (
+            entry.hosted.describe() if entry.hosted else {}
+        )
 
     def hosted(self, name: str, fingerprint: str | None = None) -> Hosted:
         entry = self._entry(name)
@@ -94,13 +99,15 @@ class Catalog:
         if not (same or replace) and (current or self._state.stamp(name)):
             raise _taken(name)
         if not same or (replace and not entry.build):
-            self._begin(name, entry, spec, partial(self._index_and_store, replace=replace))
+            task = self._begin(name, entry, spec, partial(self._index_and_store, replace=replace))
+            self._keep_others_posted(name, entry, task)
         if build := entry.build:
             await asyncio.wait([build.task], timeout=patience)
             if build.task.cancelled():
                 raise ConflictError(f"the pipeline {name!r} was replaced or deleted meanwhile")
             if build.task.done() and (error := build.task.result()):
                 entry.error = None  # The caller is told, so nothing need be kept.
+                self._notices.withdraw(name)
                 raise error
         return current is None
 
@@ -114,6 +121,7 @@ class Catalog:
     def delete(self, name: str) -> None:
         entry = self._entry(name)
         self._state.delete(name)
+        self._notices.withdraw(name)
         if entry.build:
             entry.build.task.cancel()
         del self._entries[name]
@@ -133,7 +141,8 @@ class Catalog:
         """The entry, after taking in whatever another server has put or deleted."""
         if not re.fullmatch(NAME_PATTERN, name):
             return None
-        entry = self._entries.setdefault(name, _Entry())
+        # The notice first: it is withdrawn only after the record is in place.
+        entry, notice = self._entries.setdefault(name, _Entry()), self._notices.read(name)
         if (stamp := self._state.stamp(name)) != entry.stamp:
             entry.hosted = entry.error = None
             try:
@@ -142,7 +151,7 @@ class Catalog:
                 entry.stamp = stamp
             except FeedlineError as error:
                 entry.error, entry.stamp = error, _UNREAD
-        if entry.hosted or entry.build or entry.error:
+        if entry.hosted or entry.build or entry.error or notice:
             return entry
         del self._entries[name]
         return None
@@ -171,6 +180,21 @@ class Catalog:
             entry.build.task.cancel()
         entry.build, entry.error = _Build(spec, asyncio.create_task(build())), None
         return entry.build.task
+
+    def _keep_others_posted(self, name: str, entry: _Entry, task: asyncio.Task[Any]) -> None:
+        def renew() -> None:
+            if entry.build and not task.done():
+                self._notices.post(name, {"progress": entry.build.progress})
+                asyncio.get_running_loop().call_later(RENEW_SECONDS, renew)
+
+        def conclude(_: object) -> None:
+            if entry.error:
+                self._notices.post(name, {"error": to_problem(entry.error)})
+            elif not entry.build or entry.build.task is task:
+                self._notices.withdraw(name)
+
+        renew()
+        task.add_done_callback(conclude)
 
     async def _index_and_store(
         self, name: str, entry: _Entry, spec: PipelineSpec, replace: bool

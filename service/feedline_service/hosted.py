@@ -4,6 +4,7 @@ import contextlib
 import os
 import uuid
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -20,7 +21,6 @@ from feedline_service.roots import printable
 from feedline_service.runner import Draw, Recipe, Runner
 from feedline_service.sources.reader import Site
 
-_KERNELS_REVISION = 1  # Goes up whenever a kernel of our own changes its bytes.
 _NOT_TRANSFORMS = ("size", "group_by", "group_size")
 _PART_DIGITS = 16
 
@@ -35,6 +35,8 @@ class Hosted:
             site,
         )
         runner = Runner(self.recipe)
+        self.recipe = replace(self.recipe, code=runner.code)
+        self.is_remote = runner.reader.is_remote
         self.plan, self.summary, self.name_of = (
             runner.plan,
             runner.index.summary,
@@ -48,11 +50,11 @@ class Hosted:
         )
         self._groups = Groups(index_folder, batch.group_size) if batch.group_by else None
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
-        self.fingerprint = self._fingerprint(runner.tables.by_path)
+        self.fingerprint = self._fingerprint(runner.tables.by_path, runner.code["kernels"])
         self.seconds_per_sample: float | None = None
         """A running estimate that sizes tasks. It has no bearing on their results."""
 
-    def _fingerprint(self, tables: dict[str, Any]) -> Fingerprint:
+    def _fingerprint(self, tables: dict[str, Any], kernels: object) -> Fingerprint:
         document = self.spec._document()
         batch = {
             key: value
@@ -75,7 +77,7 @@ class Hosted:
                 self.spec.on_error,
                 self.plan.notes.code_versions,
             ],
-            [_KERNELS_REVISION, sorted(self.plan.notes.implementations)],
+            kernels,
         )
         return Fingerprint(*(digest(part)[:_PART_DIGITS] for part in parts))
 

@@ -24,6 +24,7 @@ from feedline._wire.buffers import Allocate
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.steps import Address
 from feedline_service.batches import BatchMaker
+from feedline_service.buckets import ANY_URL
 from feedline_service.budget import Budget
 from feedline_service.hosted import Hosted
 from feedline_service.indexing import build_index
@@ -59,7 +60,7 @@ class _Engine:
         folder = tempfile.mkdtemp(prefix="feedline-")
         try:
             # The caller can read any of its own files anyway.
-            site, state = Site(Roots.of([".", "/"]), limits), StateFolder(Path(folder))
+            site, state = Site(Roots.of([".", "/", ANY_URL]), limits), StateFolder(Path(folder))
             async with self.pool:
                 record = await build_index(spec, site, state, lambda _: None)
                 self.hosted.set_result(Hosted(spec, state.index_path(record.index), site))
@@ -98,7 +99,7 @@ class LocalFeed:
     def describe(self, *, wait: bool) -> dict[str, Any]:
         return {"status": "ready", **self._hosted.describe()}
 
-    def stream(self, terms: Terms, start: Address) -> "_LocalStream":
+    def stream(self, terms: Terms, start: Address, steps: int) -> "_LocalStream":
         engine = self._engine
         maker = BatchMaker(self._hosted, engine.pool, KNOWN_STEPS, skip_crashes=terms.skip_crashes)
         return _LocalStream(engine, Lookahead(maker, engine.budget, start), terms.allocate)

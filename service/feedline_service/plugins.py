@@ -12,8 +12,9 @@ from feedline._errors import UsageError
 ENTRY_POINT_GROUP = "feedline.plugins"
 
 
-def load_plugins(plugins: Iterable[str]) -> None:
-    """Importing a module registers what it marks. Workers import it again, by the same path."""
+def load_plugins(plugins: Iterable[str]) -> list[Path]:
+    """Importing a module registers what it marks. Returns those that are files of their own."""
+    files = []
     for entry in entry_points(group=ENTRY_POINT_GROUP):
         _import(entry.module)
     for plugin in plugins:
@@ -25,6 +26,9 @@ def load_plugins(plugins: Iterable[str]) -> None:
             raise UsageError(
                 f"the plugin {plugin} has the name of another module ({found}); rename it"
             )
+        if found and Path(found).parent == Path(sys.path[-1]):
+            files.append(Path(found))
+    return files
 
 
 def _import(module: str) -> str | None:

@@ -9,32 +9,38 @@ from pathlib import Path
 from typing import BinaryIO, Self
 
 from feedline._errors import SpecError, UsageError
+from feedline_service import buckets
 from feedline_service.failures import ChangedDataError
 
 
 @dataclass(frozen=True)
 class Roots:
     folders: tuple[str, ...]
-    """Real paths. Relative paths in specs are under the first."""
+    """Real paths, or URLs. Relative paths in specs are under the first."""
 
     @classmethod
     def of(cls, folders: Iterable[str | Path]) -> Self:
-        real = tuple(os.path.realpath(os.path.expanduser(folder)) for folder in folders)
-        for folder in real:
-            if not os.path.isdir(folder):
-                raise UsageError(f"the data root {folder} is not a folder")
-        return cls(real)
+        return cls(tuple(map(_checked_root, map(str, folders))))
+
+    @property
+    def has_buckets(self) -> bool:
+        return any(map(buckets.is_url, self.folders))
 
     def locate(self, path: str) -> str:
         """Where a spec's path really leads."""
-        return self.follow(os.path.join(self.folders[0], os.path.expanduser(path)))
+        whole = (
+            path
+            if buckets.is_url(path)
+            else os.path.join(self.folders[0], os.path.expanduser(path))
+        )
+        return self.follow(whole)
 
     def follow(self, path: str) -> str:
         if "\0" in path:
             raise SpecError(f"{printable(path)!r} cannot be a path: it holds a NUL character")
-        real = os.path.realpath(path)
+        real = buckets.normalized(path) if buckets.is_url(path) else os.path.realpath(path)
         if not self._holds(real):
-            where = "is" if real == os.path.abspath(path) else f"leads to {real}, which is"
+            where = "is" if real in (path, os.path.abspath(path)) else f"leads to {real}, which is"
             folder = os.path.dirname(real) if os.path.isfile(real) else real
             raise SpecError(
                 printable(
@@ -46,6 +52,8 @@ class Roots:
 
     def open(self, path: str, indexed_size: int | None = None) -> BinaryIO:
         """Judges the file that was opened, so a link swapped in after indexing leads nowhere."""
+        if buckets.is_url(path):
+            return buckets.open_object(self.follow(path))
         # Without O_NONBLOCK, a named pipe in a file's place would hang here.
         file = open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
         facts = os.fstat(file.fileno())
@@ -58,12 +66,32 @@ class Roots:
         file.close()
         raise ChangedDataError(change)
 
-    def read(self, path: str, indexed_size: int | None = None) -> bytes:
+    def read(
+        self, path: str, indexed_size: int | None = None, offset: int = 0, length: int | None = None
+    ) -> bytes:
+        if buckets.is_url(path):
+            return buckets.read(self.follow(path), indexed_size, offset, length)
         with self.open(path, indexed_size) as file:
-            return file.read()
+            data = file.read() if length is None else os.pread(file.fileno(), length, offset)
+        if length not in (None, len(data)):
+            raise ChangedDataError("it was cut short while it was read")
+        return data
 
     def _holds(self, real: str) -> bool:
+        if buckets.ANY_URL in self.folders and buckets.is_url(real):
+            return True
         return any(f"{real}/".startswith(f"{folder.rstrip('/')}/") for folder in self.folders)
+
+
+def _checked_root(folder: str) -> str:
+    if folder == buckets.ANY_URL:
+        return folder
+    if buckets.is_url(folder):
+        buckets.check(folder)
+        return buckets.normalized(folder)
+    if not os.path.isdir(real := os.path.realpath(os.path.expanduser(folder))):
+        raise UsageError(f"the data root {real} is not a folder")
+    return real
 
 
 def _real_path(descriptor: int, path: str) -> str:

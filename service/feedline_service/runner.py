@@ -1,8 +1,10 @@
 """A worker's side of a pipeline: it reads samples, runs the plan on them and packs the result."""
 
 import time
-from collections.abc import Sequence
-from dataclasses import dataclass
+from collections.abc import Mapping, Sequence
+from concurrent.futures import Future, ThreadPoolExecutor
+from dataclasses import dataclass, replace
+from functools import cache
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -10,7 +12,7 @@ from typing import Any
 import numpy as np
 
 from feedline._batch import SkippedSample
-from feedline._errors import DataError, SpecError
+from feedline._errors import ConflictError, DataError, SpecError
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.tensors import Array
 from feedline_service.chain import run_steps
@@ -28,6 +30,8 @@ from feedline_service.tables import StoredTables
 from feedline_service.values import field_of
 
 _READ_PAUSES = (0.1, 0.5, 2.0)
+_READS_AT_ONCE = 64
+_KERNELS_REVISION = 1  # Goes up whenever a kernel of our own changes its bytes.
 
 
 @dataclass(frozen=True)
@@ -36,12 +40,24 @@ class Recipe:
 
     key: str
     spec: PipelineSpec
-    index_folder: Path
+    folder: Path
+    """The index."""
     site: Site
+    code: Mapping[str, object] | None = None
+    """What the server runs, and so what each worker must."""
+
+    def moved_to(self, folder: Path) -> "Recipe":
+        return replace(self, folder=folder)
 
     def open(self) -> "Runner":
         """For a worker. The server makes a Runner too, but runs none of the user's code."""
         runner = Runner(self)
+        for part, expected in (self.code or {}).items():
+            if (found := runner.code[part]) != expected:
+                raise ConflictError(
+                    f"a worker is refused: its {part} are {found}, and the server's {expected}; "
+                    "install the same on both, and restart them"
+                )
         for prepare in (runner.reader.prepare, *runner.plan.notes.preparations):
             prepare()
         return runner
@@ -67,25 +83,42 @@ Outcome = Rows | SkippedSample
 
 class Runner:
     def __init__(self, recipe: Recipe) -> None:
-        spec, self.index = recipe.spec, Index(recipe.index_folder)
+        spec, self.index = recipe.spec, Index(recipe.folder)
         self.reader = open_source(spec.source, self.index, recipe.site)
-        self.tables = StoredTables(recipe.index_folder)
+        self.tables = StoredTables(recipe.folder)
         self.plan = make_plan(
             spec.transforms, self.index.summary.fields, recipe.site.limits, self.tables
         )
 
+    @property
+    def code(self) -> dict[str, object]:
+        notes = self.plan.notes
+        return {
+            "kernels": [_KERNELS_REVISION, sorted(notes.implementations)],
+            "plugin versions": [self.reader.source._code_version(), *notes.code_versions],
+        }
+
     def make(self, draw: Draw) -> tuple[list[Outcome], float]:
         """The samples in order, and the seconds that they took."""
-        started = time.perf_counter()
-        made = [
-            (sample_id, self._sample(sample_id, (draw.seed, draw.epoch, sample_id, occurrence)))
-            for sample_id, occurrence in zip(draw.ids, draw.occurrences, strict=True)
+        rngs = [
+            Rng(draw.seed, draw.epoch, *each)
+            for each in zip(draw.ids, draw.occurrences, strict=True)
         ]
+        early: Sequence[Future[Sample] | None] = [None] * len(rngs)
+        if self.reader.is_remote:
+            early = [
+                _readers().submit(self.reader.read, *each)
+                for each in zip(draw.ids, rngs, strict=True)
+            ]
+        # Waiting on storage is no measure of the work, and would make tasks ever smaller.
+        clock = time.thread_time if self.reader.is_remote else time.perf_counter
+        started = clock()
+        made = [(each[0], self._sample(*each)) for each in zip(draw.ids, rngs, early, strict=True)]
         outcomes: list[Outcome] = []
         for form, run in groupby(made, key=lambda pair: _form(pair[1])):
             ids, samples = zip(*run, strict=True)
             outcomes += samples if form is None else [self._packed(ids, samples)]
-        return outcomes, time.perf_counter() - started
+        return outcomes, clock() - started
 
     def apply(self, body: bytes, seed: int) -> Array:
         """The transforms of one sample from outside the source, as a safetensors file."""
@@ -93,12 +126,14 @@ class Runner:
             self.plan, self.index.summary.fields, body, seed, self.reader.site.limits
         )
 
-    def _sample(self, sample_id: int, address: tuple[int, int, int, int]) -> Sample | SkippedSample:
+    def _sample(
+        self, sample_id: int, rng: Rng, early: Future[Sample] | None
+    ) -> Sample | SkippedSample:
         pauses = iter(_READ_PAUSES)
         while True:
             try:
-                rng = Rng(*address)
-                sample = self.reader.read(sample_id, rng)
+                rng.enter(b"")
+                sample = early.result() if early else self.reader.read(sample_id, rng)
                 run_steps(self.plan.steps, sample, rng)
                 return sample
             except BadSampleError as error:
@@ -116,12 +151,18 @@ class Runner:
                 if (pause := next(pauses, None)) is None:
                     raise DataError(f"cannot read {self.reader.name(sample_id)}: {error}") from None
                 time.sleep(pause)
+                early = None
 
     def _packed(self, ids: Sequence[int], samples: Sequence[Sample]) -> Rows:
         fields = {
             name: Packed.of([sample[name] for sample in samples]) for name in self.plan.carried
         }
         return Rows(list(ids), fields)
+
+
+@cache
+def _readers() -> ThreadPoolExecutor:
+    return ThreadPoolExecutor(_READS_AT_ONCE)
 
 
 def _form(sample: Sample | SkippedSample) -> list[Any] | None:

@@ -21,8 +21,7 @@ TRIES = 3
 CRASH = "its worker"
 """Stands for the op of a sample that was skipped for crashing or hanging."""
 
-# Long enough to hide the cost of a message, short enough that streams take turns briskly.
-_TASK_SECONDS = 0.025
+_REMOTE_TASK_SECONDS = 0.1  # Each task waits once for storage, so it must be worth the wait.
 _TASK_BYTES = 32 << 20
 _FIRST_TASK_SAMPLES = 8
 _TASKS_AT_ONCE = 512
@@ -45,7 +44,8 @@ class SampleMaker:
 
     def task_count(self, samples: int) -> int:
         cost = self._hosted.seconds_per_sample
-        by_time = _TASK_SECONDS / cost if cost else _FIRST_TASK_SAMPLES
+        seconds = max(self._workers.task_seconds, _REMOTE_TASK_SECONDS * self._hosted.is_remote)
+        by_time = seconds / cost if cost else _FIRST_TASK_SAMPLES
         by_size = _TASK_BYTES / (self.bytes_per_sample or 1)
         return math.ceil(samples / max(1, min(by_time, by_size)))
 

@@ -28,6 +28,8 @@ from feedline_service.plugins import load_plugins
 from feedline_service.roots import Roots
 from feedline_service.sources.reader import Site
 from feedline_service.state import StateFolder
+from feedline_service.workers.cores import usable_cores
+from feedline_service.workers.interface import Workers
 from feedline_service.workers.pool import ProcessPool
 
 _log = logging.getLogger("feedline")
@@ -41,6 +43,7 @@ class Settings:
     host: str
     port: int
     workers: int | None
+    dask: str | None
     data_root: Sequence[str] | None
     state_dir: str
     plugin: Sequence[str] | None
@@ -57,16 +60,33 @@ def serve(settings: Settings) -> None:
     access, limits = _access(settings), Limits.configured(settings.limits)
     keep_freed_memory()
     _allow_many_connections()
-    load_plugins(settings.plugin or ())
+    plugin_files = load_plugins(settings.plugin or ())
     specs = _read_specs(settings.specs)
     site = Site(Roots.of(settings.data_root or ["."]), limits)
     with _listen(settings.host, settings.port) as listener:
         catalog = Catalog(StateFolder(Path(settings.state_dir)), site)
-        pool = ProcessPool(settings.workers)
+        pool = _workers(settings, site.roots, plugin_files)
         service = Service(catalog, pool, limits, Budget(limits.max_buffer_bytes))
         app = create_app(service, access)
         server = Server(app, service.stopping, settings.tls_cert, settings.tls_key)
         uvloop.run(_run(service, pool, server, listener, specs))
+
+
+def _workers(settings: Settings, roots: Roots, plugin_files: Sequence[Path]) -> Workers:
+    if not settings.dask:
+        # While one worker waits for object storage, another can have its core.
+        by_default = 2 * usable_cores() if roots.has_buckets else None
+        return ProcessPool(by_default if settings.workers is None else settings.workers)
+    if settings.workers is not None:
+        raise UsageError("with --dask, the cluster's threads are the workers; leave out --workers")
+    try:
+        from feedline_service.workers.cluster import DaskCluster
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"--dask needs Feedline's dask extra ({error.name} is missing); in a clone of "
+            'Feedline, run: pip install ".[dask]"'
+        ) from None
+    return DaskCluster(settings.dask, plugin_files)
 
 
 def _access(settings: Settings) -> Access:
@@ -117,25 +137,14 @@ def _listen(host: str, port: int) -> socket.socket:
 
 async def _run(
     service: Service,
-    pool: ProcessPool,
+    pool: Workers,
     server: Server,
     listener: socket.socket,
     specs: dict[str, PipelineSpec],
 ) -> None:
     catalog = service.catalog
-    host, port = listener.getsockname()[:2]
-    _log.info(
-        "serving on %s://%s:%d with %d workers",
-        "https" if server.config.is_ssl else "http",
-        f"[{host}]" if ":" in host else host,
-        port,
-        pool.size,
-    )
-    for name, path in fast_paths().items():
-        if not path["enabled"]:
-            _log.warning("%s is off. %s", name, path["advice"])
-
     async with pool:
+        _announce(listener, server, pool)
         builds = asyncio.gather(
             *(catalog.give(*given) for given in specs.items()), return_exceptions=True
         )
@@ -155,6 +164,20 @@ async def _run(
             await catalog.close()
     if hopeless:
         raise FeedlineError("no pipeline could be served; the lines above say why")
+
+
+def _announce(listener: socket.socket, server: Server, pool: Workers) -> None:
+    host, port = listener.getsockname()[:2]
+    _log.info(
+        "serving on %s://%s:%d with %d workers",
+        "https" if server.config.is_ssl else "http",
+        f"[{host}]" if ":" in host else host,
+        port,
+        pool.size,
+    )
+    for name, path in fast_paths().items():
+        if not path["enabled"]:
+            _log.warning("%s is off. %s", name, path["advice"])
 
 
 async def _return_memory_when_idle(budget: Budget) -> None:

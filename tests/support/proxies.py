@@ -103,24 +103,27 @@ _NGINX = """
 daemon off; master_process off; pid pid; error_log error.log;
 events {{}}
 http {{
-    access_log access.log;
+    log_format plain "$upstream_addr $request $status";
+    access_log access.log plain;
     client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
     uwsgi_temp_path temp; scgi_temp_path temp;
     proxy_read_timeout 2s; proxy_send_timeout 2s; send_timeout 2s;
-    server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass {upstream}; }} }}
+    upstream localhost {{ {servers} }}
+    server {{ listen 127.0.0.1:{port}; location / {{ proxy_pass http://localhost; }} }}
 }}
 """
 
 
 @contextlib.contextmanager
-def nginx(upstream):
+def nginx(*upstreams):
     """With its default buffering, and timeouts of 2 s. Yields its URL and its folder of logs."""
     if not (program := shutil.which("nginx") or shutil.which("/usr/sbin/nginx")):
         pytest.skip("needs nginx")
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
+    servers = "".join(f"server {url.removeprefix('http://')} max_fails=0;" for url in upstreams)
     with tempfile.TemporaryDirectory() as folder:
-        Path(folder, "conf").write_text(_NGINX.format(port=port, upstream=upstream))
+        Path(folder, "conf").write_text(_NGINX.format(port=port, servers=servers))
         with subprocess.Popen([program, "-p", folder, "-c", "conf", "-e", "stderr"]) as process:
             try:
                 wait_until(Path(folder, "pid").exists)

@@ -35,7 +35,7 @@ class Feed(Protocol):
     def describe(self, *, wait: bool) -> Mapping[str, Any]:
         """The pipeline's description; with `wait`, once it is ready."""
 
-    def stream(self, terms: Terms, start: Address) -> Stream:
-        """The batches from `start` to the end of its epoch. Does no I/O until the first read."""
+    def stream(self, terms: Terms, start: Address, steps: int) -> Stream:
+        """So many batches from `start`. Does no I/O until the first read."""
 
     def close(self) -> None: ...

@@ -53,8 +53,9 @@ class HttpFeed:
                 on_progress(description["progress"])
             time.sleep(_POLL_INTERVAL)
 
-    def stream(self, terms: Terms, start: Address) -> "HttpStream":
+    def stream(self, terms: Terms, start: Address, steps: int) -> "HttpStream":
         query = {**asdict(start), "fingerprint": terms.fingerprint, "finish": ",".join(KNOWN_STEPS)}
+        query["steps"] = steps
         if terms.skip_crashes:
             query["skip_crashes"] = "true"
         frames = FrameReader(terms.allocate, terms.max_frame_bytes)

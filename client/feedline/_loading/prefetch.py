@@ -145,7 +145,8 @@ class Prefetcher:
         with self._changed:
             if self._closed:
                 raise UsageError("the loader is closed")
-            stream = self._stream = self._stream or self._feed.stream(self._terms, address)
+            steps = address.steps_left(self._pinned.samples, self._pinned.last)
+            stream = self._stream = self._stream or self._feed.stream(self._terms, address, steps)
         batch, about = read_batch(stream.read(), self._terms)
         # The request has no checksum, so the answer must say what was understood.
         wanted = {"fingerprint": self._terms.fingerprint, **vars(address)}

@@ -19,7 +19,7 @@ from feedline_service.imaging.decode import open_image
 from feedline_service.index import Summary, digest
 from feedline_service.rng import Rng
 from feedline_service.roots import printable
-from feedline_service.sources.files import reading
+from feedline_service.sources.files import size_of
 from feedline_service.sources.reader import Reader, Scan
 
 SourceT = TypeVar("SourceT", Coco, Voc)
@@ -99,8 +99,7 @@ def write_pictures(
 
 
 def file_size(path: str, scan: Scan) -> int:
-    with reading(printable(path)):
-        return os.stat(scan.site.roots.follow(path)).st_size
+    return size_of(scan.site.roots.follow(path), scan.site.roots)
 
 
 class AnnotatedReader(Reader[SourceT]):

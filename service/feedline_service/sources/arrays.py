@@ -83,8 +83,7 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
         path = roots.locate(column["path"])
 
         def read(row: int) -> Array:
-            with roots.open(path, column["size"]) as file:
-                data = os.pread(file.fileno(), row_bytes, column["start"] + row * row_bytes)
+            data = roots.read(path, column["size"], column["start"] + row * row_bytes, row_bytes)
             return np.frombuffer(data, dtype).reshape(shape)
 
         return read
@@ -171,9 +170,13 @@ def _arrays_of(path: str, scan: Scan) -> Iterator[tuple[str, _Stored]]:
             return
         file.seek(0)
         shape, by_column, dtype = _header(file)
-        place = {"path": path, "start": file.tell(), "size": os.fstat(file.fileno()).st_size}
+        place: dict[str, Any] = {
+            "path": path,
+            "start": file.tell(),
+            "size": file.seek(0, os.SEEK_END),
+        }
         if (
-            file.tell() + math.prod(shape) * dtype.itemsize > file.seek(0, os.SEEK_END)
+            place["start"] + math.prod(shape) * dtype.itemsize > place["size"]
             and not dtype.hasobject
         ):
             raise ValueError("it ends early")

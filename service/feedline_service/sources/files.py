@@ -2,15 +2,16 @@
 
 import contextlib
 import errno
-import glob
+import fnmatch
 import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from itertools import takewhile
+from itertools import chain, takewhile
 
 from feedline._errors import DataError, SpecError
 from feedline._specs.explain import suggest
+from feedline_service import buckets
 from feedline_service.failures import ChangedDataError
 from feedline_service.roots import Roots, printable
 
@@ -18,13 +19,21 @@ _WILDCARD = re.compile(r"[*?[]")
 _JUNK_NAMES = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
 
 
+def kind_of(real: str) -> str | None:
+    """A file, a folder, or nothing."""
+    if buckets.is_url(real):
+        with reading(real):
+            return buckets.kind(real)
+    return "folder" if os.path.isdir(real) else "file" if os.path.exists(real) else None
+
+
 def locate(path: str, roots: Roots) -> str:
     """The real place of a path that must exist."""
     real = roots.locate(path)
-    if not os.path.exists(real):
+    if not kind_of(real):
         parent, hint = os.path.dirname(real), ""
-        if os.path.isdir(parent) and real not in roots.folders:
-            hint = suggest(os.path.basename(real), map(printable, os.listdir(parent)))
+        if real not in roots.folders and kind_of(parent) == "folder":
+            hint = suggest(os.path.basename(real), map(printable, chain(*entries(parent))))
         hint = f"; {hint}" if hint.endswith("?") else ""
         raise SpecError(f"{path!r} does not exist (looked for {printable(real)}){hint}")
     return real
@@ -35,15 +44,22 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
     folders: list[str] = []
     files: list[str] = []  # A million DirEntry objects would take 230 MB.
     try:
-        with os.scandir(folder) as listing:
-            for entry in listing:
-                if not entry.name.startswith(".") and entry.name.lower() not in _JUNK_NAMES:
-                    (folders if entry.is_dir() else files).append(entry.name)
+        for name, is_folder in _listing(folder):
+            if not name.startswith(".") and name.lower() not in _JUNK_NAMES:
+                (folders if is_folder else files).append(name)
     except OSError as error:
         raise SpecError(f"cannot list {printable(folder)}: {error.strerror}") from None
     folders.sort()
     files.sort()
     return folders, files
+
+
+def _listing(folder: str) -> Iterator[tuple[str, bool]]:
+    if buckets.is_url(folder):
+        yield from ((name, size is None) for name, size in buckets.listing(folder).items())
+        return
+    with os.scandir(folder) as listing:
+        yield from ((entry.name, entry.is_dir()) for entry in listing)
 
 
 def walk(
@@ -60,6 +76,8 @@ def walk(
 
 def size_of(path: str, roots: Roots) -> int:
     try:
+        if buckets.is_url(path):
+            return buckets.size(path)
         facts = os.lstat(path)
         return (os.stat(roots.follow(path)) if stat.S_ISLNK(facts.st_mode) else facts).st_size
     except OSError as error:
@@ -94,23 +112,35 @@ def find_files(
     """
     found: list[tuple[str, str]] = []
     for path in paths:
-        base = path if os.path.exists(roots.locate(path)) else _fixed_part(path)
+        base = path if kind_of(roots.locate(path)) else _fixed_part(path)
         top = locate(base, roots)
-        if os.path.isfile(top):
+        if kind_of(top) == "file":
             found.append(os.path.split(path))
             continue
         if base == path:
             files = (f"{folder}/{name}" for folder, names in walk(top, roots) for name in names)
             names = [os.path.relpath(f, top) for f in files if is_data(os.path.basename(f).lower())]
         else:
-            matches = glob.glob(os.path.relpath(path, base), root_dir=top, recursive=True)
-            names = [name for name in matches if not os.path.isdir(roots.follow(f"{top}/{name}"))]
+            matches = _matching(top, os.path.relpath(path, base).split("/"), roots)
+            names = list({os.path.relpath(match, top) for match in matches})
         if not names:
             raise SpecError(
                 f"found no files for this source in {path!r} (looked in {printable(top)})"
             )
         found += ((base, name) for name in sorted(names, key=_natural))
     return found
+
+
+def _matching(folder: str, pattern: Sequence[str], roots: Roots) -> Iterator[str]:
+    first, *rest = pattern
+    if first == "**":
+        for subfolder, _ in walk(folder, roots):
+            yield from _matching(subfolder, rest or ["*"], roots)
+        return
+    roots.follow(folder)
+    folders, files = entries(folder)
+    for name in fnmatch.filter(folders if rest else files, first):
+        yield from _matching(f"{folder}/{name}", rest, roots) if rest else [f"{folder}/{name}"]
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:

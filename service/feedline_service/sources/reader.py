@@ -3,11 +3,15 @@
 from abc import ABC, abstractmethod
 from collections.abc import Callable
 from dataclasses import dataclass
+from functools import cached_property
 from typing import Any, Generic, TypeVar
 
 from feedline._errors import DataError, SpecError
 from feedline._specs.source import Source
+from feedline._specs.user_code import UserSource
+from feedline._specs.values import listed
 from feedline._wire.tensors import Array
+from feedline_service import buckets
 from feedline_service.failures import BadSampleError
 from feedline_service.fields import Sample
 from feedline_service.index import Index, IndexWriter, Summary
@@ -30,7 +34,11 @@ class Site:
     def read_file(self, path: str) -> bytes:
         """A whole file that a spec names."""
         with reading(path):
-            return self.roots.read(locate(path, self.roots))
+            try:
+                return self.roots.read(self.roots.locate(path))
+            except FileNotFoundError:
+                locate(path, self.roots)  # For its better message.
+                raise
 
 
 @dataclass(frozen=True)
@@ -60,6 +68,16 @@ class Reader(ABC, Generic[SourceT]):
 
     def __len__(self) -> int:
         return min(self.index.summary.samples, self.source.limit or self.index.summary.samples)
+
+    @cached_property
+    def is_remote(self) -> bool:
+        """Whether a read mostly waits. If so, many are made at once, on threads."""
+        paths = (
+            ()
+            if isinstance(self.source, UserSource)
+            else listed(getattr(self.source, "path", None) or ())
+        )
+        return any(buckets.is_url(self.site.roots.locate(path)) for path in paths)
 
     def indexed_measures(self, by: str) -> Array | None:
         """Each sample's aspect or length for `group_by`, if the index tells it without a read."""

@@ -15,7 +15,6 @@ from numpy.typing import ArrayLike
 
 from feedline._errors import DataError
 from feedline._specs.values import listed
-from feedline_service.failures import ChangedDataError
 from feedline_service.index import Index, Summary, digest
 from feedline_service.roots import printable
 from feedline_service.sources.files import find_files, reading
@@ -35,7 +34,8 @@ class Stretch(NamedTuple):
 
     def read(self, offset: int, length: int) -> bytes:
         length = max(0, min(length, self.size - offset))
-        return os.pread(self.file.fileno(), length, self.start + offset)
+        self.file.seek(self.start + offset)
+        return self.file.read(length)
 
 
 class Spans(NamedTuple):
@@ -66,7 +66,7 @@ def scan_spans(
     for base, relative in find_files(listed(paths), roots, is_data):
         path = os.path.join(base, relative)
         with reading(printable(path)), roots.open(roots.locate(path)) as file:
-            stretch = Stretch(printable(path), file, 0, size := os.fstat(file.fileno()).st_size)
+            stretch = Stretch(printable(path), file, 0, size := file.seek(0, os.SEEK_END))
             if spooled := is_compressed(stretch.read(0, 16)):
                 stretch = _spool(stretch, scan)
             entry = {"path": path, "name": relative, "size": size, "first": count}
@@ -130,10 +130,7 @@ class SpanReader:
         offset, length = (int(self._index[name][sample_id]) for name in ("offsets", "lengths"))
         if (start := file["spooled_at"]) is not None:
             return self._index["spool"][start + offset : start + offset + length].tobytes()
-        with self._roots.open(self._real_path(file["path"]), file["size"]) as opened:
-            if len(data := os.pread(opened.fileno(), length, offset)) < length:
-                raise ChangedDataError("it was cut short while it was read")
-        return data
+        return self._roots.read(self._real_path(file["path"]), file["size"], offset, length)
 
     def place(self, sample_id: int) -> tuple[str, int]:
         return printable(self._file_of(sample_id)["path"]), int(self._index["places"][sample_id])

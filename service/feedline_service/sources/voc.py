@@ -29,7 +29,7 @@ from feedline_service.sources.annotated import (
     size_from_file,
     write_pictures,
 )
-from feedline_service.sources.files import entries, locate
+from feedline_service.sources.files import entries, kind_of, locate
 from feedline_service.sources.image_folder import IMAGE_EXTENSIONS
 from feedline_service.sources.reader import Scan
 
@@ -62,7 +62,7 @@ class _VocScan:
         self._dropped: Counter[str] = Counter()
         self._images = self._by_stem("JPEGImages", IMAGE_EXTENSIONS)
         self._masks = self._by_stem("SegmentationClass", (".png",)) if source.masks else {}
-        has_boxes = not source.masks or os.path.isdir(f"{self._top}/Annotations")
+        has_boxes = not source.masks or kind_of(f"{self._top}/Annotations")
         self._annotations = self._by_stem("Annotations", (".xml",)) if has_boxes else {}
 
     def _by_stem(self, folder: str, extensions: tuple[str, ...]) -> dict[str, str]:

@@ -1,7 +1,8 @@
-"""All that the rest of the server knows about workers. A cluster can implement it too."""
+"""All that the rest of the server knows about workers."""
 
 from collections.abc import Callable, Hashable
-from typing import Any, Protocol, TypeVar
+from pathlib import Path
+from typing import Any, Protocol, Self, TypeVar
 
 T = TypeVar("T")
 
@@ -24,12 +25,27 @@ class Context(Protocol):
     @property
     def key(self) -> str: ...
 
+    @property
+    def folder(self) -> Path:
+        """The files that it needs. The folder's name stands for its content."""
+
+    def moved_to(self, folder: Path) -> "Context":
+        """For a worker that has its own copy of them."""
+
     def open(self) -> Any: ...
 
 
 class Workers(Protocol):
     @property
     def size(self) -> int: ...
+
+    @property
+    def task_seconds(self) -> float:
+        """Long enough to hide what a task costs, and short enough that lanes take turns briskly."""
+
+    async def __aenter__(self) -> Self: ...
+
+    async def __aexit__(self, *_: object) -> None: ...
 
     async def run(
         self,

@@ -34,6 +34,8 @@ class _Task:
 
 
 class ProcessPool:
+    task_seconds = 0.025
+
     def __init__(self, size: int | None) -> None:
         if size is not None and size < 1:
             raise UsageError(f"workers should be at least 1, got {size}")

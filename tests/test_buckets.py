@@ -1,0 +1,184 @@
+"""Object storage, against moto's S3 server on loopback."""
+
+import gzip
+import itertools
+import shutil
+import threading
+
+import boto3
+import numpy as np
+import pytest
+from moto.server import DomainDispatcherApplication, create_backend_app
+from werkzeug.serving import make_server
+
+import feedline
+from feedline import DataError, Pipeline, SpecError, ops, sources
+from support.annotated import write_coco, write_voc
+from support.data import record, training, write
+from support.proxies import Fault, FaultyProxy
+from support.records import ofrecord, tfrecord
+from support.servers import Server
+
+KEYS = {
+    "aws_access_key_id": "testing",
+    "aws_secret_access_key": "testing",
+    "region_name": "us-east-1",
+}
+SOURCES = {
+    "paged folder": sources.ImageFolder("many"),
+    "tfrecord glob": sources.TFRecord("records/**/*.tfrecord*"),
+    "ofrecord": sources.OFRecord("parts"),
+    "text": sources.Text("a line #1 + 50%.txt"),
+    "arrays": sources.Arrays("arrays"),
+    "coco": sources.Coco("coco/images", "coco/instances.json", masks=True),
+    "voc": sources.Voc("voc", masks=True),
+}
+
+
+class Storage:
+    """Keeps each request, and answers every `throttle`-th with S3's SlowDown."""
+
+    def __init__(self):
+        self.requests, self.throttle = [], 0
+        self._moto, self._numbers = (
+            DomainDispatcherApplication(create_backend_app),
+            itertools.count(1),
+        )
+
+    def __call__(self, environ, start_response):
+        self.requests.append((environ["PATH_INFO"], environ.get("HTTP_RANGE")))
+        if self.throttle and next(self._numbers) % self.throttle == 0:
+            start_response("503 Slow Down", [])
+            return [b"<Error><Code>SlowDown</Code></Error>"]
+        return self._moto(environ, start_response)
+
+
+@pytest.fixture(scope="module")
+def files(tmp_path_factory, photos):
+    folder = tmp_path_factory.mktemp("set")
+    shutil.copytree(photos, folder / "photos")
+    for number in range(1010):
+        write(folder / f"many/a/{number}.jpg", str(number))
+    examples = [tfrecord({"n": ("int64", [number])}) for number in range(9)]
+    write(folder / "records/0.tfrecord", b"".join(examples[:5]))
+    write(folder / "records/more/1.tfrecord.gz", gzip.compress(b"".join(examples[5:])))
+    write(folder / "parts/part-0", ofrecord({"n": ("int32", [1])}) * 3)
+    write(folder / "a line #1 + 50%.txt", "one\ntwo\n")
+    (folder / "arrays").mkdir()
+    np.save(folder / "arrays/x.npy", np.arange(12).reshape(4, 3))
+    np.savez(folder / "arrays/more.npz", y=np.arange(4))
+    write_coco(folder / "coco")
+    write_voc(folder / "voc", "a", [("dog", 1, 1, 9, 9)])
+    return folder
+
+
+@pytest.fixture(scope="module")
+def storage(files):
+    app = Storage()
+    server = make_server("127.0.0.1", 0, app, threaded=True)
+    threading.Thread(target=server.serve_forever, daemon=True).start()
+    with pytest.MonkeyPatch.context() as patch, FaultyProxy(server.port) as app.wire:
+        # Keys and endpoint are explicit, and any look-up of instance metadata would stay here.
+        settings = {
+            "ACCESS_KEY_ID": "testing",
+            "SECRET_ACCESS_KEY": "testing",
+            "REGION": "us-east-1",
+        }
+        settings |= {"ENDPOINT_URL": app.wire.url, "METADATA_ENDPOINT": app.wire.url}
+        for name, value in (
+            settings | {"ALLOW_HTTP": "true", "EC2_METADATA_DISABLED": "true"}
+        ).items():
+            patch.setenv(f"AWS_{name}", value)
+        patch.setenv("NO_PROXY", "127.0.0.1")
+        app.s3 = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{server.port}", **KEYS)
+        app.s3.create_bucket(Bucket="data")
+        for file in filter(lambda file: file.is_file(), files.rglob("*")):
+            app.s3.put_object(
+                Bucket="data", Key=f"set/{file.relative_to(files)}", Body=file.read_bytes()
+            )
+        for key in (
+            "set/photos/",
+            "set/photos/class0/",
+            "set-private/x.txt",
+        ):  # Consoles make the first two.
+            app.s3.put_object(Bucket="data", Key=key, Body=b"")
+        yield app
+    server.shutdown()
+
+
+@pytest.fixture(scope="module")
+def remote(storage):
+    with Server(roots=[], env={"FEEDLINE_DATA_ROOT": "s3://data/set/:."}) as server:
+        yield server.client
+
+
+@pytest.fixture(scope="module")
+def on_disk(files):
+    with Server(roots=[files], workers=1) as server:
+        yield server.client
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_every_source_reads_a_bucket_as_it_reads_a_folder(remote, on_disk, kind):
+    pipeline = Pipeline(SOURCES[kind]).shuffle().batch(16, collate="list")
+    descriptions = [each.put("p", pipeline, replace=True) for each in (remote, on_disk)]
+    assert descriptions[0] == descriptions[1]
+    assert record(itertools.islice(remote.loader("p"), 2)) == record(
+        itertools.islice(on_disk.loader("p"), 2)
+    )
+
+
+def test_a_record_is_fetched_by_its_range(remote, storage):
+    remote.put("ranged", Pipeline(sources.OFRecord("s3://data/set/parts")))
+    storage.requests.clear()
+    assert len(list(remote.loader("ranged"))) == 3
+    size = len(ofrecord({"n": ("int32", [1])}))
+    ranges = {span for path, span in storage.requests if "part-0" in path}
+    assert ranges == {f"bytes={n * size + 8}-{(n + 1) * size - 1}" for n in range(3)}
+
+
+def test_throttling_and_dropped_connections_make_no_sample_bad(remote, on_disk, storage):
+    pipeline = training("photos").on_error("skip")
+    on_disk.put("train", pipeline)
+    faults = [Fault(kind, at) for kind in ("cut", "reset") for at in (0, 100, 900, 1500)]
+    storage.throttle = 4
+    try:
+        remote.put("train", pipeline)
+        storage.wire.faults.extend(faults)
+        storage.wire.hang_up()
+        assert record(remote.loader("train")) == record(on_disk.loader("train"))
+    finally:
+        storage.throttle = 0
+        storage.wire.faults.clear()
+    assert sum(fault.happened for fault in faults) >= 4
+
+
+def test_a_changed_or_missing_object_fails_by_name(remote, storage):
+    storage.s3.put_object(Bucket="data", Key="set/changing/a.jpg", Body=b"abc")
+    remote.put("changing", Pipeline(sources.ImageFolder("changing")).on_error("skip"))
+    storage.s3.put_object(Bucket="data", Key="set/changing/a.jpg", Body=b"abcd")
+    with pytest.raises(DataError, match=r"changing/a\.jpg has changed"):
+        list(remote.loader("changing"))
+    storage.s3.delete_object(Bucket="data", Key="set/changing/a.jpg")
+    with pytest.raises(DataError, match=r"cannot read changing/a\.jpg.*No such object"):
+        list(remote.loader("changing"))
+    with pytest.raises(SpecError, match=r"'fotos' does not exist.*did you mean 'photos'"):
+        remote.put("typo", training("fotos"))
+
+
+@pytest.mark.parametrize(
+    "path", ["s3://other/x.txt", "s3://data/set-private/x.txt", "../set-private/x.txt"]
+)
+def test_a_spec_reaches_nothing_beyond_the_operators_roots(remote, storage, path):
+    storage.requests.clear()
+    with pytest.raises(SpecError, match="outside the data roots"):
+        remote.put("outside", Pipeline(sources.Text(path)))
+    assert not storage.requests
+
+
+def test_local_reads_a_url(storage):
+    pipeline = Pipeline(sources.ImageFolder("s3://data/set/photos")).map(
+        ops.Decode(), ops.Resize([4, 4])
+    )
+    with feedline.local(pipeline.batch(37), workers=1) as loader:
+        assert next(iter(loader))["image"].shape == (37, 4, 4, 3)
