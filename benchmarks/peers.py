@@ -27,7 +27,7 @@ if __name__ == "__main__":
     recipe = arguments.recipe
     pin_cores()
     with (
-        coco_set(arguments.data, 256)
+        coco_set(arguments.data, 128)
         if recipe == "coco"
         else image_set(arguments.data, 2048) as data
     ):

@@ -11,8 +11,6 @@ from functools import cache
 from typing import Any
 from urllib.parse import quote, urlsplit
 
-import httpx
-
 from feedline._errors import (
     FeedlineError,
     UnavailableError,
@@ -51,6 +49,8 @@ class Endpoint:
 
     def call(self, method: str, path: str, **request: Any) -> Any:
         """A call that only reads is made again if it fails, since the wire may be to blame."""
+        import httpx  # At first use, since it is a quarter of the time that importing us takes.
+
         for _ in range(_READ_TRIES - 1 if method == "GET" else 0):
             try:
                 return self._call(method, path, request)
@@ -61,6 +61,8 @@ class Endpoint:
         return self._call(method, path, request)
 
     def _call(self, method: str, path: str, request: Mapping[str, Any]) -> Any:
+        import httpx
+
         # A connection for each call: they are rare, and nothing is left to close, pickle or fork.
         # Proxy variables are ignored, as they are for streams, so that both take one route.
         try:

@@ -64,7 +64,11 @@ class DaskCluster:
     async def _connect(self) -> Any:
         client: Any = Client
         connected = await client(
-            self._address, asynchronous=True, set_as_default=False, timeout=_CONNECT_SECONDS
+            self._address,
+            asynchronous=True,
+            set_as_default=False,
+            direct_to_workers=True,
+            timeout=_CONNECT_SECONDS,
         )
         self._threads = sum((await connected.nthreads()).values())
         return connected
