@@ -27,7 +27,7 @@ def compare(contenders: Mapping[str, Callable[[], float]], rounds: int) -> dict[
     """Prints each one's rate, and the first one's ratio to it."""
     rates: dict[str, list[float]] = {name: [] for name in contenders}
     for number in range(rounds):
-        for name, run in contenders.items():
+        for name, run in list(contenders.items())[:: -1 if number % 2 else 1]:
             rates[name].append(run())
             print(f"round {number + 1}: {name}: {rates[name][-1]:,.0f}/s", file=sys.stderr)
     medians = {name: statistics.median(runs) for name, runs in rates.items()}

@@ -176,3 +176,13 @@ def test_one_url_before_servers_that_share_a_state_folder(tmp_path):
             return set(re.findall(r":(\d+) .*/stream", (logs / "access.log").read_text()))
 
         wait_until(lambda: streaming_ports() == {str(first.port), str(second.port)})
+
+
+def test_a_put_whose_server_dies_is_not_taken_for_done_by_the_others(tmp_path):
+    write_photos(tmp_path / "photos", 9, classes=9)
+    shared = {"roots": [tmp_path], "state": tmp_path / "state", "workers": 1, "prelude": SLOW_SCANS}
+    with Server(**shared) as first, Server(**shared) as second:
+        answer = first.request("PUT", "/v1/pipelines/p", json=training("photos").to_dict())
+        assert (answer.status_code, second.client.describe("p")["status"]) == (202, "indexing")
+        first.kill()
+        assert "has stopped; put it again" in second.client.describe("p")["error"]["detail"]

@@ -4,7 +4,8 @@ import os
 from collections.abc import Iterable, Mapping
 from typing import Any, Unpack
 
-from feedline._loading.loader import Loader, LoaderOptions, checked_options
+from feedline._loading.loader import Loader
+from feedline._loading.options import LoaderOptions, checked_options, whole_number
 from feedline._service import import_service
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.flow_ops import Compose
@@ -43,6 +44,4 @@ def apply(
         transforms = transforms._spec.transforms
     chain = Compose._parse({"op": "compose", "transforms": transforms}).transforms
     declared = {name: FieldSpec._parse(entry) for name, entry in (fields or {}).items()}
-    return import_service("eager").apply(
-        chain, data, checked_options({"seed": seed})["seed"], declared
-    )
+    return import_service("eager").apply(chain, data, whole_number("seed", seed), declared)

@@ -3,6 +3,7 @@
 import asyncio
 import logging
 import re
+import time
 from collections.abc import Awaitable, Callable
 from dataclasses import dataclass
 from functools import partial
@@ -28,6 +29,7 @@ from feedline_service.state import Record, Stamp, StateFolder
 _log = logging.getLogger("feedline")
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
 _INDEXERS = 4
+_LOG_PROGRESS_SECONDS = 5
 _UNREAD = (0, 0)  # Matches no file, so that a record that failed to open is tried again.
 
 
@@ -199,7 +201,7 @@ class Catalog:
     async def _index_and_store(
         self, name: str, entry: _Entry, spec: PipelineSpec, replace: bool
     ) -> Hosted:
-        record = await self._index(entry, spec)
+        record = await self._index(name, entry, spec)
         hosted = self._open(name, spec, record)
         try:
             # Not in a thread: nothing may come between the write and the entry's update.
@@ -214,13 +216,19 @@ class Catalog:
     async def _reuse_or_index(self, name: str, entry: _Entry, spec: PipelineSpec) -> Hosted:
         record = self._state.read("scans", self._scan_key(spec))
         if record is None or not self._state.index_path(record.index).is_dir():
-            record = await self._index(entry, spec)
+            record = await self._index(name, entry, spec)
         return self._open(name, spec, record)
 
-    async def _index(self, entry: _Entry, spec: PipelineSpec) -> Record:
+    async def _index(self, name: str, entry: _Entry, spec: PipelineSpec) -> Record:
+        logged = time.monotonic()
+
         def note(found: int) -> None:
+            nonlocal logged
             if entry.build:
                 entry.build.progress = found
+            if time.monotonic() > logged + _LOG_PROGRESS_SECONDS:
+                logged = time.monotonic()
+                _log.info("%s: indexing, %s samples so far", name, f"{found:,}")
 
         async with self._indexers:
             record = await build_index(spec, self._site, self._state, note)

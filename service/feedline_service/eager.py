@@ -13,6 +13,7 @@ from feedline._errors import DataError, SpecError, UsageError
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.op import Op
 from feedline._wire.finishing import finish_column
+from feedline._wire.payload import LENGTHS
 from feedline._wire.tensors import Array, Tensor, write_tensors
 from feedline_service.chain import run_steps
 from feedline_service.failures import BadSampleError
@@ -123,9 +124,7 @@ def apply_to_body(plan: Plan, fields: Fields, body: bytes, seed: int, limits: Li
     for name, result in run_plan(plan, sample, seed).items():
         if not isinstance(result, np.ndarray):
             packed = Packed.of([result])
-            result, tensors[f"feedline.lengths.{name}"] = (
-                packed.values,
-                Tensor.of(np.asarray(packed.lengths)),
-            )
+            tensors[LENGTHS + name] = Tensor.of(np.asarray(packed.lengths))
+            result = packed.values
         tensors[name] = Tensor.of(result)
     return np.frombuffer(b"".join(write_tensors(tensors, {})), np.uint8)

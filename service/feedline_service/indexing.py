@@ -30,7 +30,7 @@ def scan_inputs(spec: PipelineSpec) -> object:
 
 
 async def build_index(
-    spec: PipelineSpec, site: Site, state: StateFolder, on_progress: Callable[[int], None]
+    spec: PipelineSpec, site: Site, state: StateFolder, on_progress: Callable[[int], object]
 ) -> Record:
     started = time.time()
     with state.scratch() as folder:

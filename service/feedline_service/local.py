@@ -16,6 +16,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
+from tqdm import tqdm
 
 from feedline._errors import UsageError
 from feedline._loading.feed import Terms
@@ -62,7 +63,9 @@ class _Engine:
             # The caller can read any of its own files anyway.
             site, state = Site(Roots.of([".", "/", ANY_URL]), limits), StateFolder(Path(folder))
             async with self.pool:
-                record = await build_index(spec, site, state, lambda _: None)
+                # Shown only on a terminal, and only if it takes a while.
+                with tqdm(desc="indexing", unit=" samples", delay=2, disable=None) as bar:
+                    record = await build_index(spec, site, state, lambda n: bar.update(n - bar.n))
                 self.hosted.set_result(Hosted(spec, state.index_path(record.index), site))
                 await asyncio.Future()
         except Exception as error:

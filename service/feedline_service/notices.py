@@ -1,48 +1,72 @@
 """How a long put is going, for the other servers that share the state folder.
 
-Behind a load balancer, whoever asks after a put may reach any of them. A notice is only a hint: it
-lapses unless it is renewed, and one that cannot be written or read is no notice.
+Behind a load balancer, whoever asks after a put may reach any of them. A notice of progress stays
+locked by its server, which is how the others can tell that it has died. Notices are only hints: one
+that cannot be written or read is no notice.
 """
 
 import contextlib
+import fcntl
 import json
+import os
 import time
 import uuid
 from pathlib import Path
-from typing import Any
+from typing import IO, Any
+
+from feedline._errors import UnavailableError, to_problem
 
 RENEW_SECONDS = 0.5
-_LAPSE_SECONDS = {"progress": 10, "error": 60}
+_FAILURES_KEPT_SECONDS = 60
 _VERSION = 1
+_ABANDONED = UnavailableError("the server that was indexing it has stopped; put it again")
 
 
 class Notices:
     def __init__(self, state_folder: Path) -> None:
         self._folder = state_folder / "notices"
+        self._held: dict[str, IO[str]] = {}
 
     def post(self, name: str, notice: dict[str, Any]) -> None:
         """The notice is `progress`, or an `error`."""
         draft = self._folder / f".{uuid.uuid4().hex}"
-        with contextlib.suppress(OSError):
+        with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
             self._folder.mkdir(exist_ok=True)
-            try:
-                draft.write_text(json.dumps({"version": _VERSION, "notice": notice}))
-                draft.replace(self._folder / name)
-            finally:
-                draft.unlink(missing_ok=True)
+            cleanup.callback(draft.unlink, missing_ok=True)
+            file = cleanup.enter_context(draft.open("w"))
+            fcntl.flock(file, fcntl.LOCK_EX)
+            print(json.dumps({"version": _VERSION, "notice": notice}), file=file, flush=True)
+            draft.replace(self._folder / name)
+            self._let_go(name)
+            if "progress" in notice:
+                self._held[name] = file
+                cleanup.pop_all()
 
     def withdraw(self, name: str) -> None:
         with contextlib.suppress(OSError):
             (self._folder / name).unlink()
+        self._let_go(name)
+
+    def _let_go(self, name: str) -> None:
+        if file := self._held.pop(name, None):
+            file.close()
 
     def read(self, name: str) -> dict[str, Any]:
-        with contextlib.suppress(OSError, ValueError, KeyError):
-            file = self._folder / name
-            stored, age = json.loads(file.read_bytes()), time.time() - file.stat().st_mtime
-            if stored["version"] == _VERSION:
-                return {
-                    key: value
-                    for key, value in stored["notice"].items()
-                    if age < _LAPSE_SECONDS[key]
-                }
+        with (
+            contextlib.suppress(OSError, ValueError, KeyError),
+            (self._folder / name).open() as file,
+        ):
+            stored = json.load(file)
+            if stored["version"] != _VERSION:
+                return {}
+            notice = dict(stored["notice"])
+            try:
+                fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            except BlockingIOError:
+                return notice
+            facts = os.fstat(file.fileno())
+            if not facts.st_nlink:  # Replaced or withdrawn since it was opened.
+                return self.read(name)
+            if time.time() - facts.st_mtime < _FAILURES_KEPT_SECONDS:
+                return notice if "error" in notice else {"error": to_problem(_ABANDONED)}
         return {}

@@ -1,82 +1,24 @@
 """The sync and async loaders: thin shells over one position and one kind of pass."""
 
 import asyncio
-import math
-import operator
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from numbers import Real
-from typing import Any, Self, TypedDict
+from typing import Any, Self
 
 from feedline._batch import Batch
 from feedline._errors import StateError, UsageError
 from feedline._loading.feed import Feed, Terms
+from feedline._loading.options import whole_number
 from feedline._loading.position import Pinned, Position, check_state
 from feedline._loading.prefetch import Prefetcher
 from feedline._loading.ranks import resolve_rank
 from feedline._loading.skips import SkipCount
-from feedline._specs.explain import suggest
 from feedline._wire.buffers import Recycler
-from feedline._wire.frames import MAX_PAYLOAD_BYTES
 from feedline._wire.steps import Address
 
-
-class LoaderOptions(TypedDict, total=False):
-    rank: int | None
-    world_size: int | None
-    batch_size: int | None
-    seed: int | None
-    epoch: int | None
-    prefetch: int | None
-    id_fields: bool
-    reconnect_timeout: float
-    skip_crashes: bool
-    max_skipped: float
-    max_frame_bytes: int
-
-
-_LEAST = {
-    "rank": 0,
-    "world_size": 1,
-    "batch_size": 1,
-    "seed": 0,
-    "epoch": 0,
-    "prefetch": 1,
-    "max_frame_bytes": 1,
-}
-_MOST = {"reconnect_timeout": math.inf, "max_skipped": 1}
-_DEFAULTS = {
-    "epoch": 0,
-    "prefetch": 2,
-    "id_fields": False,
-    "reconnect_timeout": 60.0,
-    "skip_crashes": False,
-    "max_skipped": 0.5,
-    "max_frame_bytes": MAX_PAYLOAD_BYTES,
-}
 _PATIENCE = 0.2  # Bounds how long a cancelled async wait keeps its thread.
-
-
-def checked_options(options: LoaderOptions) -> dict[str, Any]:
-    checked: dict[str, Any] = dict(_DEFAULTS)
-    for name, value in options.items():
-        if name not in (known := LoaderOptions.__annotations__):
-            raise UsageError(f"unknown loader option {name!r}; {suggest(name, known)}")
-        if value is not None:
-            if name in _MOST and not (isinstance(value, Real) and 0 <= float(value) <= _MOST[name]):
-                raise UsageError(
-                    f"{name} should be a number from 0 to {_MOST[name]}, got {value!r}"
-                )
-            checked[name] = _whole(name, value) if name in _LEAST else value
-    return checked
-
-
-def _whole(name: str, value: Any) -> int:
-    if not hasattr(value, "__index__") or value < _LEAST[name]:
-        raise UsageError(f"{name} should be a whole number from {_LEAST[name]}, got {value!r}")
-    return operator.index(value)
 
 
 class _BaseLoader:
@@ -120,7 +62,7 @@ class _BaseLoader:
 
     def set_epoch(self, epoch: int) -> None:
         """Moves to the start of an epoch. Naming the current one changes nothing."""
-        if (epoch := _whole("epoch", epoch)) != self.epoch:
+        if (epoch := whole_number("epoch", epoch)) != self.epoch:
             self._position.set_epoch(epoch)
             self._stop_pass()
             self._drop_prefilled()

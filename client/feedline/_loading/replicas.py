@@ -68,7 +68,7 @@ class _Lane:
     step: int | None = None
     stream: Stream | None = None
     since: float = 0.0
-    turn: float = 0.0
+    turn: float = 1.0
     """How long its latest batch took."""
     fault: FeedlineError | None = None
     pause: float = _FIRST_PAUSE
@@ -157,8 +157,7 @@ class _MergedStream:
         waits = {
             step: max(other.since for other in lanes) + _OVERDUE * lane.turn - time.monotonic()
             for step, lanes in holders.items()
-            if (lane.turn or lane.fault)
-            and all(other.replica is not lane.replica for other in lanes)
+            if all(other.replica is not lane.replica for other in lanes)
         }
         overdue = next((step for step, wait in waits.items() if wait <= 0), None)
         return overdue, min(waits.values(), default=None)
@@ -180,9 +179,11 @@ class _MergedStream:
                     _FIRST_PAUSE,
                     time.monotonic() - lane.since,
                 )
-                self._arrived[step] = item
+                if step >= self._due:
+                    self._arrived.setdefault(step, item)
+                # A failing replica is let finish, or one that is back but slower never would.
                 for other in self._lanes:
-                    if other.step == step and other.stream:
+                    if other.step == step and other.stream and not other.fault:
                         other.step = None
                         other.stream.interrupt()
             self._changed.notify_all()

@@ -20,7 +20,7 @@ VERSION = 1
 Encoding = Literal["dense", "ragged", "text", "bytes", "masks"]
 
 _IDS, _VALID = "feedline.ids", "feedline.valid"
-_SHAPES, _LENGTHS = "feedline.shapes.", "feedline.lengths."
+_SHAPES, LENGTHS = "feedline.shapes.", "feedline.lengths."
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def write_payload(
     tensors = {_IDS: Tensor.of(ids), _VALID: Tensor.of(valid)}
     for name, column in columns.items():
         tensors[name] = column.values
-        for prefix, array in ((_SHAPES, column.shapes), (_LENGTHS, column.lengths)):
+        for prefix, array in ((_SHAPES, column.shapes), (LENGTHS, column.lengths)):
             if array is not None:
                 tensors[prefix + name] = Tensor.of(array)
     fields = {
@@ -64,7 +64,7 @@ def read_payload(
     batch = Batch()
     for name, field in about["fields"].items():
         shapes = tensors.get(_SHAPES + name)
-        samples = unpack(field["encoding"], tensors[name], shapes, tensors.get(_LENGTHS + name))
+        samples = unpack(field["encoding"], tensors[name], shapes, tensors.get(LENGTHS + name))
         batch[name] = finish_column(samples, field["finish"], allocate)
         if shapes is not None:
             batch.shapes[name] = shapes.copy()

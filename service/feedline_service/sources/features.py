@@ -46,7 +46,7 @@ class FeatureFormat:
         self._message: Any = message_factory.GetMessageClass(top)
         self._wrapped = wrapped
 
-    def parse(self, record: bytes) -> Mapping[str, Any]:
+    def parse(self, record: memoryview) -> Mapping[str, Any]:
         try:
             message = self._message.FromString(record)
         except DecodeError:
@@ -59,8 +59,8 @@ def values_of(feature: Any) -> Any:
     """A flat array, or a list of bytes. A feature that has no kind is an empty list."""
     if (kind := feature.WhichOneof("kind")) is None:
         return []
-    values = getattr(feature, kind).value
-    return list(values) if kind == "bytes" else np.array(values, kind)
+    values = getattr(feature, kind).value[:]  # Slicing makes a list in one native call.
+    return values if kind == "bytes" else np.array(values, kind)
 
 
 EXAMPLE = FeatureFormat(["bytes", "float32", "int64"], wrapped=True)

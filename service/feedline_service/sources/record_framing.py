@@ -13,6 +13,7 @@ from feedline_service.sources.spans import GZIP_SIGNATURE, Spans, Stretch
 _RECORDS_AT_ONCE = 1024
 _LENGTH_BYTES = 8
 _CRC_BYTES = 4
+_MASK_DELTA = 0xA282EAD8
 
 
 @dataclass(frozen=True)
@@ -58,17 +59,21 @@ class Framing:
             doubt = "" if offset else f"; is it really {self.title}?"
             raise DataError(f"{records.name} is damaged at offset {offset}: {fault}{doubt}")
 
-    def unwrap(self, span: bytes) -> bytes:
+    def unwrap(self, span: bytes) -> memoryview:
         if not self.checksummed:
-            return span
-        if _masked_crc(record := span[:-_CRC_BYTES]) != span[-_CRC_BYTES:]:
+            return memoryview(span)
+        # The library takes only bytes, so the CRC is carried on over the footer, to save a copy.
+        footer = span[-_CRC_BYTES:]
+        rotated = (int.from_bytes(footer, "little") - _MASK_DELTA) & 0xFFFFFFFF
+        claimed = (rotated << 15 | rotated >> 17) & 0xFFFFFFFF
+        if google_crc32c.extend(claimed, footer) != google_crc32c.value(span):
             raise BadSampleError("the record is damaged: it fails its CRC")
-        return record
+        return memoryview(span)[:-_CRC_BYTES]
 
 
 def _masked_crc(data: bytes) -> bytes:
     crc: int = google_crc32c.value(data)
-    return (((crc >> 15 | crc << 17) + 0xA282EAD8) & 0xFFFFFFFF).to_bytes(_CRC_BYTES, "little")
+    return (((crc >> 15 | crc << 17) + _MASK_DELTA) & 0xFFFFFFFF).to_bytes(_CRC_BYTES, "little")
 
 
 TFRECORD = Framing("a TFRecord file", checksummed=True)

@@ -127,7 +127,10 @@ class SpanReader:
 
     def read(self, sample_id: int) -> bytes:
         file = self._file_of(sample_id)
-        offset, length = (int(self._index[name][sample_id]) for name in ("offsets", "lengths"))
+        offset, length = (
+            self._index["offsets"].item(sample_id),
+            self._index["lengths"].item(sample_id),
+        )
         if (start := file["spooled_at"]) is not None:
             return self._index["spool"][start + offset : start + offset + length].tobytes()
         return self._roots.read(self._real_path(file["path"]), file["size"], offset, length)

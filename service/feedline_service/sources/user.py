@@ -120,10 +120,8 @@ def _spool_items(made: Any, source: UserSource, scan: Scan) -> Summary:
     layouts = {}
 
     def samples() -> Iterator[Sample]:
-        items, specs = (
-            user_code.load(lambda: iter(made), f"an iterator over {source._name}"),
-            source.fields,
-        )
+        items = user_code.load(lambda: iter(made), f"an iterator over {source._name}")
+        specs = source.fields
         for number in count():
             try:
                 item = next(items)

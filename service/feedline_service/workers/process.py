@@ -52,7 +52,7 @@ class WorkerProcess:
         function: Callable[..., T],
         *args: Any,
         timeout: float | None = None,
-        on_progress: Callable[[int], None] | None = None,
+        on_progress: Callable[[int], object] | None = None,
     ) -> T:
         """With `on_progress`, the function gets one more argument to report to."""
         try:
