@@ -78,7 +78,7 @@ def _workers(settings: Settings, roots: Roots, plugin_files: Sequence[Path]) -> 
         by_default = 2 * usable_cores() if roots.has_buckets else None
         return ProcessPool(by_default if settings.workers is None else settings.workers)
     if settings.workers is not None:
-        raise UsageError("with --dask, the cluster's threads are the workers; leave out --workers")
+        _log.warning("--workers has no effect with --dask: the cluster's threads are the workers")
     try:
         from feedline_service.workers.cluster import DaskCluster
     except ModuleNotFoundError as error:
