@@ -103,7 +103,7 @@ _NGINX = """
 daemon off; master_process off; pid pid; error_log error.log;
 events {{}}
 http {{
-    log_format plain "$upstream_addr $request $status";
+    log_format plain "$upstream_addr $request $status $bytes_sent";
     access_log access.log plain;
     client_body_temp_path temp; proxy_temp_path temp; fastcgi_temp_path temp;
     uwsgi_temp_path temp; scgi_temp_path temp;
