@@ -11,6 +11,7 @@ from typing import Any
 
 from feedline._client import DEFAULT_HOST, DEFAULT_PORT, Client
 from feedline._errors import FeedlineError, SpecError
+from feedline._progress import show_progress
 from feedline._service import import_service
 from feedline._specs.documents import read_document
 from feedline._version import VERSION
@@ -181,13 +182,11 @@ def _row(pipeline: dict[str, Any]) -> tuple[str, str, str, str]:
 
 
 def _put(name: str | None, spec: Path, replace: bool, **server: Any) -> None:
-    def show(found: int) -> None:
-        if sys.stderr.isatty():
-            print(f"indexing: {found:,} samples", end="\r", file=sys.stderr)
-
     document, client = read_document(spec), Client(**server)
     try:
-        pipeline = client.put(name or spec.stem, document, replace=replace, on_progress=show)
+        pipeline = client.put(
+            name or spec.stem, document, replace=replace, on_progress=show_progress
+        )
     except SpecError as error:
         raise SpecError(f"{spec}: {error}") from None
     print(f"{pipeline['name']} is ready, with {pipeline['samples']:,} samples")

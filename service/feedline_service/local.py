@@ -16,10 +16,10 @@ from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
-from tqdm import tqdm
 
 from feedline._errors import UsageError
 from feedline._loading.feed import Terms
+from feedline._progress import show_progress
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.buffers import Allocate
 from feedline._wire.finishing import KNOWN_STEPS
@@ -63,9 +63,7 @@ class _Engine:
             # The caller can read any of its own files anyway.
             site, state = Site(Roots.of([".", "/", ANY_URL]), limits), StateFolder(Path(folder))
             async with self.pool:
-                # Shown only on a terminal, and only if it takes a while.
-                with tqdm(desc="indexing", unit=" samples", delay=2, disable=None) as bar:
-                    record = await build_index(spec, site, state, lambda n: bar.update(n - bar.n))
+                record = await build_index(spec, site, state, show_progress)
                 self.hosted.set_result(Hosted(spec, state.index_path(record.index), site))
                 await asyncio.Future()
         except Exception as error:
