@@ -105,7 +105,8 @@ class Client:
     def _get(self, path: str) -> Any:
         """From the first replica that has an answer."""
         answers, missed = ask_all(self._endpoints, lambda each: each.call("GET", path), hurry=True)
-        require_all({}, {} if answers else missed)
+        if not answers:
+            require_all(answers, missed)
         return next(iter(answers.values()))
 
     def _feed(self, name: str) -> Feed:

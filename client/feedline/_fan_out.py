@@ -67,12 +67,7 @@ def agreed(descriptions: Mapping[str, dict[str, Any]]) -> dict[str, Any]:
     ((usual, _),) = Counter(each["fingerprint"] for each in descriptions.values()).most_common(1)
     model = next(url for url, each in descriptions.items() if each["fingerprint"] == usual)
     for url, description in descriptions.items():
-        pairs = zip(
-            Fingerprint._fields,
-            *map(Fingerprint.parse, (usual, description["fingerprint"])),
-            strict=True,
-        )
-        if odd := " and ".join(part for part, ours, theirs in pairs if ours != theirs):
+        if odd := Fingerprint.parse(usual).differences(description["fingerprint"]):
             raise ConflictError(
                 f"the replica {url} is refused: its {description['name']!r} has other {odd} than "
                 f"that of {model}; make them alike, or leave one out"

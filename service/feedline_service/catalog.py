@@ -84,8 +84,7 @@ class Catalog:
         if entry.hosted is None:
             raise entry.error or UnavailableError(f"the pipeline {name!r} is still being indexed")
         if fingerprint not in (None, str(current := entry.hosted.fingerprint)):
-            parts = zip(current._fields, current, str(fingerprint).split("-"), strict=False)
-            changed = " and ".join(part for part, now, then in parts if now != then)
+            changed = current.differences(str(fingerprint))
             raise ConflictError(
                 f"that version of the pipeline {name!r} is gone: the one there now has other "
                 f"{changed or 'parts'}; put the earlier one back, or make a new loader"

@@ -13,5 +13,10 @@ class Fingerprint(NamedTuple):
         data, transforms, kernels = text.split("-")
         return cls(data, transforms, kernels)
 
+    def differences(self, other: str) -> str:
+        """The parts in which a fingerprint, perhaps a malformed one, differs: for messages."""
+        parts = zip(self._fields, self, other.split("-"), strict=False)
+        return " and ".join(part for part, ours, theirs in parts if ours != theirs)
+
     def __str__(self) -> str:
         return "-".join(self)
