@@ -47,6 +47,7 @@ from feedline._specs.image_ops import (
 from feedline._specs.op import Op
 from feedline._specs.tensor_ops import Cast, HwcToChw, Normalize, ToTensor
 from feedline._specs.text_ops import Lookup, PadEnd, Split, Vocabulary
+from feedline._specs.token_specs import Tokenize
 from feedline._specs.user_code import Function
 
 __all__ = [
@@ -91,6 +92,7 @@ __all__ = [
     "Split",
     "ToNv12",
     "ToTensor",
+    "Tokenize",
     "TrivialAugmentWide",
     "Views",
     "Vocabulary",

@@ -18,8 +18,9 @@ from feedline._specs.pipeline import Pipeline, PipelineSpec
 from feedline_service.allocator import keep_freed_memory, return_freed_memory
 from feedline_service.budget import Budget
 from feedline_service.catalog import Catalog, check_name
-from feedline_service.http.app import Service, create_app
+from feedline_service.http.app import create_app
 from feedline_service.http.guard import Access, is_loopback
+from feedline_service.http.routing import Service
 from feedline_service.http.server import Server
 from feedline_service.info import fast_paths
 from feedline_service.limits import Limits
@@ -52,11 +53,12 @@ class Settings:
     allow_no_token: bool
     tls_cert: str | None
     tls_key: str | None
+    log_format: str
     limits: Mapping[str, str | None]
 
 
 def serve(settings: Settings) -> None:
-    start_logging()
+    start_logging(settings.log_format)
     access, limits = _access(settings), Limits.configured(settings.limits)
     keep_freed_memory()
     _allow_many_connections()

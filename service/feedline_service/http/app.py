@@ -2,11 +2,9 @@
 
 import asyncio
 from collections.abc import Collection
-from dataclasses import dataclass, field
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, FastAPI, Path, Query, Request, Response
-from fastapi.security import HTTPBearer
+from fastapi import APIRouter, FastAPI, Path, Query, Request, Response
 from fastapi_offline import FastAPIOffline
 
 from feedline._errors import DataError, NotFoundError, UnavailableError
@@ -18,38 +16,21 @@ from feedline._version import VERSION
 from feedline._wire import frames
 from feedline._wire.steps import Address
 from feedline_service.batches import BatchMaker
-from feedline_service.budget import Budget, Lease
-from feedline_service.catalog import Catalog
+from feedline_service.budget import Lease
 from feedline_service.hosted import Hosted
-from feedline_service.http import problems
+from feedline_service.http import monitoring, problems, viewing
 from feedline_service.http.bodies import read_body
 from feedline_service.http.guard import Access, Guard
-from feedline_service.http.models import BatchQuery, Description, Listing, Problem, StreamQuery
+from feedline_service.http.models import BatchQuery, Description, Listing, StreamQuery
 from feedline_service.http.responses import CheckedJSONResponse, FileResponse, FrameResponse
+from feedline_service.http.routing import PROBLEMS, Service, TheService, answers, api_router
 from feedline_service.info import fast_paths, versions
-from feedline_service.limits import Limits
 from feedline_service.lookahead import Lookahead
 from feedline_service.runner import Runner
-from feedline_service.workers.interface import WorkerLostError, Workers
+from feedline_service.workers.interface import WorkerLostError
 
 _PUT_PATIENCE = 1.5  # A proxy may wait as little as 2 s.
-_STALL_SECONDS_WHEN_SHORT = 2.0
 _BINARY = FileResponse.media_type
-
-
-@dataclass
-class Service:
-    catalog: Catalog
-    workers: Workers
-    limits: Limits
-    budget: Budget
-    started: asyncio.Event = field(default_factory=asyncio.Event)
-    stopping: asyncio.Event = field(default_factory=asyncio.Event)
-
-    def patience(self) -> float:
-        """How long a reader may take nothing. It is less when others need the room."""
-        limit = self.limits.stall_timeout
-        return min(limit, _STALL_SECONDS_WHEN_SHORT) if self.budget.is_short else limit
 
 
 def create_app(service: Service, access: Access) -> FastAPI:
@@ -65,30 +46,13 @@ def create_app(service: Service, access: Access) -> FastAPI:
     problems.add_problem_handlers(app)
     app.include_router(_probes)
     app.include_router(_api)
+    monitoring.add_routes(app)
+    viewing.add_routes(app)
     return app
 
 
-async def _service(request: Request) -> Service:
-    service: Service = request.app.state.service
-    return service
-
-
-def _answers(media_type: str, meaning: str) -> dict[int | str, dict[str, Any]]:
-    return {200: {"description": meaning, "content": {media_type: {}}}}
-
-
-_Service = Annotated[Service, Depends(_service)]
-_PROBLEMS: dict[int | str, dict[str, Any]] = {
-    "default": {
-        "description": "An error",
-        "content": {problems.MEDIA_TYPE: {"schema": Problem.model_json_schema()}},
-    }
-}
-_probes = APIRouter(tags=["health"], responses=_PROBLEMS)
-# The Guard checks tokens; the dependency only tells the OpenAPI document about them.
-_api = APIRouter(
-    prefix="/v1", responses=_PROBLEMS, dependencies=[Depends(HTTPBearer(auto_error=False))]
-)
+_probes = APIRouter(tags=["health"], responses=PROBLEMS)
+_api = api_router()
 
 
 @_probes.get("/healthz")
@@ -97,7 +61,7 @@ async def alive() -> dict[str, str]:
 
 
 @_probes.get("/readyz")
-async def ready(service: _Service) -> dict[str, str]:
+async def ready(service: TheService) -> dict[str, str]:
     """503 until the command line's pipelines are indexed, and once the server is stopping."""
     if service.stopping.is_set():
         raise UnavailableError("the server is shutting down")
@@ -107,7 +71,7 @@ async def ready(service: _Service) -> dict[str, str]:
 
 
 @_api.get("/info", tags=["server"])
-async def info(service: _Service) -> dict[str, Any]:
+async def info(service: TheService) -> dict[str, Any]:
     """Versions, the workers, the bytes of batches held, and which fast paths are in use."""
     return {
         "version": VERSION,
@@ -127,7 +91,7 @@ async def list_ops() -> dict[str, Any]:
 @_api.get(
     "/pipelines", tags=["pipelines"], response_model=Listing, response_model_exclude_unset=True
 )
-async def list_pipelines(service: _Service) -> Any:
+async def list_pipelines(service: TheService) -> Any:
     return {"pipelines": [service.catalog.describe(name) for name in service.catalog.names()]}
 
 
@@ -147,7 +111,7 @@ _SPEC_BODY = {
 
 
 @_api.get("/pipelines/{name}", **_DESCRIBED)
-async def describe_pipeline(name: str, service: _Service) -> Any:
+async def describe_pipeline(name: str, service: TheService) -> Any:
     return service.catalog.describe(name)
 
 
@@ -166,7 +130,7 @@ async def describe_pipeline(name: str, service: _Service) -> Any:
     },
 )
 async def put_pipeline(
-    name: str, request: Request, response: Response, service: _Service, replace: bool = False
+    name: str, request: Request, response: Response, service: TheService, replace: bool = False
 ) -> Any:
     """The same spec again changes nothing. `replace` allows another, and scans the source anew."""
     body = await read_body(request, service.limits, "max_spec_bytes", service.budget)
@@ -182,7 +146,7 @@ async def put_pipeline(
 
 
 @_api.delete("/pipelines/{name}", tags=["pipelines"], status_code=204)
-async def delete_pipeline(name: str, service: _Service) -> None:
+async def delete_pipeline(name: str, service: TheService) -> None:
     service.catalog.delete(name)
 
 
@@ -190,11 +154,11 @@ async def delete_pipeline(name: str, service: _Service) -> None:
     "/pipelines/{name}/stream",
     tags=["batches"],
     response_class=Response,
-    responses=_answers(
-        frames.MEDIA_TYPE, "Frames: batches and heartbeats, then an end or an error"
-    ),
+    responses=answers(frames.MEDIA_TYPE, "Frames: batches and heartbeats, then an end or an error"),
 )
-async def stream(name: str, query: Annotated[StreamQuery, Query()], service: _Service) -> Response:
+async def stream(
+    name: str, query: Annotated[StreamQuery, Query()], service: TheService
+) -> Response:
     """One rank's batches, from `offset` to the end of the epoch."""
     hosted = service.catalog.hosted(name, query.fingerprint)
     start, finish = query.address(hosted), query.finish.split(",")
@@ -206,13 +170,13 @@ async def stream(name: str, query: Annotated[StreamQuery, Query()], service: _Se
     "/pipelines/{name}/batches/{step}",
     tags=["batches"],
     response_class=Response,
-    responses=_answers(_BINARY, "A safetensors file"),
+    responses=answers(_BINARY, "A safetensors file"),
 )
 async def batch(
     name: str,
     step: Annotated[int, Path(ge=0, le=MAX_COUNT)],
     query: Annotated[BatchQuery, Query()],
-    service: _Service,
+    service: TheService,
 ) -> Response:
     """One finished batch, `step` steps after `offset`."""
     hosted = service.catalog.hosted(name, query.fingerprint)
@@ -227,13 +191,13 @@ async def batch(
     "/pipelines/{name}/apply",
     tags=["batches"],
     response_class=Response,
-    responses=_answers(_BINARY, "A safetensors file, with no batch axis"),
+    responses=answers(_BINARY, "A safetensors file, with no batch axis"),
     openapi_extra={"requestBody": {"required": True, "content": {_BINARY: {}}}},
 )
 async def apply(
     name: str,
     request: Request,
-    service: _Service,
+    service: TheService,
     seed: Annotated[int, Query(ge=0, le=MAX_COUNT)] = 0,
     fingerprint: str | None = None,
 ) -> Response:

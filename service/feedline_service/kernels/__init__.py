@@ -10,6 +10,7 @@ from feedline_service.kernels import (
     policies,
     tensor,
     text,
+    tokenize,
     user,
     warps,
 )
@@ -24,6 +25,7 @@ __all__ = [
     "policies",
     "tensor",
     "text",
+    "tokenize",
     "user",
     "warps",
 ]

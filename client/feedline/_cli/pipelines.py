@@ -1,0 +1,64 @@
+"""The commands that manage a server's pipelines."""
+
+import json
+from pathlib import Path
+from typing import Any
+
+from feedline._cli.flags import Commands, add_json_flag, add_server_flags, command
+from feedline._client import Client
+from feedline._errors import SpecError
+from feedline._progress import show_progress
+from feedline._specs.documents import read_document
+
+
+def add_commands(commands: Commands) -> None:
+    listing = command(commands, "list", _list, "Show a server's pipelines.")
+    add_json_flag(listing)
+
+    put = command(commands, "put", _put, "Put a spec on a server, and wait until it is ready.")
+    put.add_argument("name", nargs="?", help="default: the file's name, less its extension")
+    put.add_argument("spec", type=Path, help="a YAML or JSON file")
+    put.add_argument("--replace", action="store_true", help="take a used name, and scan again")
+
+    delete = command(commands, "delete", _delete, "Remove a pipeline from a server.")
+    delete.add_argument("name")
+
+    for remote in (listing, put, delete):
+        add_server_flags(remote)
+
+
+def _list(as_json: bool, **server: Any) -> None:
+    pipelines = Client(**server).pipelines()
+    if as_json:
+        print(json.dumps(pipelines, indent=2))
+        return
+    rows = [("NAME", "STATUS", "SAMPLES", "FIELDS"), *map(_row, pipelines)]
+    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
+    for row in rows:
+        print("  ".join(map(str.ljust, row, widths)).rstrip())
+
+
+def _row(pipeline: dict[str, Any]) -> tuple[str, str, str, str]:
+    fields = ", ".join(
+        f"{name} {field['dtype'] or field['kind']}{json.dumps(field['shape']).replace('[]', '')}"
+        for name, field in pipeline.get("fields", {}).items()
+    )
+    samples = pipeline.get("samples", pipeline.get("progress", 0))
+    detail = pipeline["error"]["detail"] if pipeline["status"] == "failed" else fields
+    return pipeline["name"], pipeline["status"], f"{samples:,}", detail
+
+
+def _put(name: str | None, spec: Path, replace: bool, **server: Any) -> None:
+    document, client = read_document(spec), Client(**server)
+    try:
+        pipeline = client.put(
+            name or spec.stem, document, replace=replace, on_progress=show_progress
+        )
+    except SpecError as error:
+        raise SpecError(f"{spec}: {error}") from None
+    print(f"{pipeline['name']} is ready, with {pipeline['samples']:,} samples")
+
+
+def _delete(name: str, **server: Any) -> None:
+    Client(**server).delete(name)
+    print(f"{name} is deleted")

@@ -1,0 +1,69 @@
+"""`feedline serve`."""
+
+from pathlib import Path
+from typing import Any
+
+from feedline._cli.flags import Commands, command, setting
+from feedline._client import DEFAULT_HOST, DEFAULT_PORT
+from feedline._service import import_service
+
+_LIMITS = {
+    "max_body_bytes": "of a sample sent to apply",
+    "max_spec_bytes": "of a spec that is put, with its YAML aliases expanded",
+    "max_pixels": "of an image, decoded or resized",
+    "max_sample_bytes": "of a transformed sample",
+    "max_batch_bytes": "of a finished batch",
+    "max_buffer_bytes": "of all the batches that the server holds at once",
+    "max_record_bytes": "of a stored record",
+    "max_spool_bytes": "of a source's spool",
+    "sample_timeout": "for a worker to make a sample",
+    "stall_timeout": "for a caller to send or read more",
+}
+
+
+def add_commands(commands: Commands) -> None:
+    serve = command(commands, "serve", _serve, "Host pipelines.")
+    serve.add_argument(
+        "specs",
+        nargs="*",
+        type=Path,
+        metavar="SPEC",
+        help="a YAML or JSON file, served under its name less the extension, or a folder of them",
+    )
+    setting(serve, "--host", "the address to bind", DEFAULT_HOST)
+    setting(serve, "--port", "the port; 0 takes a free one", DEFAULT_PORT, type=int)
+    setting(serve, "--workers", "worker processes (default: one a core)", type=int, metavar="N")
+    setting(
+        serve,
+        "--data-root",
+        "a folder or URL that specs may read; relative paths are under the first (default: here)",
+        repeatable=True,
+        metavar="DIR",
+    )
+    setting(
+        serve, "--dask", "run the transforms on this Dask scheduler's cluster", metavar="ADDRESS"
+    )
+    setting(serve, "--state-dir", "keeps pipelines and indexes", ".feedline", metavar="DIR")
+    setting(
+        serve,
+        "--plugin",
+        "a module or .py file of your own ops and sources",
+        repeatable=True,
+        metavar="MODULE",
+    )
+    setting(serve, "--token", "a bearer token that may do everything")
+    setting(serve, "--read-token", "a bearer token that may only read and stream", metavar="TOKEN")
+    setting(serve, "--allow-no-token", "bind beyond loopback with no token", action="store_true")
+    setting(serve, "--tls-cert", "serve HTTPS with this certificate chain", metavar="PEM")
+    setting(serve, "--tls-key", "its key, unless that file holds it", metavar="PEM")
+    setting(serve, "--log-format", "text or json", "text", metavar="FORMAT")
+    limits = serve.add_argument_group("limits", "A size may have a unit, as in 500M or 2GiB.")
+    for name, summary in _LIMITS.items():
+        unit = "SECONDS" if name.endswith("timeout") else "SIZE"
+        setting(limits, "--" + name.replace("_", "-"), summary, metavar=unit)
+
+
+def _serve(**settings: Any) -> None:
+    service = import_service("serve")
+    limits = {name: settings.pop(name) for name in _LIMITS}
+    service.serve(service.Settings(**settings, limits=limits))

@@ -1,0 +1,2 @@
+def write_doc_files(folder):
+    pass
