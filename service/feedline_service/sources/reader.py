@@ -1,7 +1,7 @@
 """What every source does: scan once into an index, then read any sample by its id."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -47,6 +47,8 @@ class Scan:
     index: IndexWriter
     report: Callable[[int], None]
     """Takes the number of samples found so far."""
+    spread: Callable[..., Iterator[Any]] = map
+    """Like `map(function, items)`: in order, but perhaps on several processes."""
 
     def check_spool(self, more: int = 0) -> None:
         if self.index.size + more > (limit := self.site.limits.max_spool_bytes):
@@ -81,6 +83,18 @@ class Reader(ABC, Generic[SourceT]):
 
     def indexed_measures(self, by: str) -> Array | None:
         """Each sample's aspect or length for `group_by`, if the index tells it without a read."""
+        return None
+
+    def indexed_values(self, field: str) -> Iterable[Any] | None:
+        """Each sample's value of a field, in order, if that is cheaper than reading the samples.
+
+        The values are what `read` would give. An array with a row for each sample is quickest.
+        It may run on past `limit`. None among the values stands for a bad sample.
+        """
+        return None
+
+    def stamp(self, sample_id: int) -> int | None:
+        """Changes whenever the sample's stored bytes may have. None: it must not be cached."""
         return None
 
     def prepare(self) -> None:
