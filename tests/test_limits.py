@@ -35,11 +35,24 @@ def capped(roots):
 
 
 def test_every_limit_has_a_flag_and_a_row_in_the_manual():
-    names = [field.name for field in dataclasses.fields(Limits)]
+    names = [field.name for field in dataclasses.fields(Limits) if field.type is not bool]
     assert names == list(_LIMITS)
     rows = re.findall(r"^\| `(--[\w-]+)` \| (\S+ ?\w*) \|", _limits_table(), re.MULTILINE)
     documented = {flag: text.removesuffix(" s") for flag, text in rows}
     assert Limits.configured({name: documented[flag_of(name)] for name in names}) == Limits()
+
+
+@pytest.mark.parametrize(
+    ("flags", "variable", "allowed"),
+    [([], "", False), ([], "0", False), ([], "True", True), (["--allow-hub"], "0", True)],
+)
+def test_the_hub_is_allowed_only_on_request(flags, variable, allowed, monkeypatch):
+    seen = []
+    monkeypatch.setenv("FEEDLINE_ALLOW_HUB", variable)
+    monkeypatch.setattr("feedline_service.serve.serve", seen.append)
+    main(["serve", *flags])
+    assert Limits.configured(seen[0].limits).allow_hub is allowed
+    assert Limits.configured({}).allow_hub is (variable == "True")
 
 
 def _limits_table():

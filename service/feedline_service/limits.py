@@ -26,6 +26,8 @@ class Limits:
     max_spool_bytes: int = 1 << 40
     sample_timeout: float = 60.0
     stall_timeout: float = 30.0
+    allow_hub: bool = False
+    """Whether a spec may name a tokenizer on the Hugging Face hub."""
 
     @classmethod
     def configured(cls, flags: Mapping[str, str | None]) -> Self:
@@ -55,6 +57,8 @@ def flag_of(name: str) -> str:
 
 
 def _parse(name: str, text: str) -> Any:
+    if name.startswith("allow_"):
+        return text.lower() in ("1", "true", "yes", "on")
     is_time = name.endswith("timeout")
     try:
         value = float(text) if is_time else int(TypeAdapter(ByteSize).validate_python(text))

@@ -54,6 +54,12 @@ def add_commands(commands: Commands) -> None:
     setting(serve, "--token", "a bearer token that may do everything")
     setting(serve, "--read-token", "a bearer token that may only read and stream", metavar="TOKEN")
     setting(serve, "--allow-no-token", "bind beyond loopback with no token", action="store_true")
+    setting(
+        serve,
+        "--allow-hub",
+        "let specs name tokenizers on the Hugging Face hub",
+        action="store_true",
+    )
     setting(serve, "--tls-cert", "serve HTTPS with this certificate chain", metavar="PEM")
     setting(serve, "--tls-key", "its key, unless that file holds it", metavar="PEM")
     setting(serve, "--log-format", "text or json", "text", metavar="FORMAT")
@@ -66,4 +72,5 @@ def add_commands(commands: Commands) -> None:
 def _serve(**settings: Any) -> None:
     service = import_service("serve")
     limits = {name: settings.pop(name) for name in _LIMITS}
+    limits["allow_hub"] = "yes" if settings.pop("allow_hub") else "no"
     service.serve(service.Settings(**settings, limits=limits))
