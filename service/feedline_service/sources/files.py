@@ -7,7 +7,9 @@ import os
 import re
 import stat
 from collections.abc import Callable, Iterator, Sequence
-from itertools import chain, takewhile
+from itertools import chain, islice, takewhile
+
+from braceexpand import braceexpand
 
 from feedline._errors import DataError, SpecError
 from feedline._specs.explain import suggest
@@ -16,6 +18,9 @@ from feedline_service.failures import ChangedDataError
 from feedline_service.roots import Roots, printable
 
 _WILDCARD = re.compile(r"[*?[]")
+_BRACES = re.compile(r"\{.*(,|\.\.)")
+_RANGE = re.compile(r"\{(-?\d+)\.\.(-?\d+)")
+_MOST_EXPANDED = 1_000_000
 _JUNK_NAMES = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
 
 
@@ -106,12 +111,13 @@ def _fixed_part(path: str) -> str:
 def find_files(
     paths: Sequence[str], roots: Roots, is_data: Callable[[str], bool]
 ) -> list[tuple[str, str]]:
-    """Each path is a file, a folder or a glob. Gives each file's base path and its name below that.
+    """Gives each file's base path and its name below that.
 
+    Each path is a file, a folder or a glob, and braces make several of it.
     `is_data` picks among a folder's files, by lower-case name. Numbers in names sort by value.
     """
     found: list[tuple[str, str]] = []
-    for path in paths:
+    for path in chain.from_iterable(_expanded(path, roots) for path in paths):
         base = path if kind_of(roots.locate(path)) else _fixed_part(path)
         top = locate(base, roots)
         if kind_of(top) == "file":
@@ -129,6 +135,33 @@ def find_files(
             )
         found += ((base, name) for name in sorted(names, key=_natural))
     return found
+
+
+def _expanded(path: str, roots: Roots) -> list[str]:
+    """`a-{00..02}` and `{a,b}` as a shell has them, unless something has that very name."""
+    if not _BRACES.search(path) or _is_literal(path, roots):
+        return [path]
+    try:
+        # The library lists each range before it gives the first path.
+        widest = max((abs(int(a) - int(b)) for a, b in _RANGE.findall(path)), default=0)
+        expansion = braceexpand(path, escape=False) if widest < _MOST_EXPANDED else ()
+        paths = list(islice(expansion, _MOST_EXPANDED + 1))
+    except ValueError:
+        raise SpecError(f"the braces in {path!r} do not pair up") from None
+    if not 0 < len(paths) <= _MOST_EXPANDED:
+        raise SpecError(f"the braces in {path!r} make over {_MOST_EXPANDED:,} paths; use a glob")
+    return paths
+
+
+def _is_literal(path: str, roots: Roots) -> bool:
+    """Whether the braces are part of a name that exists, be it a folder above a wildcard."""
+    try:
+        return any(
+            _BRACES.search(each) and kind_of(roots.locate(each))
+            for each in {path, _fixed_part(path)}
+        )
+    except SpecError:  # Outside the roots as written, though what it stands for may be inside.
+        return False
 
 
 def _matching(folder: str, pattern: Sequence[str], roots: Roots) -> Iterator[str]:

@@ -1,1 +1,112 @@
-"""A reader."""
+"""One JSON object a line."""
+
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import DataError
+from feedline._specs.field_spec import FieldSpec
+from feedline.sources import Jsonl
+from feedline_service.failures import BadSampleError
+from feedline_service.fields import Sample
+from feedline_service.index import Summary
+from feedline_service.rng import Rng
+from feedline_service.sources import json_values
+from feedline_service.sources.columns import Column, choose, columns_of, usual, with_columns
+from feedline_service.sources.reader import Reader, Scan
+from feedline_service.sources.spans import SpanReader, Spans, Stretch, is_gzip, scan_spans
+from feedline_service.sources.text import split_lines
+
+_LINES_SURVEYED = 1000
+_BYTES_SURVEYED = 16 << 20
+_SIDE_FILES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
+
+
+class JsonlReader(Reader[Jsonl], reads=Jsonl):
+    @classmethod
+    def scan(cls, source: Jsonl, scan: Scan) -> Summary:
+        first = _FirstLines()
+
+        def split(text: Stretch) -> Iterator[Spans]:
+            for spans in split_lines(text, keep_spaces=False):
+                first.take(text, spans)
+                yield spans
+
+        found = scan_spans(
+            source.path, scan, source.limit, is_data=_is_jsonl, is_compressed=is_gzip, split=split
+        )
+        if not found.samples:
+            return found
+        if len(first.objects) * 10 < first.lines:
+            raise DataError(f"{first.fault}; each line must be one whole JSON object")
+        survey, declared = json_values.Survey(first.objects), source.fields
+        warnings: list[str] = []
+        if not declared:
+            counts = {key: survey.look_at(key)[1] for key in survey.keys if key}
+            keys, warnings = usual(counts, len(first.objects))
+            declared = dict.fromkeys(keys, FieldSpec())
+        stored = survey.offered()
+        for name, spec in declared.items():
+            if field := survey.type_of(spec.key or name, spec):
+                stored[spec.key or name] = field
+        columns = choose(stored, declared, "the first lines have no key")
+        return with_columns(found, columns, warnings=warnings)
+
+    @cached_property
+    def _spans(self) -> SpanReader:
+        return SpanReader(self.index, self.site)
+
+    @cached_property
+    def _columns(self) -> dict[str, tuple[Column, bool]]:
+        declared = self.source.fields or {}
+        return {
+            name: (
+                column,
+                name in declared
+                and json_values.wants_json(declared[name])
+                and not column.field.shape,
+            )
+            for name, column in columns_of(self.index.summary).items()
+        }
+
+    def read(self, sample_id: int, rng: Rng) -> Sample:
+        line = _parse_object(self._spans.read(sample_id))
+        return {
+            name: column.fit(json_values.value_at(line, column.key, as_text=as_text))
+            for name, (column, as_text) in self._columns.items()
+        }
+
+    def name(self, sample_id: int) -> str:
+        return "{}, line {}".format(*self._spans.place(sample_id))
+
+
+def _is_jsonl(name: str) -> bool:
+    endings = (".jsonl", ".ndjson", ".json", ".jl")
+    is_json = name.endswith(endings) or name.rpartition(".")[0].endswith(endings)
+    return is_json and name not in _SIDE_FILES and not name.endswith((".idx", ".crc", ".md5"))
+
+
+def _parse_object(line: bytes) -> dict[str, Any]:
+    if not isinstance(document := json_values.parse(line), dict):
+        raise BadSampleError("it is not a JSON object")
+    return document
+
+
+class _FirstLines:
+    def __init__(self) -> None:
+        self.objects: list[dict[str, Any]] = []
+        self.lines, self._bytes, self.fault = 0, 0, ""
+
+    def take(self, text: Stretch, spans: Spans) -> None:
+        for offset, length, number in zip(*map(np.asarray, spans), strict=True):
+            if self.lines == _LINES_SURVEYED or self._bytes > _BYTES_SURVEYED:
+                return
+            self.lines, self._bytes = self.lines + 1, self._bytes + length
+            try:
+                if text.read(offset, 1) == b"[":  # It may be a whole dataset, too large to parse.
+                    raise BadSampleError("it is a JSON list")
+                self.objects.append(_parse_object(text.read(offset, length)))
+            except BadSampleError as error:
+                self.fault = self.fault or f"{text.name}, line {number}: {error}"

@@ -21,6 +21,13 @@ from feedline_service.sources.files import find_files, reading
 from feedline_service.sources.reader import Scan, Site
 
 GZIP_SIGNATURE = b"\x1f\x8b"
+_OTHER_COMPRESSIONS = {
+    b"\x28\xb5\x2f\xfd": "zstd",
+    b"\xfd7zXZ": "xz",
+    b"BZh": "bzip2",
+    b"\x04\x22\x4d\x18": "lz4",
+    b"PK\x03\x04": "zip",
+}
 _BLOCK_BYTES = 1 << 22
 
 
@@ -43,6 +50,17 @@ class Spans(NamedTuple):
     lengths: ArrayLike
     places: ArrayLike
     """Where a person would look: a line's number, or a record's offset."""
+
+
+def is_gzip(head: bytes) -> bool:
+    return head.startswith(GZIP_SIGNATURE)
+
+
+def refuse_other_compression(file: Stretch) -> None:
+    """For a file that has proved unreadable: names the cause, if it is this one."""
+    for signature, name in _OTHER_COMPRESSIONS.items():
+        if file.read(0, len(signature)) == signature:
+            raise DataError(f"{file.name} is compressed with {name}; unpack it, or use gzip")
 
 
 def is_not_a_side_file(name: str) -> bool:

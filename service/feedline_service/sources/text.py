@@ -16,16 +16,17 @@ from feedline_service.index import Summary
 from feedline_service.rng import Rng
 from feedline_service.sources.reader import Reader, Scan
 from feedline_service.sources.spans import (
-    GZIP_SIGNATURE,
     SpanReader,
     Spans,
     Stretch,
+    is_gzip,
     is_not_a_side_file,
+    refuse_other_compression,
     scan_spans,
 )
 
 _BLOCK_BYTES = 1 << 22
-_CR, _LF = 13, 10
+_CR, _LF, _SPACE, _TAB = b"\r\n \t"
 
 
 class TextReader(Reader[Text], reads=Text):
@@ -36,7 +37,7 @@ class TextReader(Reader[Text], reads=Text):
             scan,
             source.limit,
             is_data=is_not_a_side_file,
-            is_compressed=lambda head: head.startswith(GZIP_SIGNATURE),
+            is_compressed=is_gzip,
             split=split_lines,
         )
         return replace(found, fields={"text": Field("text")})
@@ -58,13 +59,14 @@ class TextReader(Reader[Text], reads=Text):
         return "{}, line {}".format(*self._spans.place(sample_id))
 
 
-def split_lines(text: Stretch) -> Iterator[Spans]:
+def split_lines(text: Stretch, *, keep_spaces: bool = True) -> Iterator[Spans]:
     """The lines that are not empty. LF, CRLF and CR all end a line."""
     start = len(codecs.BOM_UTF8) if text.read(0, 3) == codecs.BOM_UTF8 else 0
     lines_before, last_byte = 0, 0
     for offset in range(start, text.size + 1, _BLOCK_BYTES):
         raw = text.read(offset, _BLOCK_BYTES)
         if b"\0" in raw:
+            refuse_other_compression(text)
             raise DataError(
                 f"{text.name} is not UTF-8 text: it has a zero at byte {offset + raw.index(0):,}; "
                 "if it is UTF-16, save it as UTF-8"
@@ -76,6 +78,9 @@ def split_lines(text: Stretch) -> Iterator[Spans]:
         starts = np.concatenate([[start], offset + breaks + 1])
         lengths = offset + breaks - starts[:-1]
         kept = lengths > 0
+        if not keep_spaces:
+            for line in np.flatnonzero(kept & ((before == _SPACE) | (before == _TAB))):
+                kept[line] = not text.read(starts[line], lengths[line]).isspace()
         yield Spans(starts[:-1][kept], lengths[kept], numbers[kept])
         start, last_byte = int(starts[-1]), int(block[-1])
         lines_before = int(numbers[-1]) if len(numbers) else lines_before

@@ -1,0 +1,138 @@
+"""JSON as the values of fields. A nested key is spelt `a.b`, and reaches through lists."""
+
+import contextlib
+import json
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from typing import Any
+
+import msgspec
+import numpy as np
+
+from feedline._errors import SpecError
+from feedline._specs.field_spec import FieldSpec
+from feedline_service.failures import BadSampleError
+from feedline_service.fields import Field, Fields
+from feedline_service.values import is_blank
+
+_BOM = b"\xef\xbb\xbf"
+_DEEPEST_KEY = 8
+
+
+def parse(text: bytes) -> Any:
+    text = text.removeprefix(_BOM)
+    try:
+        return msgspec.json.decode(text)
+    except UnicodeDecodeError as error:
+        raise BadSampleError(f"it is not UTF-8 ({error.reason}); save it as UTF-8") from None
+    except (msgspec.DecodeError, RecursionError) as error:
+        # Python writes NaN and Infinity, which JSON lacks.
+        with contextlib.suppress(ValueError, RecursionError):
+            document = json.loads(text.decode())
+            json.dumps(document, ensure_ascii=False).encode()  # Half a surrogate pair is no text.
+            return document
+        reason = str(error).removeprefix("JSON is malformed: ")
+        raise BadSampleError(f"it is not valid JSON: {reason}") from None
+
+
+def pick(document: Any, key: str) -> Any:
+    """Raises KeyError. The empty key stands for the whole document."""
+    if isinstance(document, dict):
+        if key in document:
+            return document[key]
+        for name in document:
+            if key.startswith(f"{name}."):
+                return pick(document[name], key[len(name) + 1 :])
+    if not key or document is None:
+        return document
+    if isinstance(document, list):
+        return [pick(member, key) for member in document]
+    raise KeyError(key)
+
+
+def value_at(document: Any, key: str, *, as_text: bool = False) -> Any:
+    """Text, a list of texts or an array. With `as_text`, anything else is given as JSON."""
+    try:
+        value = pick(document, key)
+    except (KeyError, RecursionError):
+        raise BadSampleError(f"it has no key {key!r}") from None
+    if isinstance(value, str):
+        return value
+    named = repr(key) if key else "the value"
+    if value is None or (isinstance(value, list) and None in value and not as_text):
+        raise BadSampleError(f"{named} {'is' if value is None else 'holds a'} null")
+    if as_text:
+        return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, list) and all(isinstance(member, str) for member in value):
+        return value
+    with contextlib.suppress(ValueError):
+        if (array := np.array(value)).dtype.kind in "biuf":
+            return array
+    raise BadSampleError(
+        f"{named} is not text, a list of texts or a regular array of numbers; "
+        "declare dtype: text to have it as JSON"
+    )
+
+
+def wants_json(spec: FieldSpec) -> bool:
+    return spec.dtype == "text" and not spec.shape
+
+
+def keys_in(document: Any, depth: int = _DEEPEST_KEY) -> Iterator[str]:
+    """The keys of the innermost values."""
+    if isinstance(document, list) and document:
+        document = document[0]
+    if isinstance(document, dict) and depth:
+        for name, value in document.items():
+            yield from [f"{name}.{key}" for key in keys_in(value, depth - 1)] or [name]
+
+
+class Survey:
+    """The types that most of some documents give to their keys."""
+
+    def __init__(self, documents: list[Any]) -> None:
+        self._documents = documents
+        self.keys = list(dict.fromkeys(key for each in documents for key in keys_in(each)))
+
+    def look_at(self, key: str, *, as_text: bool = False) -> tuple[Field | None, int]:
+        """The key's type, and how many documents have a value of that type."""
+        dtypes: dict[tuple[bool, int], set[np.dtype[Any]]] = defaultdict(set)
+        votes: Counter[tuple[bool, int]] = Counter()
+        blanks = 0
+        for document in self._documents:
+            try:
+                value = value_at(document, key, as_text=as_text)
+            except BadSampleError:
+                continue
+            if is_blank(value):
+                blanks += 1
+            elif isinstance(value, np.ndarray):
+                votes[True, value.ndim] += 1
+                dtypes[True, value.ndim].add(value.dtype)
+            else:
+                votes[False, int(isinstance(value, list))] += 1
+        if not votes:
+            return None, 0
+        (is_numbers, axes), count = votes.most_common(1)[0]
+        dtype = np.result_type(*dtypes[True, axes]).name if is_numbers else None
+        return Field("array" if is_numbers else "text", dtype, (None,) * axes), count + blanks
+
+    def type_of(self, key: str, spec: FieldSpec) -> Field | None:
+        """None if no document has the key, and the declaration does not make up for that."""
+        if found := self.look_at(key)[0]:
+            return found
+        if spec.dtype:
+            is_text = spec.dtype in ("text", "bytes")
+            return Field("text") if is_text else Field("array", spec.dtype)
+        for document in self._documents:
+            with contextlib.suppress(KeyError, RecursionError):
+                pick(document, key)
+                raise SpecError(
+                    f"{key!r} is not text, a list of texts or a regular array of numbers in the "
+                    "first samples; declare its dtype and shape, or dtype: text to have it as JSON"
+                )
+        return None
+
+    def offered(self) -> Fields:
+        """For naming the nearest key to a wrong one."""
+        return dict.fromkeys(self.keys, Field(None))
