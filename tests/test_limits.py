@@ -11,7 +11,8 @@ import pytest
 
 import feedline
 from feedline import DataError, FeedlineError, Pipeline, UsageError, ops, sources
-from feedline._cli import _LIMITS
+from feedline._cli import main
+from feedline._cli.serve import _LIMITS
 from feedline_service.limits import Limits, flag_of
 from feedline_service.rows import Packed, Rows
 from feedline_service.sizes import largest_sample
