@@ -28,6 +28,7 @@ class _Definition:
     target: _Target
     name: str
     version: str
+    deterministic: bool
     defaults: Mapping[str, Any]
     """For the base's own parameters."""
     home: str | None
@@ -44,6 +45,9 @@ class _Plugin(NamedSpec):
 
     def _code_version(self) -> str:
         return self._definition.version
+
+    def _is_random(self) -> bool:
+        return not self._definition.deterministic
 
     def __reduce__(self) -> tuple[Any, ...]:
         definition = self._definition
@@ -75,15 +79,21 @@ def op(
     version: str | int = "",
     inputs: str | Sequence[str] | None = None,
     outputs: _Declared = None,
+    deterministic: bool = False,
 ) -> Any:
     """Makes a function, or a class with `__call__`, an op like any other.
 
     A function's first arguments are the values of `inputs` (by default one field), and the others
     are the op's parameters. A class takes its parameters in `__init__`. An argument named `rng`
     gets a seeded NumPy generator. The result goes to `outputs`, by default the inputs.
+
+    `deterministic` promises that the same inputs always give the same result, so that it may be
+    cached. Change `version` whenever that result would change.
     """
     marks = {"inputs": inputs and tuple(listed(inputs)), "outputs": outputs}
-    mark = functools.partial(_mark, PluginOp, name, str(version), marks, _home(sys._getframe(1)))
+    mark = functools.partial(
+        _mark, PluginOp, name, str(version), deterministic, marks, _home(sys._getframe(1))
+    )
     return mark if target is None else mark(target)
 
 
@@ -94,14 +104,19 @@ def source(
     name: str | None = None,
     version: str | int = "",
     fields: _Declared = None,
+    deterministic: bool = False,
 ) -> Any:
     """Makes a factory a source like any other. Its arguments are the source's parameters.
 
     What it returns is read by position if it has `__len__` and `__getitem__`, and is otherwise
     iterated once and spooled. `fields` names the members of each item.
+
+    `deterministic` promises that a position always holds the same item, so that it may be cached.
+    Change `version` whenever an item would change.
     """
+    home = _home(sys._getframe(1))
     mark = functools.partial(
-        _mark, PluginSource, name, str(version), {"fields": fields}, _home(sys._getframe(1))
+        _mark, PluginSource, name, str(version), deterministic, {"fields": fields}, home
     )
     return mark if target is None else mark(target)
 
@@ -115,6 +130,7 @@ def _mark(
     base: type[PluginOp | PluginSource],
     name: str | None,
     version: str,
+    deterministic: bool,
     marks: Mapping[str, Any],
     home: str | None,
     target: _Target,
@@ -129,7 +145,7 @@ def _mark(
         if owner != target.__module__:  # Running the same module again is no clash.
             raise SpecError(f"{owner} already has the {base._noun} {name!r}; pass another name=...")
     given = {key: value for key, value in marks.items() if value is not None}
-    made = _define(_Definition(base, target, name, version, given, home))
+    made = _define(_Definition(base, target, name, version, deterministic, given, home))
     return _linked(target, base, name) if isinstance(target, type) else made
 
 

@@ -5,6 +5,7 @@ import io
 import posixpath
 import re
 from collections.abc import Iterator
+from concurrent.futures import Future
 from datetime import timedelta
 from functools import cache, lru_cache
 from typing import TYPE_CHECKING, Any, BinaryIO
@@ -21,6 +22,7 @@ ANY_URL = "://"
 _URL = re.compile(r"([a-z][a-z0-9+]*://[^/]+)/*(.*)", re.DOTALL)
 _FOLDERS_REMEMBERED = 1024
 _READ_AHEAD_BYTES = 4 << 20
+_marks: dict[str, Future[object]] = {}
 
 
 def is_url(path: str) -> bool:
@@ -111,6 +113,24 @@ def kind(url: str) -> str | None:
         with contextlib.suppress(FileNotFoundError):
             return "file" if store.head(key) else None
     return None
+
+
+def mark(url: str) -> object:
+    """What tells the object's versions apart. Many samples of one shard share one request."""
+    mine: Future[object] = Future()
+    if (answer := _marks.setdefault(url, mine)) is mine:
+        try:
+            with _asking(url) as (store, key):
+                facts = store.head(key)
+            mine.set_result((facts["size"], facts["e_tag"] or facts["last_modified"].timestamp()))
+        except Exception as error:
+            mine.set_exception(error)
+    return answer.result()
+
+
+def forget_marks() -> None:
+    """A worker asks again for each task."""
+    _marks.clear()
 
 
 def read(url: str, indexed_size: int | None, offset: int = 0, length: int | None = None) -> bytes:

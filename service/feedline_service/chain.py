@@ -30,6 +30,9 @@ class Step:
     touches: frozenset[str]
     before: Fields
     # The rest is for the planner.
+    is_random: bool = True
+    """False promises that the same sample always gives the same result, which may be cached."""
+    origin: "Origin | None" = None
     run_lazily: Run | None = None
     """Like `run`, but may leave a JPEG undecoded for a step that `takes_lazy`."""
     takes_lazy: bool = False
@@ -46,6 +49,17 @@ class Step:
     rearranges: bool = False
     """It only drops or renames fields, whichever of them are there."""
     former_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
+
+
+@dataclass(frozen=True)
+class Origin:
+    """All that decides what a step does, beside the fields that it is given."""
+
+    op: Op
+    number: int
+    """Among the op's steps."""
+    inputs: list[Any]
+    """The libraries, plugin versions and tables of the chain up to the op's end."""
 
 
 def run_steps(steps: Iterable[Step], sample: Sample, rng: Rng) -> None:
@@ -98,6 +112,7 @@ class Notes:
     warnings: list[str] = dataclasses.field(default_factory=list)
     about: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Shown in the pipeline's description."""
+    tables: list[Any] = dataclasses.field(default_factory=list)
 
 
 class Chain:
@@ -118,13 +133,23 @@ class Chain:
         for position, op in enumerate(ops, first_position):
             self.place = (*outer_place, "transforms", position)
             self.op = f"{op._name} at {spell(self.place)}"
+            first = len(self.steps)
             try:
                 _kernel_for(op)(op, self)
             except SpecError as error:
                 if parts_of(error)[1]:  # From an op within this one.
                     raise
                 raise misplaced(f"{op._name}: {error}", self.place) from None
+            self._credit(op, first)
         self.place, self.op = outer_place, outer_op
+
+    def _credit(self, op: Op, first: int) -> None:
+        notes = self.notes
+        inputs = [sorted(notes.implementations), list(notes.code_versions), list(notes.tables)]
+        self.steps[first:] = [
+            step if step.origin else replace(step, origin=Origin(op, number, inputs))
+            for number, step in enumerate(self.steps[first:])
+        ]
 
     def branch(self, ops: Sequence[Op], first_position: int = 0) -> "Chain":
         """Where these ops would lead from here, without adding them."""
@@ -134,7 +159,8 @@ class Chain:
         return branch
 
     def table(self, make: Callable[[Survey], Any]) -> Any:
-        return self._tables(self, make)
+        self.notes.tables.append(table := self._tables(self, make))
+        return table
 
     def add(self, run: Run, changed: Fields, *, reads: Iterable[str] = (), **traits: Any) -> None:
         touches = frozenset((*changed, *reads))
@@ -149,7 +175,7 @@ class Chain:
         def run(sample: Sample, _: Rng) -> None:
             sample[name] = function(sample[name])
 
-        self.add(run, {name: result}, **traits)
+        self.add(run, {name: result}, is_random=False, **traits)
 
     def field(self, name: str) -> Field:
         if name not in self.fields:

@@ -23,6 +23,8 @@ class Plan:
     fields: Fields
     """What the trainer gets."""
     notes: Notes
+    rewrites: Sequence[str] = ()
+    """A sentence for each thing that is fused, deferred or cached."""
 
     @property
     def carried(self) -> list[str]:
@@ -53,17 +55,18 @@ def make_plan(ops: Sequence[Op], fields: Fields, limits: Limits, tables: Tables)
 
 def _decode_only_crops(plan: Plan) -> Plan:
     """Leaves a JPEG undecoded for a geometric step, which decodes only the window that it keeps."""
-    steps = list(plan.steps)
+    steps, rewrites = list(plan.steps), list(plan.rewrites)
     for position, step in enumerate(steps):
         readers = (later for later in steps[position + 1 :] if later.touches & step.touches)
         if step.run_lazily and (reader := next(readers, None)) and reader.takes_lazy:
             steps[position] = replace(step, run=step.run_lazily)
-    return replace(plan, steps=steps)
+            rewrites.append(f"{step.op} is fused with {reader.op}.")
+    return replace(plan, steps=steps, rewrites=rewrites)
 
 
 def _defer_widening(plan: Plan) -> Plan:
     """Leaves each field's trailing arithmetic undone, so that it travels at its narrowest."""
-    steps, finish = list(plan.steps), {}
+    steps, finish, rewrites = list(plan.steps), {}, list(plan.rewrites)
     for name, result in plan.fields.items():
         tail = _deferrable_tail(steps, name)
         widths = [*(_width(before) for _, before in tail), _width(result)]
@@ -71,6 +74,10 @@ def _defer_widening(plan: Plan) -> Plan:
         for step, _ in tail[widths.index(min(widths)) :]:
             if step.finish:
                 deferred.append(step.finish)
+                rewrites.append(
+                    f"The arithmetic of {step.op} is left to the client, so that {name!r} "
+                    "travels in no more bytes than it must."
+                )
                 stand_in = (
                     [replace(step, run=step.run_if_deferred, finish=None)]
                     if step.run_if_deferred
@@ -82,7 +89,7 @@ def _defer_widening(plan: Plan) -> Plan:
                 moved = {"axis": step.moves_channels_to}
                 deferred = [{**todo, **moved} if "axis" in todo else todo for todo in deferred]
         finish[name] = deferred
-    return replace(plan, steps=steps, finish=finish)
+    return replace(plan, steps=steps, finish=finish, rewrites=rewrites)
 
 
 def _deferrable_tail(steps: Sequence[Step], name: str) -> list[tuple[Step, Field]]:

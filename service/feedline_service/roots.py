@@ -3,14 +3,19 @@
 import os
 import stat
 import sys
+import time
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
 from typing import BinaryIO, Self
 
+from xxhash import xxh3_64_intdigest
+
 from feedline._errors import SpecError, UsageError
 from feedline_service import buckets
 from feedline_service.failures import ChangedDataError
+
+_FINE_TICK_NS, _COARSE_TICK_NS = 20 * 10**6, 2 * 10**9
 
 
 @dataclass(frozen=True)
@@ -77,10 +82,31 @@ class Roots:
             raise ChangedDataError("it was cut short while it was read")
         return data
 
+    def stamp(self, *paths: str) -> int | None:
+        """Changes whenever any of these files does. None if that cannot be told just now."""
+        try:
+            marks = [
+                buckets.mark(self.follow(path)) if buckets.is_url(path) else _mark(path)
+                for path in paths
+            ]
+        except OSError:  # Reading the file will say what is wrong.
+            return None
+        return None if None in marks else xxh3_64_intdigest(repr(marks).encode())
+
     def _holds(self, real: str) -> bool:
         if buckets.ANY_URL in self.folders and buckets.is_url(real):
             return True
         return any(f"{real}/".startswith(f"{folder.rstrip('/')}/") for folder in self.folders)
+
+
+def _mark(path: str) -> tuple[int, int, int] | None:
+    facts = os.stat(path)
+    # A file's clock moves in ticks, so a second write within one would leave no trace.
+    tick = _FINE_TICK_NS if facts.st_ctime_ns % 10**9 else _COARSE_TICK_NS
+    if abs(time.time_ns() - facts.st_ctime_ns) < tick:
+        return None
+    # The change time moves even under `cp -p` and `rsync -t`, which set the other one back.
+    return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
 
 
 def _checked_root(folder: str) -> str:

@@ -22,6 +22,9 @@ class UserOp(Op):
         """What takes the inputs' values. Called once in each worker."""
         raise NotImplementedError
 
+    def _is_random(self) -> bool:
+        return True
+
 
 class Function(UserOp, name=FUNCTION):
     """Calls any Python callable, in `feedline.local`. A bare callable in a chain means the same."""
@@ -30,6 +33,7 @@ class Function(UserOp, name=FUNCTION):
 
     function: LocalObject
     version: str = Field(default="", kw_only=True)
+    deterministic: bool = Field(default=False, kw_only=True, exclude=True)
 
     @model_validator(mode="after")
     def _check_callable(self) -> Self:
@@ -39,6 +43,9 @@ class Function(UserOp, name=FUNCTION):
 
     def _code_version(self) -> str:
         return self.version
+
+    def _is_random(self) -> bool:
+        return not self.deterministic
 
     def _load(self) -> Callable[..., Any]:
         function: Callable[..., Any] = self.function
@@ -52,6 +59,9 @@ class UserSource(Source):
         """Something with `__len__` and `__getitem__`, or else an iterable to be spooled."""
         raise NotImplementedError
 
+    def _is_random(self) -> bool:
+        return True
+
 
 class Dataset(UserSource, name="dataset"):
     """Any object with `__len__` and `__getitem__`, in `feedline.local`."""
@@ -59,6 +69,10 @@ class Dataset(UserSource, name="dataset"):
     _local_only: ClassVar[bool] = True
 
     dataset: LocalObject
+    deterministic: bool = Field(default=False, kw_only=True, exclude=True)
+
+    def _is_random(self) -> bool:
+        return not self.deterministic
 
     def _load(self) -> Any:
         return self.dataset

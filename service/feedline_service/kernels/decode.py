@@ -35,7 +35,7 @@ def decode(op: ops.Decode, chain: Chain) -> None:
 
     chain.notes.implementations |= {OPENCV, PILLOW}
     image = Field("image", "uint8", (None, None, 1 if op.mode == "gray" else 3), "hwc", op.mode)
-    chain.add(run, {name: image}, run_lazily=run_lazily)
+    chain.add(run, {name: image}, run_lazily=run_lazily, is_random=False)
 
 
 def _unless_a_file(field: Field) -> str | None:

@@ -115,7 +115,8 @@ def convert_boxes(op: ops.ConvertBoxes, chain: Chain) -> None:
         sample[op.field] = np.stack(columns.get(op.format, (x1, y1, x2, y2)), axis=1)
 
     converted = replace(field, dtype="float32", shape=(None, 4), role="converted")
-    chain.add(run, {op.field: converted}, measures=frozenset(filter(None, [image_name])))
+    measures = frozenset(filter(None, [image_name]))
+    chain.add(run, {op.field: converted}, measures=measures, is_random=False)
 
 
 @kernel(ops.ImageInfo)
@@ -128,7 +129,7 @@ def image_info(op: ops.ImageInfo, chain: Chain) -> None:
         sample["im_info"] = np.array([*size, max(size) / max(sample["original_size"])], np.float32)
 
     info = {"im_info": Field("array", "float32", (3,))}
-    chain.add(run, info, reads=["original_size"], measures=frozenset([op.field]))
+    chain.add(run, info, reads=["original_size"], measures=frozenset([op.field]), is_random=False)
 
 
 def _size_reader(chain: Chain, name: str) -> Callable[[Sample], tuple[int, ...]]:

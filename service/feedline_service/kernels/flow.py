@@ -90,7 +90,9 @@ def views(op: ops.Views, chain: Chain) -> None:
     def run(sample: Sample, _: Rng) -> None:
         sample.update(dict.fromkeys(op.views, sample.pop(op.field)))
 
-    chain.add(run, dict.fromkeys(op.views, chain.field(op.field)), reads=[op.field])
+    chain.add(
+        run, dict.fromkeys(op.views, chain.field(op.field)), reads=[op.field], is_random=False
+    )
     if op.field not in op.views:
         del chain.fields[op.field]
     chain.extend(op._members())
@@ -105,7 +107,7 @@ def select(op: ops.Select, chain: Chain) -> None:
         for name in dropped:
             sample.pop(name, None)
 
-    chain.add(run, {}, reads=dropped, rearranges=True)
+    chain.add(run, {}, reads=dropped, rearranges=True, is_random=False)
     chain.fields = kept
 
 
@@ -124,7 +126,9 @@ def rename(op: ops.Rename, chain: Chain) -> None:
         sample.update({new: sample.pop(old) for old, new in op.fields.items() if old in sample})
 
     former = {new: old for old, new in op.fields.items()}
-    chain.add(run, {}, reads=[*op.fields, *former], rearranges=True, former_names=former)
+    chain.add(
+        run, {}, reads=[*op.fields, *former], rearranges=True, former_names=former, is_random=False
+    )
     chain.fields = renamed
 
 
@@ -140,4 +144,4 @@ def constant(op: ops.Constant, chain: Chain) -> None:
     def run(sample: Sample, _: Rng) -> None:
         sample[op.field] = value
 
-    chain.add(run, {op.field: field_of(value)})
+    chain.add(run, {op.field: field_of(value)}, is_random=False)

@@ -40,7 +40,9 @@ def resize(op: ops.Resize, chain: Chain) -> None:
 
     height, width, _ = chain.image(op.field).height_width_channels
     size: Shape = op.size if isinstance(op.size, tuple) else (None, None)
-    add_move(chain, op.field, move, target(height, width) if height and width else size)
+    add_move(
+        chain, op.field, move, target(height, width) if height and width else size, is_random=False
+    )
 
 
 def fit_shorter_side(
@@ -70,7 +72,7 @@ def center_crop(op: ops.CenterCrop, chain: Chain) -> None:
         spare_rows, spare_columns = _spare(scene, size)
         scene.crop(Window(round(spare_rows / 2), round(spare_columns / 2), *size))
 
-    add_move(chain, op.field, move, size)
+    add_move(chain, op.field, move, size, is_random=False)
 
 
 @kernel(ops.RandomCrop)
@@ -144,9 +146,11 @@ def pad(op: ops.Pad, chain: Chain) -> None:
     left, top, right, bottom = sides = fixed(op.padding)
     height, width, _ = chain.image(op.field).height_width_channels
     size = (height and top + height + bottom, width and left + width + right)
-    add_move(
-        chain, op.field, lambda scene, _: scene.pad(sides, fixed(op.fill), op.padding_mode), size
-    )
+
+    def move(scene: Scene, _: Rng) -> None:
+        scene.pad(sides, fixed(op.fill), op.padding_mode)
+
+    add_move(chain, op.field, move, size, is_random=False)
 
 
 @kernel(ops.CropMirrorNormalize)
@@ -161,7 +165,7 @@ def crop_mirror_normalize(op: ops.CropMirrorNormalize, chain: Chain) -> None:
         if rng.chance(op.mirror):
             scene.flip(axis=1)
 
-    add_move(chain, op.field, move, size, flips=op.mirror > 0)
+    add_move(chain, op.field, move, size, flips=op.mirror > 0, is_random=0 < op.mirror < 1)
     add_normalize(chain, op.field, fixed(op.mean), fixed(op.std))
     if chain.fields[op.field].layout != op.layout:
         add_transpose(chain, op.field, op.layout)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from typing import Any
 
 import cv2
 import numpy as np
@@ -118,7 +119,13 @@ Move = Callable[[Scene, Rng], None]
 
 
 def add_move(
-    chain: Chain, name: str, move: Move, size: Shape | None = None, *, flips: bool = False
+    chain: Chain,
+    name: str,
+    move: Move,
+    size: Shape | None = None,
+    *,
+    flips: bool = False,
+    **traits: Any,
 ) -> None:
     """Adds a geometric step, which leaves the image at `size`, or else at the size it had."""
     *old_size, channels = chain.image(name).height_width_channels
@@ -136,7 +143,7 @@ def add_move(
                 f"a flip must swap left and right in {other!r}; give its source flip_pairs, or []"
             )
         changed[other] = _moved(field, size)
-    _add_step(chain, name, move, changed, lying_on_it)
+    _add_step(chain, name, move, changed, lying_on_it, **traits)
 
 
 def _moved(field: Field, size: Shape) -> Field:
@@ -175,7 +182,9 @@ def check_colorable(dtype: str | None, channels: int | None) -> None:
         )
 
 
-def _add_step(chain: Chain, name: str, move: Move, changed: Fields, lying_on_it: Fields) -> None:
+def _add_step(
+    chain: Chain, name: str, move: Move, changed: Fields, lying_on_it: Fields, **traits: Any
+) -> None:
     field, limits = chain.fields[name], chain.limits
 
     def run(sample: Sample, rng: Rng) -> None:
@@ -187,4 +196,4 @@ def _add_step(chain: Chain, name: str, move: Move, changed: Fields, lying_on_it:
         if scene.annotations:
             scene.annotations.store()
 
-    chain.add(run, changed, takes_lazy=True, spares=frozenset(lying_on_it))
+    chain.add(run, changed, takes_lazy=True, spares=frozenset(lying_on_it), **traits)

@@ -22,14 +22,14 @@ from feedline_service.values import conform, declare, to_value
 @kernel(UserOp)
 def user_op(op: UserOp, chain: Chain) -> None:
     inputs = (op.field,) if op.field else op.inputs
-    _add_call(chain, op._load, inputs, op.outputs)
+    _add_call(chain, op._load, inputs, op.outputs, is_random=op._is_random())
     chain.notes.code_versions.append(op._code_version())
 
 
 @kernel(Op)
 def subclass_of_an_op(op: Op, chain: Chain) -> None:
     field = getattr(op, "field", None)
-    _add_call(chain, lambda: op, field and [field], None)
+    _add_call(chain, lambda: op, field and [field], None, is_random=True)
 
 
 def _add_call(
@@ -37,6 +37,8 @@ def _add_call(
     load: Callable[[], Callable[..., Any]],
     given_inputs: Sequence[str] | None,
     declared: Mapping[str, FieldSpec] | None,
+    *,
+    is_random: bool,
 ) -> None:
     alone = list(chain.fields) if len(chain.fields) == 1 else ["image"]
     inputs, label = alone if given_inputs is None else given_inputs, chain.op
@@ -56,10 +58,14 @@ def _add_call(
     @cache
     def prepared() -> tuple[Callable[..., Any], bool]:
         function = user_code.load(load, label)
-        return function, _takes_rng(function)
+        if (takes_rng := _takes_rng(function)) and not is_random:
+            raise SpecError(f"{label} takes rng, so it cannot be deterministic; drop one of them")
+        return function, takes_rng
 
     def run(sample: Sample, rng: Rng) -> None:
-        (function, takes_rng), global_seed, own_seed = prepared(), rng.bits(), rng.bits()
+        function, takes_rng = prepared()
+        # With fixed seeds, even a wrong declaration gives the same bytes with a cache or without.
+        global_seed, own_seed = (rng.bits(), rng.bits()) if is_random else (0, 0)
 
         def call() -> Any:
             # Copies, so that the function may write into them.
@@ -85,7 +91,7 @@ def _add_call(
     results = {
         name: declare(_opened(chain.fields.get(name)), spec) for name, spec in outputs.items()
     }
-    chain.add(run, results, reads=inputs)
+    chain.add(run, results, reads=inputs, is_random=is_random)
     chain.notes.preparations.append(prepared)
 
 

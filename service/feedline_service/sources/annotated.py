@@ -111,11 +111,18 @@ class AnnotatedReader(Reader[SourceT]):
         ends = self.index["ends"]
         return range(ends[sample_id - 1] if sample_id else 0, ends[sample_id])
 
+    def _image_path(self, sample_id: int) -> str:
+        return os.path.join(self.top, os.fsdecode(self.index.blob("names", sample_id)))
+
+    def stamp(self, sample_id: int) -> int | None:
+        return self.site.roots.stamp(self._image_path(sample_id))
+
     def read(self, sample_id: int, rng: Rng) -> Sample:
         index, fields, rows = self.index, self.index.summary.fields, self.instances_of(sample_id)
         size = index["original_size"][2 * sample_id : 2 * sample_id + 2]
-        path = os.path.join(self.top, os.fsdecode(index.blob("names", sample_id)))
-        file = SizedFile(self.site.roots.read(path, int(index["sizes"][sample_id])))
+        file = SizedFile(
+            self.site.roots.read(self._image_path(sample_id), int(index["sizes"][sample_id]))
+        )
         file.size = (int(size[0]), int(size[1]))
         image_id = index.blob("image_id", sample_id).decode()
         sample: Sample = {"image": file, "original_size": size}

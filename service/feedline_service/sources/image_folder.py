@@ -70,8 +70,14 @@ class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
     def _top(self) -> str:
         return self.site.roots.locate(self.source.path)
 
+    def _path(self, sample_id: int) -> str:
+        return f"{self._top}/{os.fsdecode(self.index.blob('names', sample_id))}"
+
+    def stamp(self, sample_id: int) -> int | None:
+        return self.site.roots.stamp(self._path(sample_id))
+
     def read(self, sample_id: int, rng: Rng) -> Sample:
-        path = f"{self._top}/{os.fsdecode(self.index.blob('names', sample_id))}"
+        path = self._path(sample_id)
         sample: Sample = {"image": self.site.roots.read(path, int(self.index["sizes"][sample_id]))}
         if "label" in self.index.summary.fields:
             sample["label"] = np.array(self.index["labels"][sample_id])

@@ -67,12 +67,16 @@ class UserReader(Reader[UserSource], reads=UserSource):
         if not self._specs:
             return read_spooled(self.index, sample_id)
         dataset, fields = self._dataset, self.index.summary.fields
-        item = user_code.call_on_sample(lambda: dataset[sample_id], rng.bits())
+        seed = rng.bits() if self.source._is_random() else 0
+        item = user_code.call_on_sample(lambda: dataset[sample_id], seed)
         sample = _sample_of(item, self._specs)
         return {
             name: blank_of(fields[name]) if is_blank(value) else value
             for name, value in sample.items()
         }
+
+    def stamp(self, sample_id: int) -> int | None:
+        return None if self._specs and self.source._is_random() else 0
 
     def name(self, sample_id: int) -> str:
         return f"item {sample_id} of {self.source._name}"
