@@ -79,6 +79,10 @@ class Client:
         """A pipeline's status, size, fields, classes, spec and fingerprint."""
         return dict(self._get(pipeline_path(name)))
 
+    def stats(self, name: str) -> dict[str, Any]:
+        """A pipeline's throughput, time per op and verdict, as one server sees them."""
+        return dict(self._get(pipeline_path(name) + "/stats"))
+
     def pipelines(self) -> list[dict[str, Any]]:
         """The description of every pipeline, by name."""
         return list(self._get("/v1/pipelines")["pipelines"])

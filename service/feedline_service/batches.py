@@ -4,12 +4,14 @@ import asyncio
 import logging
 import math
 from collections.abc import Collection
-from dataclasses import asdict
+from dataclasses import asdict, dataclass
+from functools import cached_property
 
 import numpy as np
 
 from feedline._batch import SkippedSample
 from feedline._errors import DataError, UsageError
+from feedline._wire.frames import Kind, frame_header
 from feedline._wire.payload import write_payload
 from feedline._wire.steps import Address
 from feedline_service.budget import Lease
@@ -27,6 +29,19 @@ FILLER_SEARCH = 1000
 _RUNS_ON_THE_LOOP = 512  # Collating more would hold up every other request.
 
 
+@dataclass(frozen=True)
+class Payload:
+    pieces: list[memoryview]
+    size: int
+    samples: int
+    """Less fillers."""
+
+    @cached_property
+    def header(self) -> bytes:
+        """Of its frame. Streams that share the batch share the checksum too."""
+        return frame_header(Kind.BATCH, self.pieces)
+
+
 class BatchMaker:
     """Makes one caller's batches."""
 
@@ -40,6 +55,8 @@ class BatchMaker:
     ) -> None:
         self.hosted, self.workers, self._accepted = hosted, workers, accepted
         self.samples = SampleMaker(hosted, workers, skip_crashes=skip_crashes)
+        self.terms = (hosted.recipe.key, frozenset(accepted), skip_crashes)
+        """All but the address that decides a batch's bytes."""
         mixed = hosted.mixer.fields if hosted.mixer else {}
         self._fields = hosted.plan.fields | mixed
         self._least_bytes = least_finished_bytes(self._fields)
@@ -61,12 +78,13 @@ class BatchMaker:
             return len(address.positions(self.hosted.samples))
         return address.batch_size
 
-    async def make(self, address: Address, lease: Lease, *, urgent: bool) -> list[memoryview]:
-        """The pieces of the batch's payload. An urgent batch is spread over every worker."""
+    async def make(self, address: Address, lease: Lease, *, urgent: bool) -> Payload:
+        """An urgent batch is spread over every worker."""
         hosted = self.hosted
         self._check_size("max_batch_bytes", self._least_bytes * self._rows(address))
         outcomes = await self._outcomes(address, lease, urgent)
         skipped = [outcome for outcome in outcomes if isinstance(outcome, SkippedSample)]
+        self.samples.meter.count(bad_samples=len(skipped))
         for bad in skipped:
             complaint = f"{bad.name} failed in {bad.op}: {bad.reason}"
             if hosted.spec.on_error == "fail" and bad.op != CRASH:
@@ -95,9 +113,9 @@ class BatchMaker:
         }
         ids = np.array([sample_id for run in rows for sample_id in run.ids], np.int64)
         valid = np.repeat([run.valid for run in rows], [len(run.ids) for run in rows])
-        payload = write_payload(columns, ids, valid, facts)
-        lease.resize(sum(map(len, payload)))
-        return payload
+        pieces = write_payload(columns, ids, valid, facts)
+        lease.resize(size := sum(map(len, pieces)))
+        return Payload(pieces, size, int(valid.sum()))
 
     async def _outcomes(self, address: Address, lease: Lease, urgent: bool) -> list[Outcome]:
         draw = self.hosted.draw(address.seed, address.epoch, address.positions(self.hosted.samples))

@@ -4,6 +4,7 @@ import asyncio
 import math
 import time
 from collections import deque
+from collections.abc import Callable
 
 from feedline._errors import UnavailableError
 
@@ -17,6 +18,8 @@ class Budget:
         self.limit, self.held = limit, 0
         self._waiting: deque[tuple[Lease, int, asyncio.Future[None]]] = deque()
         self._refused_at = -math.inf
+        self.make_room: Callable[[], None] = lambda: None
+        """Closes the leases that are held only in case."""
 
     @property
     def is_short(self) -> bool:
@@ -25,6 +28,7 @@ class Budget:
 
     def admit(self, size: int) -> None:
         """Turns a new caller away if there is no room for it now."""
+        self._reclaim(size)
         if self._waiting or not self._fits(size):
             self._refused_at = time.monotonic()
             raise UnavailableError(
@@ -34,7 +38,17 @@ class Budget:
 
     def can_spare(self, size: int) -> bool:
         """Work that nobody waits for yet gets only half, which leaves room for newcomers."""
+        self._reclaim(self.limit // 2 + size)
         return not self._waiting and self.held + size <= self.limit // 2
+
+    @property
+    def can_keep(self) -> bool:
+        """Batches that someone may come for are kept only within the first eighth."""
+        return not self._waiting and self.held <= self.limit // 8
+
+    def _reclaim(self, size: int) -> None:
+        if not self._fits(size):
+            self.make_room()
 
     def _fits(self, size: int) -> bool:
         return self.held + min(size, self.limit) <= self.limit
@@ -62,6 +76,7 @@ class Lease:
     async def reserve(self, size: int) -> None:
         """Waits its turn for room, unless it has some already."""
         if not self.size:
+            self._budget._reclaim(size)
             self._granted = asyncio.get_running_loop().create_future()
             self._budget._waiting.append((self, size, self._granted))
             self._budget._grant()

@@ -31,7 +31,9 @@ from feedline_service.hosted import Hosted
 from feedline_service.indexing import build_index
 from feedline_service.limits import Limits
 from feedline_service.lookahead import Lookahead
+from feedline_service.meters import pipeline_stats
 from feedline_service.roots import Roots
+from feedline_service.sharing import Sharing
 from feedline_service.sources.reader import Site
 from feedline_service.state import StateFolder
 from feedline_service.workers.pool import ProcessPool
@@ -44,7 +46,7 @@ class _Engine:
 
     def __init__(self, spec: PipelineSpec, workers: int | None) -> None:
         limits = Limits.configured({})
-        self.pool, self.budget = ProcessPool(workers), Budget(limits.max_buffer_bytes)
+        self.pool, self.sharing = ProcessPool(workers), Sharing(Budget(limits.max_buffer_bytes))
         self.hosted: concurrent.futures.Future[Hosted] = concurrent.futures.Future()
         self._process = os.getpid()
         self._closing = threading.Lock()
@@ -100,10 +102,16 @@ class LocalFeed:
     def describe(self, *, wait: bool) -> dict[str, Any]:
         return {"status": "ready", **self._hosted.describe()}
 
+    def stats(self) -> list[dict[str, Any]]:
+        async def stats() -> dict[str, Any]:
+            return pipeline_stats(self._hosted, self._engine.pool)
+
+        return [self._engine.submit(stats()).result()]
+
     def stream(self, terms: Terms, start: Address, steps: int) -> "_LocalStream":
         engine = self._engine
         maker = BatchMaker(self._hosted, engine.pool, KNOWN_STEPS, skip_crashes=terms.skip_crashes)
-        return _LocalStream(engine, Lookahead(maker, engine.budget, start), terms.allocate)
+        return _LocalStream(engine, Lookahead(maker, engine.sharing, start), terms.allocate)
 
     def close(self) -> None:
         self._finalizer()
@@ -122,9 +130,9 @@ class _LocalStream:
             while not (self._interrupted or concurrent.futures.wait([step], self._PATIENCE).done):
                 pass
             if not self._interrupted and (payload := step.result()):
-                whole = self._allocate((sum(map(len, payload)),), np.uint8)
+                whole = self._allocate((payload.size,), np.uint8)
                 return np.concatenate(
-                    [np.frombuffer(piece, np.uint8) for piece in payload], out=whole
+                    [np.frombuffer(piece, np.uint8) for piece in payload.pieces], out=whole
                 )
         raise UsageError("the loader is closed")
 

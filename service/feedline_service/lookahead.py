@@ -2,79 +2,108 @@
 
 import asyncio
 import math
+import time
 from collections import deque
 
 from feedline._wire.steps import Address
-from feedline_service.batches import BatchMaker
-from feedline_service.budget import Budget, Lease
-from feedline_service.samples import discard
+from feedline_service.batches import BatchMaker, Payload
+from feedline_service.budget import Lease
+from feedline_service.sharing import Cursor, SharedBatch, Sharing
 
 
 class Lookahead:
     def __init__(
-        self, maker: BatchMaker, budget: Budget, start: Address, steps: int | None = None
+        self, maker: BatchMaker, sharing: Sharing, start: Address, steps: int | None = None
     ) -> None:
-        self._maker, self._budget, self._start = maker, budget, start
+        self._maker, self._sharing, self._start = maker, sharing, start
+        self._budget, self._meter = sharing.budget, maker.samples.meter
         in_epoch = start.steps_left(maker.hosted.samples, maker.hosted.spec.batch.last)
-        self._steps = in_epoch if steps is None else min(steps, in_epoch)
-        self._begun = 0
-        self._making: deque[tuple[asyncio.Task[list[memoryview]], Lease]] = deque()
-        self._handed_over: Lease | None = None
+        self._steps = self._unread = in_epoch if steps is None else min(steps, in_epoch)
+        self._is_whole_epoch = self._steps == in_epoch > 1
+        self._cursor: Cursor | None = None
+        self._making: deque[SharedBatch] = deque()
+        self._handed_over: SharedBatch | None = None
+        self._since = time.monotonic()
 
     @property
     def ended(self) -> bool:
-        return self._begun == self._steps and not self._making
+        return not self._unread
 
     def admit(self) -> None:
         """Raises UnavailableError if the server has no room for one more run."""
         self._budget.admit(self._maker.expected_bytes(self._start) or 1)
 
-    async def next(self, patience: float | None = None) -> list[memoryview] | None:
+    async def next(self, patience: float | None = None) -> Payload | None:
         """The next batch's payload, or None if it is not ready within `patience` seconds.
 
         The caller has let go of the one before.
         """
-        self._release()
-        self._top_up()
-        if not self._making:  # With no room to spare, it waits its turn.
-            self._begin(Lease(self._budget))
-        task, lease = self._making[0]
-        await asyncio.wait([task], timeout=patience)
+        if self.ended:
+            return None
+        cursor = self._cursor or self._enter()
+        self._meter.count(sending=self._lap())
+        self._release(cursor)
+        self._top_up(cursor)
+        if not (self._making or self._join(cursor)):  # With no room to spare, it waits its turn.
+            self._begin(cursor, Lease(self._budget))
+        if not (task := self._making[0].task).done():
+            await asyncio.wait([task], timeout=patience)
+            self._meter.count(starved=self._lap())
         if not (task.done() and self._making):
             return None
-        self._making.popleft()
-        self._handed_over = lease
+        self._handed_over = self._making.popleft()
+        self._unread -= 1
         payload = task.result()
-        self._top_up()
+        self._meter.count(batches=1, samples=payload.samples, bytes=payload.size)
+        self._top_up(cursor)
         return payload
 
-    def _top_up(self) -> None:
-        # Room for a later batch, held while an earlier one waits for its own, could deadlock.
-        if self._making and not self._making[0][1].size:
-            return
+    def _enter(self) -> Cursor:
+        self._meter.open_stream()
+        self._cursor = self._sharing.enter(
+            self._maker, self._start, self._steps, self._is_whole_epoch
+        )
+        return self._cursor
+
+    def _lap(self) -> float:
+        earlier, self._since = self._since, time.monotonic()
+        return self._since - earlier
+
+    def _top_up(self, cursor: Cursor) -> None:
         # Enough that every worker has a task in hand and another waiting.
         tasks_per_batch = self._maker.samples.task_count(self._start.batch_size)
         depth = max(2, math.ceil(2 * self._maker.workers.size / tasks_per_batch))
-        while len(self._making) < depth and self._begun < self._steps:
-            size = self._maker.expected_bytes(self._start.after(self._begun))
+        while len(self._making) < depth and cursor.steps:
+            # Room for a later batch, held while an earlier one waits for its own, could deadlock.
+            if self._making and not self._making[-1].lease.size:
+                return
+            if self._join(cursor):
+                continue
+            size = self._maker.expected_bytes(cursor.next)
             if size is None or not self._budget.can_spare(size + 1):
                 return
-            self._begin(Lease(self._budget, size + 1))
+            self._begin(cursor, Lease(self._budget, size + 1))
 
-    def _begin(self, lease: Lease) -> None:
-        address = self._start.after(self._begun)
-        batch = self._maker.make(address, lease, urgent=not self._making)
-        self._making.append((asyncio.create_task(batch), lease))
-        self._begun += 1
+    def _join(self, cursor: Cursor) -> bool:
+        if batch := self._sharing.join_next(cursor):
+            self._making.append(batch)
+            self._meter.count(shared_batches=1)
+        return batch is not None
 
-    def _release(self) -> None:
+    def _begin(self, cursor: Cursor, lease: Lease) -> None:
+        urgent = not self._making
+        self._making.append(self._sharing.begin_next(cursor, self._maker, lease, urgent=urgent))
+
+    def _release(self, cursor: Cursor) -> None:
         if self._handed_over:
-            self._handed_over.close()
+            self._sharing.let_go(cursor, self._handed_over)
         self._handed_over = None
 
     def close(self) -> None:
-        discard(task for task, _ in self._making)
-        self._release()
-        while self._making:
-            self._making.pop()[1].close()
-        self._steps = self._begun
+        cursor, self._cursor, self._unread = self._cursor, None, 0
+        if cursor:
+            self._release(cursor)
+            while self._making:
+                self._sharing.let_go(cursor, self._making.pop())
+            self._sharing.leave(cursor)
+            self._meter.close_stream()

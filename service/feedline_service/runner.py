@@ -15,7 +15,7 @@ from feedline._batch import SkippedSample
 from feedline._errors import ConflictError, DataError, SpecError
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.tensors import Array
-from feedline_service.chain import run_steps
+from feedline_service.costs import Cost, Stopwatch
 from feedline_service.eager import apply_to_body
 from feedline_service.failures import BadSampleError, ChangedDataError
 from feedline_service.fields import Sample
@@ -98,8 +98,8 @@ class Runner:
             "plugin versions": [self.reader.source._code_version(), *notes.code_versions],
         }
 
-    def make(self, draw: Draw) -> tuple[list[Outcome], float]:
-        """The samples in order, and the seconds that they took."""
+    def make(self, draw: Draw) -> tuple[list[Outcome], Cost]:
+        """The samples in order, and what they took."""
         rngs = [
             Rng(draw.seed, draw.epoch, *each)
             for each in zip(draw.ids, draw.occurrences, strict=True)
@@ -112,13 +112,19 @@ class Runner:
             ]
         # Waiting on storage is no measure of the work, and would make tasks ever smaller.
         clock = time.thread_time if self.reader.is_remote else time.perf_counter
-        started = clock()
-        made = [(each[0], self._sample(*each)) for each in zip(draw.ids, rngs, early, strict=True)]
+        started, watch = clock(), Stopwatch()
+        made = [
+            (each[0], self._sample(*each, watch))
+            for each in zip(draw.ids, rngs, early, strict=True)
+        ]
+        watch.end_samples()
         outcomes: list[Outcome] = []
         for form, run in groupby(made, key=lambda pair: _form(pair[1])):
             ids, samples = zip(*run, strict=True)
             outcomes += samples if form is None else [self._packed(ids, samples)]
-        return outcomes, clock() - started
+        watch.end_packing()
+        watch.cost.work = clock() - started
+        return outcomes, watch.cost
 
     def apply(self, body: bytes, seed: int) -> Array:
         """The transforms of one sample from outside the source, as a safetensors file."""
@@ -127,14 +133,16 @@ class Runner:
         )
 
     def _sample(
-        self, sample_id: int, rng: Rng, early: Future[Sample] | None
+        self, sample_id: int, rng: Rng, early: Future[Sample] | None, watch: Stopwatch
     ) -> Sample | SkippedSample:
         pauses = iter(_READ_PAUSES)
+        watch.begin_sample()
         while True:
             try:
                 rng.enter(b"")
                 sample = early.result() if early else self.reader.read(sample_id, rng)
-                run_steps(self.plan.steps, sample, rng)
+                watch.end_reading()
+                watch.run(self.plan.steps, sample, rng)
                 return sample
             except BadSampleError as error:
                 name = self.reader.name(sample_id)

@@ -10,8 +10,10 @@ from weakref import WeakKeyDictionary
 
 from feedline._batch import SkippedSample
 from feedline._errors import DataError
+from feedline_service.costs import Cost
 from feedline_service.hosted import Hosted
 from feedline_service.limits import Limits, flag_of
+from feedline_service.meters import meter_of
 from feedline_service.rows import Rows
 from feedline_service.runner import Draw, Outcome, Runner
 from feedline_service.sizes import largest_sample, packed_bytes
@@ -36,6 +38,7 @@ class SampleMaker:
 
     def __init__(self, hosted: Hosted, workers: Workers, *, skip_crashes: bool) -> None:
         self._hosted, self._workers, self._skip_crashes = hosted, workers, skip_crashes
+        self.meter = meter_of(hosted, workers)
 
     @property
     def bytes_per_sample(self) -> float | None:
@@ -69,9 +72,15 @@ class SampleMaker:
     async def _run(self, draw: Draw, tally: Tally, tries: int = TRIES) -> list[Outcome]:
         hosted, limits = self._hosted, self._hosted.limits
         try:
-            outcomes, seconds = await self._workers.run(
-                hosted.recipe, _make_within, draw, limits, lane=self, timeout=limits.sample_timeout
-            )
+            with self.meter.load.task(self._workers.size):
+                outcomes, cost = await self._workers.run(
+                    hosted.recipe,
+                    _make_within,
+                    draw,
+                    limits,
+                    lane=self,
+                    timeout=limits.sample_timeout,
+                )
         except LostWhileOpeningError as error:
             if tries > 1:
                 return await self._run(draw, tally, tries - 1)
@@ -82,7 +91,8 @@ class SampleMaker:
             if tries > 1:
                 return await self._run(draw, tally, tries - 1)
             return [self._give_up(draw.ids[0], error)]
-        hosted.seconds_per_sample = _blend(hosted.seconds_per_sample, seconds / len(draw.ids))
+        self.meter.count_task(len(draw.ids), cost)
+        hosted.seconds_per_sample = _blend(hosted.seconds_per_sample, cost.work / len(draw.ids))
         size = packed_bytes(outcomes)
         if good := sum(len(run.ids) for run in outcomes if isinstance(run, Rows)):
             _bytes_per_sample[hosted] = _blend(self.bytes_per_sample, size / good)
@@ -101,15 +111,15 @@ class SampleMaker:
         ) from None
 
 
-def _make_within(runner: Runner, draw: Draw, limits: Limits) -> tuple[list[Outcome], float]:
+def _make_within(runner: Runner, draw: Draw, limits: Limits) -> tuple[list[Outcome], Cost]:
     """Runs in the worker, so that what is too large never reaches the server."""
-    outcomes, seconds = runner.make(draw)
+    outcomes, cost = runner.make(draw)
     for run in outcomes:
         if isinstance(run, Rows) and packed_bytes([run]) > limits.max_sample_bytes:
             size, sample_id = largest_sample(run)
             if excess := limits.excess("max_sample_bytes", size):
                 raise DataError(f"{runner.reader.name(sample_id)} comes out as {excess}")
-    return outcomes, seconds
+    return outcomes, cost
 
 
 def _blend(estimate: float | None, latest: float) -> float:

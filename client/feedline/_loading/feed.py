@@ -1,6 +1,6 @@
 """What a loader needs of whoever makes its batches: a server, or the engine in this process."""
 
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
@@ -34,6 +34,9 @@ class Stream(Protocol):
 class Feed(Protocol):
     def describe(self, *, wait: bool) -> Mapping[str, Any]:
         """The pipeline's description; with `wait`, once it is ready."""
+
+    def stats(self) -> Sequence[Mapping[str, Any]]:
+        """The pipeline's stats, from each server that answers."""
 
     def stream(self, terms: Terms, start: Address, steps: int) -> Stream:
         """So many batches from `start`. Does no I/O until the first read."""

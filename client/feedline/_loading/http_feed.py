@@ -53,6 +53,9 @@ class HttpFeed:
                 on_progress(description["progress"])
             time.sleep(_POLL_INTERVAL)
 
+    def stats(self) -> list[dict[str, Any]]:
+        return [self.endpoint.call("GET", pipeline_path(self.name) + "/stats")]
+
     def stream(self, terms: Terms, start: Address, steps: int) -> "HttpStream":
         query = {**asdict(start), "fingerprint": terms.fingerprint, "finish": ",".join(KNOWN_STEPS)}
         query["steps"] = steps

@@ -1,6 +1,7 @@
 """The sync and async loaders: thin shells over one position and one kind of pass."""
 
 import asyncio
+import time
 import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
@@ -10,11 +11,13 @@ from typing import Any, Self
 from feedline._batch import Batch
 from feedline._errors import StateError, UsageError
 from feedline._loading.feed import Feed, Terms
+from feedline._loading.meter import LoaderStats, Meter
 from feedline._loading.options import whole_number
 from feedline._loading.position import Pinned, Position, check_state
 from feedline._loading.prefetch import Prefetcher
 from feedline._loading.ranks import resolve_rank
 from feedline._loading.skips import SkipCount
+from feedline._verdict import Verdict, judge
 from feedline._wire.buffers import Recycler
 from feedline._wire.steps import Address
 
@@ -30,6 +33,7 @@ class _BaseLoader:
         self._prefilled: tuple[Address, Prefetcher] | None = None
         self._closed = False
         self._buffers = Recycler()
+        self._meter = Meter()
         if (description := feed.describe(wait=False))["status"] == "ready":
             self._pinned = Pinned.of(description)
 
@@ -59,6 +63,17 @@ class _BaseLoader:
     def describe(self) -> Mapping[str, Any]:
         """The pipeline's description: its fields, classes, vocabularies and more."""
         return self._feed.describe(wait=True)
+
+    def stats(self, *, reset: bool = False) -> LoaderStats:
+        """The rate so far, and the share of time that the trainer waited. `reset` starts anew."""
+        stats = self._meter.stats()
+        if reset:
+            self._meter = Meter()
+        return stats
+
+    def verdict(self) -> Verdict:
+        """What holds training back, from `stats()` and the server's own, which it asks for."""
+        return judge(self._feed.stats(), self.stats())
 
     def set_epoch(self, epoch: int) -> None:
         """Moves to the start of an epoch. Naming the current one changes nothing."""
@@ -174,6 +189,7 @@ class _Pass:
         self._prefetcher: Prefetcher | None = None
         self._done = self._superseded = False
         self._skips = SkipCount()
+        self._handed_at: float | None = None
         if not endless:
             loader._stop_pass()
             loader._position.rewind()
@@ -212,10 +228,21 @@ class _Pass:
         self._prefetcher = loader._prefetch(endless=self._endless)
         return self._prefetcher
 
-    def _hand_over(self, prefetcher: Prefetcher) -> Batch:
+    def _take(self, prefetcher: Prefetcher, asked_at: float) -> Batch:
+        (batch, size, finishing_seconds), meter = prefetcher.take(), self._loader._meter
+        meter.trained += asked_at - (self._handed_at or asked_at)
+        self._handed_at = time.perf_counter()
+        meter.waited += self._handed_at - asked_at
+        meter.batches += 1
+        meter.samples += len(batch.ids)
+        meter.received_bytes += size
+        meter.finished += finishing_seconds
+        return batch
+
+    def _hand_over(self, prefetcher: Prefetcher, asked_at: float) -> Batch:
         loader = self._loader
         try:
-            batch = prefetcher.take()
+            batch = self._take(prefetcher, asked_at)
             self._skips = self._skips.after(batch, loader._options["max_skipped"])
             if loader._options["id_fields"]:
                 _add_id_fields(batch)
@@ -242,21 +269,23 @@ def _add_id_fields(batch: Batch) -> None:
 
 class _SyncPass(_Pass, Iterator[Batch]):
     def __next__(self) -> Batch:
+        asked_at = time.perf_counter()
         if (prefetcher := self._open()) is None:
             raise StopIteration
         prefetcher.wait(None)
-        return self._hand_over(prefetcher)
+        return self._hand_over(prefetcher, asked_at)
 
 
 class _AsyncPass(_Pass, AsyncIterator[Batch]):
     async def __anext__(self) -> Batch:
+        asked_at = time.perf_counter()
         if self._prefetcher is None:
             await asyncio.to_thread(lambda: self._loader._pinned)
         if (prefetcher := self._open()) is None:
             raise StopAsyncIteration
         while not prefetcher.wait(0):
             await asyncio.to_thread(prefetcher.wait, _PATIENCE)
-        return self._hand_over(prefetcher)
+        return self._hand_over(prefetcher, asked_at)
 
 
 class Loader(_BaseLoader):

@@ -8,6 +8,7 @@ import threading
 import time
 from collections import deque
 from dataclasses import replace
+from typing import NamedTuple
 
 from feedline._batch import Batch
 from feedline._errors import UnavailableError, UsageError
@@ -18,6 +19,12 @@ from feedline._wire.steps import Address
 
 _log = logging.getLogger("feedline")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0
+
+
+class Arrival(NamedTuple):
+    batch: Batch
+    size: int
+    finishing_seconds: float
 
 
 class Prefetcher:
@@ -34,7 +41,7 @@ class Prefetcher:
     ) -> None:
         self._feed, self._pinned, self._terms = feed, pinned, terms
         self._endless, self._depth, self._reconnect_timeout = endless, depth, reconnect_timeout
-        self._ready: deque[Batch | Exception] = deque()
+        self._ready: deque[Arrival | Exception] = deque()
         self._changed = threading.Condition()
         self._closed = self._ended = False
         self._stream: Stream | None = None
@@ -66,7 +73,7 @@ class Prefetcher:
             self._endless, self._ended = True, self._ended and not self._thread.is_alive()
             self._changed.notify_all()
 
-    def take(self) -> Batch:
+    def take(self) -> Arrival:
         with self._changed:
             if self._closed:
                 raise UsageError("the loader was closed while it waited for a batch")
@@ -113,13 +120,13 @@ class Prefetcher:
             self._changed.wait_for(lambda: self._endless or self._closed)
             return not self._closed
 
-    def _offer(self, item: Batch | Exception) -> None:
+    def _offer(self, item: Arrival | Exception) -> None:
         with self._changed:
             if not self._closed:
                 self._ready.append(item)
                 self._changed.notify_all()
 
-    def _fetch(self, address: Address) -> Batch:
+    def _fetch(self, address: Address) -> Arrival:
         """A batch is a function of its address, so after any loss it is simply asked for again."""
         deadline, pause = math.inf, 0.0
         while True:
@@ -141,18 +148,20 @@ class Prefetcher:
                 self._changed.wait_for(lambda: self._closed, min(wait, left))
             pause = min(2 * pause or _FIRST_PAUSE, _LONGEST_PAUSE)
 
-    def _receive(self, address: Address) -> Batch:
+    def _receive(self, address: Address) -> Arrival:
         with self._changed:
             if self._closed:
                 raise UsageError("the loader is closed")
             steps = address.steps_left(self._pinned.samples, self._pinned.last)
             stream = self._stream = self._stream or self._feed.stream(self._terms, address, steps)
-        batch, about = read_batch(stream.read(), self._terms)
+        payload = stream.read()
+        started = time.thread_time()
+        batch, about = read_batch(payload, self._terms)
         # The request has no checksum, so the answer must say what was understood.
         wanted = {"fingerprint": self._terms.fingerprint, **vars(address)}
         if (got := {key: about.get(key) for key in wanted}) != wanted:
             raise UnavailableError(f"asked for the batch at {wanted} and got the one at {got}")
-        return batch
+        return Arrival(batch, len(payload), time.thread_time() - started)
 
     def _drop_stream(self) -> None:
         with self._changed:

@@ -41,10 +41,9 @@ class ReplicatedFeed:
 
     def describe(self, *, wait: bool) -> Mapping[str, Any]:
         """What the replicas agree on. One that is away, or still indexing, may join later."""
-        by_url = {replica.endpoint.url: replica for replica in self.replicas}
         while True:
             found, missed = ask_all(
-                by_url, lambda replica: replica.describe(wait=False), hurry=True
+                self._by_url, lambda replica: replica.describe(wait=False), hurry=True
             )
             if not found:
                 raise next(iter(missed.values()))
@@ -54,6 +53,16 @@ class ReplicatedFeed:
                     _log.warning("going on without the replica %s for now: %s", url, error)
                 return agreed(ready) if ready else next(iter(found.values()))
             time.sleep(_FIRST_PAUSE)
+
+    def stats(self) -> list[dict[str, Any]]:
+        found, missed = ask_all(self._by_url, HttpFeed.stats)
+        if not found:
+            raise next(iter(missed.values()))
+        return [stats for each in found.values() for stats in each]
+
+    @property
+    def _by_url(self) -> dict[str, HttpFeed]:
+        return {replica.endpoint.url: replica for replica in self.replicas}
 
     def stream(self, terms: Terms, start: Address, steps: int) -> "_MergedStream":
         return _MergedStream(self.replicas, terms, start, steps)

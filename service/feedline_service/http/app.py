@@ -184,7 +184,11 @@ async def batch(
     if step >= (steps := start.steps_left(hosted.samples, hosted.spec.batch.last)):
         raise NotFoundError(f"there is no step {step}: the epoch has {steps} from this offset")
     batches = _lookahead(service, hosted, query, (), start.after(step), 1)
-    return FileResponse(batches.next, batches.close, service.patience)
+
+    async def pieces() -> list[memoryview]:
+        return payload.pieces if (payload := await batches.next()) else []
+
+    return FileResponse(pieces, batches.close, service.patience)
 
 
 @_api.post(
@@ -233,6 +237,6 @@ def _lookahead(
     if service.stopping.is_set():
         raise UnavailableError("the server is shutting down")
     maker = BatchMaker(hosted, service.workers, finish, skip_crashes=query.skip_crashes)
-    batches = Lookahead(maker, service.budget, start, steps)
+    batches = Lookahead(maker, service.sharing, start, steps)
     batches.admit()
     return batches

@@ -91,7 +91,7 @@ class FileResponse(_WatchedResponse):
 
     def __init__(
         self,
-        make: Callable[[], Awaitable[list[memoryview] | None]],
+        make: Callable[[], Awaitable[list[memoryview]]],
         close: Callable[[], None],
         patience: Patience,
     ) -> None:
@@ -99,7 +99,7 @@ class FileResponse(_WatchedResponse):
         self._make = make
 
     async def _answer(self, send: Send) -> None:
-        pieces = await self._make() or []
+        pieces = await self._make()
         await self._start(send, content_length=sum(map(len, pieces)))
         await self._write(send, pieces)
         await self._end(send)
@@ -129,8 +129,10 @@ class FrameResponse(_WatchedResponse):
     async def _send_next(self, send: Send) -> None:
         if self._stopping.is_set():
             raise UnavailableError("the server is shutting down")
-        payload = await self._batches.next(_HEARTBEAT_SECONDS)
-        await self._send_frame(send, Kind.BATCH if payload else Kind.HEARTBEAT, payload or ())
+        if payload := await self._batches.next(_HEARTBEAT_SECONDS):
+            await self._write(send, (payload.header, *payload.pieces))
+        else:
+            await self._send_frame(send, Kind.HEARTBEAT)
 
     async def _send_error(self, send: Send, error: FeedlineError) -> None:
         await self._send_frame(send, Kind.ERROR, [json.dumps(to_problem(error)).encode()])

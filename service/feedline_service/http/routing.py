@@ -12,6 +12,7 @@ from feedline_service.catalog import Catalog
 from feedline_service.http import problems
 from feedline_service.http.models import Problem
 from feedline_service.limits import Limits
+from feedline_service.sharing import Sharing
 from feedline_service.workers.interface import Workers
 
 _STALL_SECONDS_WHEN_SHORT = 2.0
@@ -25,6 +26,9 @@ class Service:
     budget: Budget
     started: asyncio.Event = field(default_factory=asyncio.Event)
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
+
+    def __post_init__(self) -> None:
+        self.sharing = Sharing(self.budget)
 
     def patience(self) -> float:
         """How long a reader may take nothing. It is less when others need the room."""

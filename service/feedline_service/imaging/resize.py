@@ -1,5 +1,6 @@
 """Resampling of HWC arrays."""
 
+import math
 import platform
 from dataclasses import dataclass
 from functools import cache
@@ -13,12 +14,14 @@ from PIL import Image
 
 from feedline._specs.values import Interpolation
 from feedline._wire.tensors import Array
+from feedline_service.imaging.orientation import Window
 
 try:
     import cykooz_resizer as simd
 except ImportError:
     simd = None
 
+Size = tuple[int, int]
 CAN_RESIZE_WITH_SIMD = simd is not None
 OPENCV = f"opencv {cv2.__version__} on {platform.machine()}"
 PILLOW = f"pillow {PIL.__version__}"
@@ -59,6 +62,19 @@ class Resampler:
         ]
         return saturate(np.concatenate(planes, axis=2), pixels.dtype)
 
+    def needed_window(self, old: Size, new: Size, part: Window) -> Window:
+        """The pixels of an image of size `old` that decide `part` of it, resized to `new`."""
+        radius = 2 if self.interpolation == "bicubic" else 1
+        top, height = _reach(old[0], new[0], part.top, part.height, radius)
+        left, width = _reach(old[1], new[1], part.left, part.width, radius)
+        return Window(top, left, height, width)
+
+    def resize_part(self, needed: Array, old: Size, new: Size, part: Window) -> Array:
+        """Equals `part.of(resize(image, *new))`, given only the image's `needed_window`."""
+        image = np.zeros((*old, needed.shape[2]), needed.dtype)
+        self.needed_window(old, new, part).of(image)[:] = needed
+        return part.of(self.resize(image, *new))
+
     def _resize(self, pixels: Array, height: int, width: int) -> Array:
         name = self.interpolation
         if self._is_opencv:
@@ -71,6 +87,13 @@ class Resampler:
             image = Image.fromarray(pixels[..., 0] if pixels.shape[2] == 1 else pixels)
             resized = np.asarray(image.resize((width, height), _PILLOW_FILTERS[name]))
         return resized.reshape(height, width, -1)
+
+
+def _reach(old: int, new: int, start: int, length: int, radius: int) -> tuple[int, int]:
+    scale = old / new
+    margin = radius * max(scale, 1) + 1
+    first = max(math.floor(start * scale - margin), 0)
+    return first, min(math.ceil((start + length) * scale + margin), old) - first
 
 
 def nearest_sources(old: int, new: int) -> Array:

@@ -1,0 +1,78 @@
+"""Where a worker's time goes, stage by stage."""
+
+import time
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+
+from feedline._verdict import READING
+from feedline_service.chain import Step, run_steps
+from feedline_service.fields import Sample
+from feedline_service.rng import Rng
+
+PACKING = "packing"
+_TIMED_EVERY_SECONDS = 0.0005  # Quicker samples take turns to be timed, so that it costs under 1%.
+
+
+@dataclass
+class Cost:
+    """Of one task."""
+
+    work: float = 0.0
+    """Seconds, less any wait for remote storage."""
+    stages: dict[str, float] = field(default_factory=dict)
+    """Seconds by the clock."""
+    storage_wait: float = 0.0
+    """The part of reading in which the worker was not computing."""
+    cache_hits: int = 0
+    cache_misses: int = 0
+
+
+class Stopwatch:
+    """Times some of a task's samples, and shares the task's time out as they did."""
+
+    def __init__(self) -> None:
+        self.cost = Cost(stages={READING: 0.0})
+        self._started = self._mark = self._due = time.perf_counter()
+        self._cpu = 0.0
+        self._is_timing = False
+
+    def begin_sample(self) -> None:
+        self._mark = time.perf_counter()
+        self._is_timing = self._mark >= self._due
+        if self._is_timing:
+            self._due, self._cpu = self._mark + _TIMED_EVERY_SECONDS, time.thread_time()
+
+    def end_reading(self) -> None:
+        if self._is_timing:
+            cpu = time.thread_time() - self._cpu
+            self.cost.storage_wait += max(self._lap(READING) - cpu, 0)
+
+    def run(self, steps: Sequence[Step], sample: Sample, rng: Rng) -> None:
+        if not self._is_timing:
+            run_steps(steps, sample, rng)
+            return
+        undecoded: dict[str, str] = {}
+        for step in steps:
+            run_steps((step,), sample, rng)
+            # A decoding that was put off is paid for by the step that first needs the pixels.
+            fused = [undecoded.pop(name) for name in undecoded.keys() & step.touches]
+            stage = " + ".join([*fused, step.op])
+            if step.run is step.run_lazily:
+                undecoded |= dict.fromkeys(step.touches, stage)
+            else:
+                self._lap(stage)
+
+    def end_samples(self) -> None:
+        self._mark, cost = time.perf_counter(), self.cost
+        scale = (self._mark - self._started) / (sum(cost.stages.values()) or 1)
+        cost.stages = {stage: seconds * scale for stage, seconds in cost.stages.items()}
+        cost.storage_wait *= scale
+
+    def end_packing(self) -> None:
+        self._lap(PACKING)
+
+    def _lap(self, stage: str) -> float:
+        now = time.perf_counter()
+        seconds, self._mark = now - self._mark, now
+        self.cost.stages[stage] = self.cost.stages.get(stage, 0.0) + seconds
+        return seconds
