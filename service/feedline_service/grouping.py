@@ -27,6 +27,10 @@ _BUCKETS_PER_DOUBLING = 8
 
 def write_groups(reader: Reader[Any], by: str, folder: Path, report: Callable[[int], None]) -> str:
     """Returns the digest of what it wrote."""
+    if reader.shares:
+        raise SpecError(
+            "batch.group_by cannot yet reorder a mix or a balanced source; leave it out"
+        )
     measures = reader.indexed_measures(by)
     if measures is None:
         measures = _measure_each(reader, by, report)

@@ -14,6 +14,7 @@ from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.fingerprint import Fingerprint
 from feedline_service.grouping import Groups
 from feedline_service.index import digest
+from feedline_service.interleaving import Interleaving
 from feedline_service.mixing import Mixer
 from feedline_service.order import permute
 from feedline_service.padding import plan_padding
@@ -42,7 +43,8 @@ class Hosted:
             runner.index.summary,
             runner.reader.name,
         )
-        self.samples = len(runner.reader)
+        self.samples, shares = runner.reader.epoch_length, runner.reader.shares
+        self._interleaving = shares and Interleaving(shares, spec.shuffle)
         self.paddings = plan_padding(spec.batch, self.plan.fields)
         batch = spec.batch
         self.mixer = (
@@ -84,6 +86,9 @@ class Hosted:
     def draw(self, seed: int, epoch: int, positions: Sequence[int]) -> Draw:
         """The samples at these positions of an epoch's order."""
         ids = np.array(positions, np.int64)
+        if self._interleaving:
+            ids, occurrences = self._interleaving.at(ids, seed, epoch)
+            return Draw(seed, epoch, ids.tolist(), occurrences.tolist())
         if self._groups:
             ids = (
                 self._groups.shuffled(ids, seed, epoch)

@@ -42,18 +42,25 @@ class Summary:
 class IndexWriter:
     """Arrays go to disk as they grow, so that memory does not."""
 
-    def __init__(self, folder: Path) -> None:
-        self._folder = folder
+    def __init__(self, folder: Path, prefix: str = "", size_before: int = 0) -> None:
+        self._folder, self._prefix, self._size_before = folder, prefix, size_before
+        self._members: list[IndexWriter] = []
+        self._sizes: dict[str, int] = {}
         self._files: dict[str, BinaryIO] = {}
         self._dtypes: dict[str, str] = {}
         self._hashes: dict[str, xxhash.xxh3_128] = {}
 
+    def member(self, number: int) -> "IndexWriter":
+        """The index of a source within this one. It shares the folder, which so stays flat."""
+        self._members.append(IndexWriter(self._folder, f"{self._prefix}{number}.", self.size))
+        return self._members[-1]
+
     def extend(self, name: str, values: ArrayLike, dtype: DTypeLike = np.int64) -> None:
         array = np.ascontiguousarray(values, dtype).ravel()
         if name not in self._files:
-            self._files[name] = (self._folder / f"{name}.bin").open("wb")
+            self._files[name] = (self._folder / f"{self._prefix}{name}.bin").open("wb")
             self._dtypes[name], self._hashes[name] = array.dtype.str, xxhash.xxh3_128()
-        self._files[name].write(array.data)
+        self._sizes[name] = self.size_of(name) + self._files[name].write(array.data)
         self._hashes[name].update(array.data)
 
     def extend_blobs(self, name: str, blobs: Iterable[bytes]) -> None:
@@ -67,15 +74,17 @@ class IndexWriter:
 
     @property
     def size(self) -> int:
-        return sum(map(self.size_of, self._files))
+        """Of all that is in the folder, the indexes around and within this one included."""
+        within = sum(member.size - member._size_before for member in self._members)
+        return self._size_before + within + sum(self._sizes.values())
 
     def size_of(self, name: str) -> int:
-        return self._files[name].tell() if name in self._files else 0
+        return self._sizes.get(name, 0)
 
     def reopen(self, name: str) -> BinaryIO:
         """For reading what has been written so far."""
         self._files[name].flush()
-        return (self._folder / f"{name}.bin").open("rb")
+        return (self._folder / f"{self._prefix}{name}.bin").open("rb")
 
     def digest_of(self, *names: str) -> str:
         return digest([self._hashes[name].hexdigest() for name in names])
@@ -87,7 +96,7 @@ class IndexWriter:
         """Makes the folder durable, and returns the name that its content gives it."""
         manifest = {"version": INDEX_VERSION, "arrays": self._dtypes, **asdict(summary)}
         text = json.dumps(manifest)
-        with (self._folder / _MANIFEST).open("wb") as manifest_file:
+        with (self._folder / f"{self._prefix}{_MANIFEST}").open("wb") as manifest_file:
             manifest_file.write(text.encode())
             for file in (*self._files.values(), manifest_file):
                 file.flush()
@@ -95,14 +104,19 @@ class IndexWriter:
                 file.close()
         return digest([text, self.digest_of_all()])
 
+    def open(self) -> "Index":
+        """For reading, once it is finished."""
+        return Index(self._folder, self._prefix)
+
 
 class Index:
-    def __init__(self, folder: Path) -> None:
-        manifest = json.loads((folder / _MANIFEST).read_bytes())
+    def __init__(self, folder: Path, prefix: str = "") -> None:
+        self._folder, self._prefix = folder, prefix
+        manifest = json.loads((folder / f"{prefix}{_MANIFEST}").read_bytes())
         if (version := manifest.pop("version")) != INDEX_VERSION:
             raise FeedlineError(f"the index {folder} has version {version}; upgrade Feedline")
         self._arrays = {
-            name: _mapped(folder / f"{name}.bin", dtype)
+            name: _mapped(folder / f"{prefix}{name}.bin", dtype)
             for name, dtype in manifest.pop("arrays").items()
         }
         fields = {name: Field.from_json(entry) for name, entry in manifest.pop("fields").items()}
@@ -110,6 +124,12 @@ class Index:
 
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]
+
+    def get(self, name: str) -> Array | None:
+        return self._arrays.get(name)
+
+    def member(self, number: int) -> "Index":
+        return Index(self._folder, f"{self._prefix}{number}.")
 
     def blob(self, name: str, row: int) -> bytes:
         ends = self._arrays[f"{name}.ends"]

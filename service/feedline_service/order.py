@@ -31,7 +31,29 @@ def permute(positions: NDArray[np.int64], count: int, seed: int, epoch: int) -> 
     return landed.astype(np.int64)
 
 
-def _feistel(points: _Words, rows: int, columns: int, keys: list[int]) -> _Words:
+def permute_each(
+    positions: NDArray[np.int64], counts: NDArray[np.int64], keys: _Words, *, undo: bool = False
+) -> NDArray[np.int64]:
+    """Like `permute`, but each position has a count and a key of its own. `undo` is the inverse."""
+    rows = np.maximum(4, (np.sqrt(counts).astype(np.int64) + 1) & ~1)
+    columns = np.maximum(4, -(-counts // rows))
+    round_keys = hashed(np.arange(_ROUNDS)[:, np.newaxis], keys)
+    landed, going = positions.copy(), np.flatnonzero(counts > 1)
+    while len(going):
+        landed[going] = (_undo_feistel if undo else _feistel)(
+            landed[going].astype(np.uint64), rows[going], columns[going], round_keys[:, going]
+        )
+        going = going[landed[going] >= counts[going]]
+    return landed
+
+
+def hashed(numbers: NDArray[Any], key: int | _Words) -> _Words:
+    """63 random bits for each number."""
+    words: _Words = _scramble(_scramble(numbers.astype(np.uint64), 0), key)
+    return words
+
+
+def _feistel(points: _Words, rows: Any, columns: Any, keys: Any) -> _Words:
     height, width = np.uint64(rows), np.uint64(columns)
     row, column = np.divmod(points, width)
     for row_key, column_key in zip(keys[::2], keys[1::2], strict=True):
@@ -40,7 +62,16 @@ def _feistel(points: _Words, rows: int, columns: int, keys: list[int]) -> _Words
     return row * width + column
 
 
-def _scramble(words: _Words, key: int) -> Any:
+def _undo_feistel(points: _Words, rows: Any, columns: Any, keys: Any) -> _Words:
+    height, width = np.uint64(rows), np.uint64(columns)
+    row, column = np.divmod(points, width)
+    for row_key, column_key in zip(keys[-2::-2], keys[::-2], strict=True):
+        column = (column + width - _scramble(row, column_key) % width) % width
+        row = (row + height - _scramble(column, row_key) % height) % height
+    return row * width + column
+
+
+def _scramble(words: _Words, key: Any) -> Any:
     """SplitMix64's mixing, less one bit so that adding a coordinate cannot overflow."""
     mixed = (words ^ np.uint64(key)) * np.uint64(0x9E3779B97F4A7C15)
     mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)

@@ -1,1 +1,317 @@
-"""A reader."""
+"""Sources of sources. Each lays its members end to end, and may pick among or weight them."""
+
+from abc import abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate, chain, compress, islice
+from typing import Any, TypeVar
+
+import numpy as np
+
+from feedline._errors import DataError, SpecError
+from feedline._specs.composite_sources import MAX_EPOCH, Composite, Joined
+from feedline._specs.explain import Place, misplaced, parts_of, spell
+from feedline._specs.source import Source
+from feedline._specs.user_code import UserSource
+from feedline._wire.tensors import Array
+from feedline.sources import Balanced, Concat, Filter, Mix, Split
+from feedline_service.fields import Field, Fields, Sample
+from feedline_service.index import Index, Summary, digest
+from feedline_service.rng import Rng
+from feedline_service.shares import Shares, apportion
+from feedline_service.sources.field_values import FieldValues, indexed_values, read_value
+from feedline_service.sources.filtering import meeting
+from feedline_service.sources.joining import (
+    Classes,
+    Relabelling,
+    joint_classes,
+    joint_fields,
+    label_field,
+    origins_of,
+)
+from feedline_service.sources.reader import Reader, Scan, Site, open_source, scan_source
+from feedline_service.sources.splitting import part_of
+
+CompositeT = TypeVar("CompositeT", bound=Composite)
+_Members = Sequence[Reader[Any]]
+_ABOUT_LABELS = ("category_ids", "keypoints")
+
+
+@dataclass(frozen=True)
+class _Layout:
+    """What a composite makes of its members."""
+
+    fields: Fields
+    classes: Classes
+    shares: Shares | None
+    picked: Array | None = None
+    """The samples that it keeps, in ascending order, if not all."""
+    origin: str | None = None
+    relabellings: Sequence[Relabelling] = ()
+    warnings: Sequence[str] = ()
+    per_epoch: Sequence[int] = ()
+    """Each member's count, where that was asked for."""
+
+
+class _CompositeReader(Reader[CompositeT]):
+    def __init__(self, source: CompositeT, index: Index, site: Site) -> None:
+        super().__init__(source, index, site)
+        self._members = [
+            open_source(member, index.member(number), site)
+            for number, member in enumerate(source._members().values())
+        ]
+        self._starts = [0, *accumulate(map(len, self._members))]
+        self._picked = index.get("picked")
+        private = index.summary.private
+        self._origin: str | None = private["origin"]
+        self._relabellings = [dict(pairs) for pairs in private["relabellings"]]
+        self.shares = Shares.stored_in(index)
+
+    @classmethod
+    @abstractmethod
+    def _lay_out(cls, source: CompositeT, members: _Members, scan: Scan) -> _Layout: ...
+
+    @classmethod
+    def scan(cls, source: CompositeT, scan: Scan) -> Summary:
+        members: list[Reader[Any]] = []
+        indexes = []
+        for place, member in source._members().items():
+            reader, index = _scan_member(member, place, members, scan)
+            members.append(reader)
+            indexes.append(index)
+        layout = cls._lay_out(source, members, scan)
+        if layout.picked is not None:
+            scan.index.extend("picked", layout.picked)
+        if shares := layout.shares:
+            if not 0 < shares.epoch_length <= MAX_EPOCH:
+                raise SpecError(f"an epoch would have {shares.epoch_length:,} samples")
+            if source.limit and source.limit < shares.epoch_length:
+                shares, layout = shares.scaled(source.limit), replace(layout, per_epoch=())
+            shares.store(scan.index)
+        summaries = [member.index.summary for member in members]
+        origins = {layout.origin, *chain.from_iterable(map(origins_of, summaries))}
+        content = [
+            [[member.index.summary.content, len(member)] for member in members],
+            scan.index.digest_of_all(),
+            layout.relabellings,
+        ]
+        return Summary(
+            sum(map(len, members)) if layout.picked is None else len(layout.picked),
+            layout.fields,
+            digest(content),
+            _about(source, members, layout),
+            {
+                "members": indexes,  # So that this index's name stands for theirs too.
+                "origin": layout.origin,
+                "relabellings": layout.relabellings,
+                "feedline.origins": [name for name in layout.fields if name in origins],
+            },
+            [place for summary in summaries for place in summary.watched],
+        )
+
+    def __len__(self) -> int:
+        return self.index.summary.samples if self.shares else super().__len__()
+
+    @cached_property
+    def is_remote(self) -> bool:
+        # Users' code draws from global generators, so it must not run on the reading threads.
+        return any(member.is_remote for member in self._members) and not _runs_code(self.source)
+
+    def prepare(self) -> None:
+        for member in self._members:
+            member.prepare()
+
+    def _find(self, sample_id: int) -> tuple[int, int]:
+        """A member's number, and the sample's id in it."""
+        place = sample_id if self._picked is None else int(self._picked[sample_id])
+        number = bisect_right(self._starts, place) - 1
+        return number, place - self._starts[number]
+
+    def read(self, sample_id: int, rng: Rng) -> Sample:
+        number, inner_id = self._find(sample_id)
+        sample = self._members[number].read(inner_id, rng)
+        if self._origin:
+            sample[self._origin] = np.array(number, np.int64)
+        return {name: self._joint(sample[name], name, number) for name in self.index.summary.fields}
+
+    def _joint(self, value: Any, name: str, number: int) -> Any:
+        """A member's value, with the type and labels that all share."""
+        fields = self.index.summary.fields
+        if not (dtype := fields[name].dtype) or not isinstance(value, np.ndarray | np.generic):
+            return value
+        if self._relabellings and name == label_field(fields):
+            becomes = self._relabellings[number]
+            labels = [becomes.get(label, label) for label in value.ravel().tolist()]
+            return np.array(labels, dtype).reshape(value.shape)
+        return np.asarray(value, dtype)
+
+    def name(self, sample_id: int) -> str:
+        number, inner_id = self._find(sample_id)
+        member = self._members[number]
+        name = member.name(inner_id)
+        is_plain = len(self._members) == 1 or getattr(member.source, "path", None)
+        return name if is_plain else f"{name} (sources[{number}])"
+
+    def stamp(self, sample_id: int) -> int | None:
+        number, inner_id = self._find(sample_id)
+        return self._members[number].stamp(inner_id)
+
+    def indexed_measures(self, by: str) -> Array | None:
+        parts = []
+        for member in self._members:
+            if (measures := member.indexed_measures(by)) is None:
+                return None
+            parts.append(measures[: len(member)])
+        return self._pick(np.concatenate(parts))
+
+    def indexed_values(self, field: str) -> Iterable[Any] | None:
+        if field == self._origin:
+            return self._pick(np.repeat(np.arange(len(self._members)), np.diff(self._starts)))
+        known = [indexed_values(member, field) for member in self._members]
+        if all(values is None for values in known):
+            return None
+        if self.index.summary.fields[field].shape == () and all(
+            isinstance(values, np.ndarray) and values.dtype.kind in "biuf" for values in known
+        ):
+            parts = [
+                self._joint(known[number][: len(member)], field, number)
+                for number, member in enumerate(self._members)
+            ]
+            return self._pick(np.concatenate(parts))
+        values = chain.from_iterable(map(partial(self._values_of, field), range(len(known)), known))
+        if self._picked is None:
+            return values
+        marks = np.zeros(self._starts[-1], bool)
+        marks[self._picked] = True
+        return compress(values, marks)
+
+    def _values_of(self, field: str, number: int, known: Iterable[Any] | None) -> Iterator[Any]:
+        member = self._members[number]
+        if known is None:
+            known = map(partial(read_value, member, field), range(len(member)))
+        return (self._joint(value, field, number) for value in islice(known, len(member)))
+
+    def _pick(self, values: Array) -> Array:
+        return values if self._picked is None else values[self._picked]
+
+
+class ConcatReader(_CompositeReader[Concat], reads=Concat):
+    @classmethod
+    def _lay_out(cls, source: Concat, members: _Members, scan: Scan) -> _Layout:
+        is_weighted = any(member.shares for member in members)
+        shares = Shares.joined(list(map(_shares_of, members))) if is_weighted else None
+        return _joined(source, members, shares)
+
+
+class MixReader(_CompositeReader[Mix], reads=Mix):
+    @classmethod
+    def _lay_out(cls, source: Mix, members: _Members, scan: Scan) -> _Layout:
+        counts = apportion(source.samples, source.weights, "sources[{}]".format).tolist()
+        scaled = []
+        for place, member, count in zip(source._members(), members, counts, strict=True):
+            try:
+                scaled.append(_shares_of(member).scaled(count))
+            except SpecError as error:
+                raise misplaced(str(error), place) from None
+        return replace(_joined(source, members, Shares.joined(scaled)), per_epoch=counts)
+
+
+class FilterReader(_CompositeReader[Filter], reads=Filter):
+    @classmethod
+    def _lay_out(cls, source: Filter, members: _Members, scan: Scan) -> _Layout:
+        stored = _values_in(members, scan)
+        return _narrowed(stored, meeting(source.where, stored))
+
+
+class SplitReader(_CompositeReader[Split], reads=Split):
+    @classmethod
+    def _lay_out(cls, source: Split, members: _Members, scan: Scan) -> _Layout:
+        stored = _values_in(members, scan)
+        return _narrowed(stored, part_of(source, stored))
+
+
+class BalancedReader(_CompositeReader[Balanced], reads=Balanced):
+    @classmethod
+    def _lay_out(cls, source: Balanced, members: _Members, scan: Scan) -> _Layout:
+        stored = _values_in(members, scan)
+        try:
+            classes = stored.classes(source.field)
+        except SpecError as error:
+            raise misplaced(str(error), ("field",)) from None
+        if not len(good := np.flatnonzero(classes >= 0)):
+            raise DataError(stored.warnings()[0])
+        layout = _narrowed(stored, good)
+        before = layout.shares or Shares.once_each(len(good))
+        shares = before.balanced(classes[good], source.samples or before.epoch_length, source.power)
+        return replace(layout, shares=shares, picked=good if stored.unreadable else None)
+
+
+def _scan_member(
+    member: Source, place: Place, earlier: _Members, scan: Scan
+) -> tuple[Reader[Any], str]:
+    writer, found = scan.index.member(len(earlier)), sum(map(len, earlier))
+    inner = replace(scan, index=writer, report=lambda count: scan.report(found + count))
+    try:
+        index = writer.finish(scan_source(member, inner))
+    except SpecError as error:
+        reason, inner_place = parts_of(error)
+        raise misplaced(reason, place + inner_place) from None
+    return open_source(member, writer.open(), scan.site), index
+
+
+def _runs_code(source: Source) -> bool:
+    members = source._members().values() if isinstance(source, Composite) else ()
+    return isinstance(source, UserSource) or any(map(_runs_code, members))
+
+
+def _shares_of(member: Reader[Any]) -> Shares:
+    return member.shares or Shares.once_each(len(member))
+
+
+def _values_in(members: _Members, scan: Scan) -> FieldValues:
+    (member,) = members
+    return FieldValues(member, scan.report)
+
+
+def _joined(source: Joined, members: _Members, shares: Shares | None) -> _Layout:
+    summaries = [member.index.summary for member in members]
+    fields = joint_fields(source, summaries)
+    classes, changes = joint_classes(source, summaries, fields)
+    if source.origin:
+        fields[source.origin] = Field("array", "int64")
+    return _Layout(fields, classes, shares, None, source.origin, changes if any(changes) else ())
+
+
+def _narrowed(stored: FieldValues, picked: Array) -> _Layout:
+    summary, shares = stored.reader.index.summary, stored.reader.shares
+    return _Layout(
+        summary.fields,
+        summary.about.get("classes", {}),
+        shares.narrowed(picked) if shares else None,
+        picked,
+        warnings=stored.warnings(),
+    )
+
+
+def _about(source: Composite, members: _Members, layout: _Layout) -> dict[str, Any]:
+    """What is said of the labels holds for the whole. The rest stays with each member."""
+    abouts = [dict(member.index.summary.about) for member in members]
+    warnings = [
+        f"{spell(place)}: {warning}" if len(members) > 1 else warning
+        for place, about in zip(source._members(), abouts, strict=True)
+        for warning in about.pop("warnings", ())
+    ]
+    whole: dict[str, Any] = {"classes": layout.classes, "warnings": [*warnings, *layout.warnings]}
+    for key in _ABOUT_LABELS:
+        if all(about.get(key) == abouts[0].get(key) for about in abouts):
+            whole[key] = abouts[0].get(key)
+    entries = [
+        {"type": member.source._name, "samples": member.epoch_length}
+        | {key: value for key, value in about.items() if value != whole.get(key)}
+        for member, about in zip(members, abouts, strict=True)
+    ]
+    for entry, count in zip(entries, layout.per_epoch, strict=False):
+        entry["per_epoch"] = count
+    return {key: value for key, value in whole.items() if value} | {"sources": entries}

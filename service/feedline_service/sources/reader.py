@@ -18,6 +18,7 @@ from feedline_service.index import Index, IndexWriter, Summary
 from feedline_service.limits import Limits
 from feedline_service.rng import Rng
 from feedline_service.roots import Roots
+from feedline_service.shares import Shares
 from feedline_service.sources.files import locate, reading
 
 SourceT = TypeVar("SourceT", bound=Source)
@@ -61,6 +62,9 @@ class Scan:
 class Reader(ABC, Generic[SourceT]):
     """The server makes one too, for names, so making one must be quick and run no user's code."""
 
+    shares: Shares | None = None
+    """How often its samples are drawn, unless that is once each in every epoch."""
+
     def __init_subclass__(cls, reads: type[Source] | None = None) -> None:
         if reads:
             _READERS[reads] = cls
@@ -70,6 +74,11 @@ class Reader(ABC, Generic[SourceT]):
 
     def __len__(self) -> int:
         return min(self.index.summary.samples, self.source.limit or self.index.summary.samples)
+
+    @property
+    def epoch_length(self) -> int:
+        """The positions in an epoch. `len` counts the ids."""
+        return self.shares.epoch_length if self.shares else len(self)
 
     @cached_property
     def is_remote(self) -> bool:

@@ -1,0 +1,119 @@
+"""One field of many samples, at indexing: from the index if it knows, and else by reading."""
+
+from collections.abc import Callable, Iterator
+from concurrent.futures import ThreadPoolExecutor
+from dataclasses import dataclass, field
+from functools import partial
+from itertools import compress, islice
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import DataError, SpecError
+from feedline._specs.explain import suggest
+from feedline._wire.tensors import Array
+from feedline_service.failures import BadSampleError, ChangedDataError
+from feedline_service.fields import Field
+from feedline_service.rng import Rng
+from feedline_service.sources.image_folder import ImageFolderReader
+from feedline_service.sources.reader import Reader
+
+_AT_ONCE = 1024
+_READS_AT_ONCE = 32
+
+
+def indexed_values(reader: Reader[Any], name: str) -> Any:
+    if isinstance(reader, ImageFolderReader) and name == "label":
+        return reader.index["labels"]
+    return reader.indexed_values(name)
+
+
+def read_value(reader: Reader[Any], name: str, sample_id: int) -> Any:
+    """None for a bad sample."""
+    try:
+        return reader.read(sample_id, Rng(0, 0, sample_id, 0))[name]
+    except BadSampleError:
+        return None
+    except (OSError, ChangedDataError) as error:
+        raise DataError(f"cannot read {reader.name(sample_id)}: {error}") from None
+
+
+@dataclass
+class FieldValues:
+    reader: Reader[Any]
+    report: Callable[[int], None]
+    unreadable: list[int] = field(default_factory=list)
+    """The bad samples that have been met, and passed over."""
+
+    def type_of(self, name: str) -> Field:
+        fields = self.reader.index.summary.fields
+        if name not in fields:
+            raise SpecError(f"the source has no field {name!r}; {suggest(name, fields)}")
+        return fields[name]
+
+    def chunks(self, name: str, wanted: Array) -> Iterator[tuple[Array, Array]]:
+        """The ids and values of the samples that `wanted` marks.
+
+        The values have one axis. Unless each is a single number, they are objects.
+        """
+        kind = self.type_of(name)
+        dtype = kind.dtype if kind.dtype and kind.shape == () else object
+        for ids, values in self._raw_chunks(name, wanted):
+            if isinstance(values, np.ndarray) and values.dtype == dtype != object:  # noqa: E721
+                yield ids, values
+                continue
+            good = np.array([value is not None for value in values], bool)
+            self.unreadable += ids[~good].tolist()
+            yield ids[good], np.fromiter(compress(values, good), dtype)
+
+    def _raw_chunks(self, name: str, wanted: Array) -> Iterator[tuple[Array, Any]]:
+        known = indexed_values(self.reader, name)
+        stream = iter(() if known is None else known)
+        with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
+            spread: Callable[..., Iterator[Any]] = threads.map if self.reader.is_remote else map
+            for start in range(0, len(wanted), _AT_ONCE):
+                self.report(start)
+                marks = wanted[start : start + _AT_ONCE]
+                ids = start + np.flatnonzero(marks)
+                if isinstance(known, np.ndarray):
+                    yield ids, known[ids]
+                elif known is not None:
+                    yield ids, list(compress(islice(stream, len(marks)), marks))
+                else:
+                    yield ids, list(spread(partial(read_value, self.reader, name), ids.tolist()))
+
+    def classes(self, name: str) -> Array:
+        """Numbers the field's values in order of first appearance. A bad sample gets -1."""
+        kind = self.type_of(name)
+        if kind.shape not in ((), (1,), (None,)):
+            raise SpecError(f"the field {name!r} is not one number or text for each sample")
+        numbers: dict[Any, int] = {}
+        classes = np.full(len(self.reader), -1)
+        for ids, values in self.chunks(name, np.ones(len(self.reader), bool)):
+            plain = values.tolist()
+            if kind.shape:
+                plain = list(map(partial(self._only, name), ids.tolist(), plain))
+            classes[ids] = [numbers.setdefault(value, len(numbers)) for value in plain]
+        return classes
+
+    def _only(self, name: str, sample_id: int, values: Any) -> Any:
+        """Records store even a single label as a list."""
+        if len(values) != 1:
+            raise SpecError(
+                f"the field {name!r} must be one number or text for each sample, but "
+                f"{self.reader.name(sample_id)} has {len(values)}"
+            )
+        return values[0]
+
+    def warnings(self) -> list[str]:
+        if not self.unreadable:
+            return []
+        first, reason = min(self.unreadable), ""
+        try:
+            self.reader.read(first, Rng(0, 0, first, 0))
+        except (BadSampleError, OSError) as error:
+            reason = f": {error}"
+        return [
+            f"left out {len(self.unreadable):,} sample(s) that cannot be read, such as "
+            f"{self.reader.name(first)}{reason}"
+        ]
