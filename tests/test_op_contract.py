@@ -13,6 +13,7 @@ from feedline_service.planner import make_plan, plain_plan
 from support.chains import run_sample
 from support.data import MEAN, STD, encode, frozen, picture
 from support.scenes import FIELDS, painted
+from support.tokens import write_tokenizer
 
 EXAMPLES = [
     ops.Cast("float16"),
@@ -53,12 +54,18 @@ EXAMPLES = [
     ops.Select(["masks", "text"]),
     ops.Split(),
     ops.ToNv12(),
+    ops.Tokenize("tokenizer.json", max_length=8, pad_token="<pad>", mask_field="kept"),
     ops.ToTensor(),
     ops.TrivialAugmentWide(),
     ops.Views({"a": [ops.Decode()], "b": [ops.Decode("gray")]}, field="file"),
 ]
 RANDOM = ("rand", "color_jitter", "compose", "crop_mirror", "gaussian", "scale_jitter", "trivial")
 each_op = pytest.mark.parametrize("op", EXAMPLES, ids=lambda op: op._name)
+
+
+@pytest.fixture(autouse=True)
+def _beside_a_tokenizer(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_tokenizer(tmp_path / "tokenizer.json").parent)
 
 
 def fresh_sample():

@@ -25,6 +25,7 @@ from feedline_service.indexing import build_index, scan_inputs
 from feedline_service.notices import RENEW_SECONDS, Notices
 from feedline_service.sources.reader import Site
 from feedline_service.state import Record, Stamp, StateFolder
+from feedline_service.workers.interface import Workers
 
 _log = logging.getLogger("feedline")
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
@@ -57,8 +58,8 @@ def check_name(name: str) -> None:
 
 
 class Catalog:
-    def __init__(self, state: StateFolder, site: Site) -> None:
-        self._state, self._site = state, site
+    def __init__(self, state: StateFolder, site: Site, workers: Workers | None = None) -> None:
+        self._state, self._site, self._workers = state, site, workers
         self._entries: dict[str, _Entry] = {}
         self._notices = Notices(state.path)
         self._indexers = asyncio.Semaphore(_INDEXERS)
@@ -230,7 +231,7 @@ class Catalog:
                 _log.info("%s: indexing, %s samples so far", name, f"{found:,}")
 
         async with self._indexers:
-            record = await build_index(spec, self._site, self._state, note)
+            record = await build_index(spec, self._site, self._state, note, self._workers)
         await asyncio.to_thread(self._state.write, "scans", self._scan_key(spec), record)
         return record
 

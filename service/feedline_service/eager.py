@@ -39,7 +39,7 @@ def apply(ops: Sequence[Op], data: Any, seed: int, declared: Mapping[str, FieldS
         if name not in sample:
             raise SpecError(f"fields declares {name!r}, which the data lacks")
         fields[name] = declare(fields[name], declared[name])
-    site = Site(Roots.of([".", "/"]), Limits())
+    site = Site(Roots.of([".", "/"]), Limits(allow_hub=True))
     plan = make_plan(ops, fields, site.limits, TableMaker(site))
     for warning in plan.notes.warnings:
         warnings.warn(warning, stacklevel=3)

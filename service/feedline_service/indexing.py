@@ -1,6 +1,7 @@
 """Builds a source's index in a process of its own, which stalls no stream and keeps no memory."""
 
 import asyncio
+import contextlib
 import time
 from collections.abc import Callable
 from pathlib import Path
@@ -8,14 +9,17 @@ from pathlib import Path
 from feedline._errors import DataError, SpecError
 from feedline._specs.explain import misplaced
 from feedline._specs.pipeline import PipelineSpec
+from feedline._specs.token_specs import Packed
 from feedline_service.grouping import write_groups
 from feedline_service.index import Index, IndexWriter, digest
 from feedline_service.planner import plain_plan
 from feedline_service.sources import open_source, scan_source
+from feedline_service.sources.packed import SkippingScan
 from feedline_service.sources.reader import Scan, Site
+from feedline_service.spreading import Spread, lend
 from feedline_service.state import Record, StateFolder
 from feedline_service.tables import TableMaker, code_versions, needs_tables
-from feedline_service.workers.interface import WorkerLostError
+from feedline_service.workers.interface import WorkerLostError, Workers
 from feedline_service.workers.process import WorkerProcess
 
 
@@ -26,32 +30,57 @@ def scan_inputs(spec: PipelineSpec) -> object:
         if needs_tables(spec.transforms)
         else None
     )
-    return [spec.source._document(), spec.source._code_version(), chain, spec.batch.group_by]
+    source = spec.source._document()
+    inputs = [source, spec.source._code_version(), chain, spec.batch.group_by]
+    return [*inputs, spec.on_error] if _packs(source) else inputs
+
+
+def _packs(document: object) -> bool:
+    """Whether a source, or one within it, tokenises its samples while it is indexed."""
+    if isinstance(document, dict):
+        return document.get("type") == Packed._name or _packs(list(document.values()))
+    return isinstance(document, list) and any(map(_packs, document))
 
 
 async def build_index(
-    spec: PipelineSpec, site: Site, state: StateFolder, on_progress: Callable[[int], object]
+    spec: PipelineSpec,
+    site: Site,
+    state: StateFolder,
+    on_progress: Callable[[int], object],
+    workers: Workers | None = None,
 ) -> Record:
+    """`workers`, if given, are running already, and help with what can be done in parallel."""
     started = time.time()
     with state.scratch() as folder:
-        indexer = WorkerProcess()
-        try:
-            index = await indexer.call(_scan, spec, site, state, folder, on_progress=on_progress)
-        except WorkerLostError as error:
-            raise DataError(f"the process that was indexing the source {error}") from None
-        finally:
-            indexer.stop()
+        async with contextlib.AsyncExitStack() as stack:
+            spread: Spread = map
+            if _packs(spec.source._document()):
+                spread = await stack.enter_async_context(lend(workers, site.limits))
+            indexer = WorkerProcess()
+            stack.callback(indexer.stop)
+            try:
+                index = await indexer.call(
+                    _scan, spec, site, state, folder, spread, on_progress=on_progress
+                )
+            except WorkerLostError as error:
+                raise DataError(f"the process that was indexing the source {error}") from None
         await asyncio.to_thread(state.keep_index, folder, index)
     return Record(spec._document(), index, started)
 
 
 def _scan(
-    spec: PipelineSpec, site: Site, state: StateFolder, folder: Path, report: Callable[[int], None]
+    spec: PipelineSpec,
+    site: Site,
+    state: StateFolder,
+    folder: Path,
+    spread: Spread,
+    report: Callable[[int], None],
 ) -> str:
     writer = IndexWriter(folder)
+    scan = (SkippingScan if spec.on_error == "skip" else Scan)(site, writer, report, spread)
     with state.writing():
         try:
-            summary = scan_source(spec.source, Scan(site, writer, report))
+            summary = scan_source(spec.source, scan)
         except SpecError as error:
             raise misplaced(str(error), ("source",)) from None
         parts: list[object] = [writer.finish(summary)]

@@ -12,6 +12,7 @@ from feedline._errors import DataError, SpecError
 from feedline._specs.op import Op
 from feedline._specs.source import Source
 from feedline._specs.text_ops import Lookup
+from feedline._specs.token_specs import Tokenize
 from feedline_service.chain import Chain, Survey, run_steps
 from feedline_service.failures import BadSampleError
 from feedline_service.index import Index, IndexWriter
@@ -23,7 +24,7 @@ _FILE = "tables.json"
 
 
 def needs_tables(ops: Sequence[Op]) -> bool:
-    return any(isinstance(op, Lookup) or needs_tables(op._members()) for op in ops)
+    return any(isinstance(op, Lookup | Tokenize) or needs_tables(op._members()) for op in ops)
 
 
 def code_versions(ops: Sequence[Op]) -> list[object]:
@@ -36,7 +37,7 @@ class StoredTables:
         self.by_path: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {}
 
     def __call__(self, chain: Chain, make: Callable[[Survey], Any]) -> Any:
-        if self.by_path[chain.path]["code"] != chain.notes.code_versions:
+        if self.by_path[chain.path]["code"] not in (None, chain.notes.code_versions):
             raise SpecError(
                 "its vocabulary was made with other versions of the ops before it; "
                 "put the pipeline again with replace"
@@ -55,8 +56,9 @@ class TableMaker:
 
     def __call__(self, chain: Chain, make: Callable[[Survey], Any]) -> Any:
         if chain.path not in self.by_path:
-            table = make(_Survey(self, chain))
-            self.by_path[chain.path] = {"table": table, "code": list(chain.notes.code_versions)}
+            table = make(survey := _Survey(self, chain))
+            code = list(chain.notes.code_versions) if survey.ran_ops else None
+            self.by_path[chain.path] = {"table": table, "code": code}
         return self.by_path[chain.path]["table"]
 
     def store(self, index_folder: Path) -> None:
@@ -66,16 +68,18 @@ class TableMaker:
             os.fsync(file.fileno())
 
 
-@dataclass(frozen=True)
+@dataclass
 class _Survey:
     maker: TableMaker
     chain: Chain
+    ran_ops: bool = False
+    """If not, the table holds for any version of the ops before its own."""
 
     def read_file(self, path: str) -> bytes:
         return self.maker.site.read_file(path)
 
     def values(self, name: str, source: Source | None) -> Iterator[Any]:
-        site, own = self.maker.site, self.maker.reader
+        site, own, self.ran_ops = self.maker.site, self.maker.reader, True
         if source is None and own is None:
             raise SpecError("there is no source to count over; give tokens, a file or a source")
         with tempfile.TemporaryDirectory() as scratch:

@@ -1,1 +1,195 @@
-"""A reader."""
+"""Text that is tokenised once, and read as rows of one length.
+
+The index holds every token end to end, in the narrowest type, so a row is a slice. A segment is the
+part of a document that lies in one row; the index has each one's start and length, and each row's
+first segment.
+"""
+
+import contextlib
+import os
+import tempfile
+from collections.abc import Iterator
+from dataclasses import replace
+from functools import cached_property
+from pathlib import Path
+
+import numpy as np
+
+from feedline._errors import DataError, SpecError
+from feedline._specs.explain import suggest
+from feedline._specs.field_spec import FieldSpec
+from feedline._specs.source import Source
+from feedline._wire.tensors import Array
+from feedline.sources import Jsonl, Packed, Parquet
+from feedline_service.fields import Field, Sample
+from feedline_service.index import Index, IndexWriter, Summary, digest
+from feedline_service.rng import Rng
+from feedline_service.sources.reader import Reader, Scan, open_source, scan_source
+from feedline_service.sources.tokenizing import Tokenizing, tokenize_all
+from feedline_service.tokenizer import fetch, load, unless_one_text
+
+_FIELDS = ("input_ids", "segment_ids", "position_ids")
+_FAULTS_NAMED = 10
+
+
+class SkippingScan(Scan):
+    """A scan for a pipeline that has `on_error: skip`."""
+
+
+class PackedReader(Reader[Packed], reads=Packed):
+    @classmethod
+    def scan(cls, source: Packed, scan: Scan) -> Summary:
+        tokenizer = load(
+            definition := fetch(source.tokenizer, scan.site.read_file, scan.site.limits)
+        )
+        eos = None if source.eos_token is None else tokenizer.id_of(source.eos_token, "eos_token")
+        ends_itself = tokenizer.encode("", source.add_special_tokens)[-1:].tolist() == [eos]
+        dtype, documents = _narrowest(tokenizer.largest_id()), _text_alone(source)
+        rows = _Rows(scan, source.length, source.limit)
+        with _indexed(documents, scan) as folder:
+            reader = open_source(documents, Index(folder), scan.site)
+            found = reader.index.summary
+            if source.field not in found.fields:
+                hint = suggest(source.field, found.fields)
+                raise SpecError(f"field: its source has no field {source.field!r}; {hint}")
+            if (field := found.fields[source.field]).kind and (complaint := unless_one_text(field)):
+                raise SpecError(f"field: {source.field!r} {complaint}")
+            job = Tokenizing(
+                documents._for_reading(),
+                folder,
+                scan.site,
+                source.field,
+                definition,
+                source.add_special_tokens,
+                None if ends_itself else eos,
+                dtype,
+            )
+            for tokens in tokenize_all(job, len(reader), scan):
+                for tokens_before, complaint in tokens.faults:
+                    if tokens_before < rows.room:
+                        rows.leave_out(complaint)
+                rows.add(tokens.values, tokens.ends)
+                if not rows.room:
+                    break
+            else:
+                _empty_files(folder)
+        count = rows.finish(np.array(eos or 0, dtype))
+        warnings = [*found.about.get("warnings", ()), *rows.warnings()]
+        facts = {"documents": rows.documents, "tokens": rows.tokens, "skipped": rows.skipped}
+        content = scan.index.digest_of("tokens", "segment_lengths") if count else ""
+        return Summary(
+            count,
+            dict.fromkeys(_FIELDS, Field("array", "int32", (source.length,))),
+            digest([content, source.length, definition]),
+            {"packed": facts} | ({"warnings": warnings} if warnings else {}),
+            {"tokens": rows.tokens},
+            found.watched,
+        )
+
+    @cached_property
+    def _layout(self) -> tuple[Array, ...]:
+        counting = np.arange(self.source.length + 1, dtype=np.int32)
+        return (
+            self.index["tokens"].reshape(-1, self.source.length),
+            *(self.index[name] for name in ("first_segments", "segment_starts", "segment_lengths")),
+            counting[:-1],
+            counting[1:],
+        )
+
+    def read(self, sample_id: int, rng: Rng) -> Sample:
+        rows, firsts, starts, lengths, from_zero, from_one = self._layout
+        first, end = firsts.item(sample_id), firsts.item(sample_id + 1)
+        counts = lengths[first:end].astype(np.intp)
+        segments = from_one[: end - first].repeat(counts)
+        positions = from_zero - starts[first:end].astype(np.int32).repeat(counts)
+        if sample_id == len(rows) - 1:
+            padding = slice(self.index.summary.private["tokens"] - sample_id * len(segments), None)
+            segments[padding] = positions[padding] = 0
+        return {
+            "input_ids": rows[sample_id].astype(np.int32),
+            "segment_ids": segments,
+            "position_ids": positions,
+        }
+
+    def stamp(self, sample_id: int) -> int:
+        return 0  # The rows are part of the index, which never changes.
+
+    def name(self, sample_id: int) -> str:
+        return f"packed row {sample_id}"
+
+
+def _narrowest(largest: int) -> str:
+    return "uint16" if largest < 1 << 16 else "uint32"
+
+
+def _text_alone(packed: Packed) -> Source:
+    """Other columns would cost time, and a null in one would lose a good document."""
+    source = packed.source
+    if isinstance(source, Jsonl | Parquet) and not getattr(source, "fields", None):
+        return source.model_copy(update={"fields": {packed.field: FieldSpec()}})
+    return source
+
+
+@contextlib.contextmanager
+def _indexed(source: Source, scan: Scan) -> Iterator[Path]:
+    """A passing index beside the real one, since it may hold a whole unpacked corpus."""
+    with tempfile.TemporaryDirectory(dir=scan.index._folder, ignore_cleanup_errors=True) as name:
+        writer = IndexWriter(folder := Path(name))
+        writer.finish(scan_source(source, replace(scan, index=writer)))
+        yield folder
+
+
+def _empty_files(folder: Path) -> None:
+    """Workers keep these mapped, which would hold their disk space. No task may be left running."""
+    for file in folder.rglob("*.bin"):
+        os.truncate(file, 0)
+
+
+class _Rows:
+    """Writes documents' tokens as rows, and keeps only counts."""
+
+    def __init__(self, scan: Scan, length: int, limit: int | None) -> None:
+        self._scan, self._length = scan, length
+        self.room = limit * length if limit else 1 << 62
+        self.tokens = self.documents = self.skipped = 0
+        self._written = self._segments = 0
+        self._complaints: list[str] = []
+        scan.index.extend("first_segments", [0])
+
+    def add(self, values: Array, ends: Array) -> None:
+        if len(values) > self.room:
+            values, ends = values[: self.room], np.append(ends[ends < self.room], self.room)
+        self._write(values, ends)
+        self.room -= len(values)
+        self.tokens, self.documents = self._written, self.documents + len(ends)
+
+    def leave_out(self, complaint: str) -> None:
+        if not isinstance(self._scan, SkippingScan):
+            raise DataError(f"{complaint} (on_error: skip would leave it out)")
+        if (skipped := self.skipped + 1) <= _FAULTS_NAMED:
+            self._complaints.append(f"skipped: {complaint}")
+        self.skipped = skipped
+
+    def warnings(self) -> list[str]:
+        unnamed = self.skipped - len(self._complaints)
+        return self._complaints + [f"skipped: {unnamed:,} more documents"] * bool(unnamed)
+
+    def finish(self, pad: Array) -> int:
+        """Fills up the last row, and returns the number of rows."""
+        if missing := -self._written % self._length:
+            self._write(np.full(missing, pad), np.array([missing]))
+        return self._written // self._length
+
+    def _write(self, values: Array, ends: Array) -> None:
+        index, length, start = self._scan.index, self._length, self._written
+        self._scan.check_spool(values.nbytes)
+        self._written += len(values)
+        row_ends = np.arange(start - start % length + length, self._written + 1, length)
+        cuts = np.union1d(start + ends, row_ends)
+        lengths = np.diff(cuts, prepend=start)
+        index.extend("tokens", values, values.dtype)
+        index.extend("segment_starts", (cuts - lengths) % length, _narrowest(length))
+        index.extend("segment_lengths", lengths, _narrowest(length))
+        index.extend("first_segments", self._segments + 1 + np.flatnonzero(cuts % length == 0))
+        self._segments += len(cuts)
+        self._scan.report(self._written // length)
