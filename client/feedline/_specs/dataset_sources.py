@@ -1,36 +1,77 @@
 """Sources that read the formats in which datasets are published."""
 
 from collections.abc import Mapping
-from typing import ClassVar
+from typing import Annotated, ClassVar, Literal
+
+from pydantic import BeforeValidator, ConfigDict, Field
 
 from feedline._specs.field_spec import FieldSpecs
-from feedline._specs.file_sources import Paths
+from feedline._specs.file_sources import ClassIndexing, Paths
 from feedline._specs.source import Source
+from feedline._specs.values import DataPath, expecting
 
 
-class WebDataset(Source, name="webdataset"):
-    pass
-
-
-class Parquet(Source, name="parquet"):
-    pass
-
-
-class Jsonl(Source, name="jsonl"):
-    """One JSON object a line, plain or gzip. Each key is a field, and a nested one is named `a.b`.
-
-    `fields` picks, renames and types them. What it leaves open follows the first lines.
-    """
-
+class _ColumnFiles(Source):
     _replaced_keys: ClassVar[Mapping[str, str]] = {
         **Source._replaced_keys,
         "columns": "use fields",
         "data_files": "use path",
+        "urls": "use path",
+        "shardshuffle": "shuffle belongs to the pipeline, and mixes all samples",
     }
 
     path: Paths
     fields: FieldSpecs | None = None
 
 
-class Csv(Source, name="csv"):
-    pass
+class WebDataset(_ColumnFiles, name="webdataset"):
+    """Tar shards, plain or gzip, in which the files that share a name make one sample.
+
+    The picture is `image`, .cls is `label`, .txt is `text`, and other members go by extension.
+    `fields` picks and renames them: a key is an extension, `jpg;png`, `json.width` or `__key__`.
+    """
+
+
+class Parquet(_ColumnFiles, name="parquet"):
+    """Parquet files, with Hugging Face's images and class names. Needs the `parquet` extra.
+
+    Each column is a field, and a struct's member is named `a.b`. `fields` picks and types them.
+    """
+
+
+class Jsonl(_ColumnFiles, name="jsonl"):
+    """One JSON object a line, plain or gzip. Each key is a field, and a nested one is named `a.b`.
+
+    `fields` picks, renames and types them. What it leaves open follows the first lines.
+    """
+
+
+_Separator = Annotated[
+    str,
+    Field(pattern=r'^[^"\r\n]$'),
+    BeforeValidator(lambda given: "\t" if given in ("\\t", "tab") else given),
+    expecting("one character, or tab"),
+]
+
+
+class Csv(_ColumnFiles, name="csv"):
+    """A table of image paths and labels (`image`, `label`), whose other columns are fields too.
+
+    Paths are relative to the table, or to `root`. Class names are numbered in sorted order, or by
+    `class_indexing`. The `separator` and the `decimal` mark are told by content unless given.
+    """
+
+    # YAML reads a class named 7 as a number.
+    model_config = ConfigDict(coerce_numbers_to_str=True)
+    _replaced_keys: ClassVar[Mapping[str, str]] = {
+        **_ColumnFiles._replaced_keys,
+        "sep": "use separator",
+        "delimiter": "use separator",
+        "field_delim": "use separator",
+        "header": "the header is told by content",
+    }
+
+    root: DataPath | None = Field(default=None, kw_only=True)
+    class_indexing: ClassIndexing = Field(default=None, kw_only=True)
+    separator: _Separator | None = Field(default=None, kw_only=True)
+    decimal: Literal[".", ","] | None = Field(default=None, kw_only=True)

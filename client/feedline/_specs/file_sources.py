@@ -11,6 +11,7 @@ from feedline._specs.source import Source
 from feedline._specs.values import MAX_COUNT, DataPath, LocalObject, expecting
 
 _Label = Annotated[int, Field(ge=-MAX_COUNT, le=MAX_COUNT)]
+ClassIndexing = Annotated[dict[str, _Label] | None, AfterValidator(lambda v: v or None)]
 
 
 class ImageFolder(Source, name="image_folder"):
@@ -24,7 +25,7 @@ class ImageFolder(Source, name="image_folder"):
     model_config = ConfigDict(coerce_numbers_to_str=True)
 
     path: DataPath
-    class_indexing: Annotated[dict[str, _Label] | None, AfterValidator(lambda v: v or None)] = None
+    class_indexing: ClassIndexing = None
 
 
 Paths = Annotated[

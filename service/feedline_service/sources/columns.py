@@ -1,45 +1,50 @@
-"""Chooses and types the fields of a source whose files have named columns."""
+"""What the sources with named columns share: choosing fields, typing them, reading one alone."""
 
-from collections.abc import Mapping
+from abc import abstractmethod
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property
 from typing import Any, NamedTuple
 
 from feedline._errors import SpecError
 from feedline._specs.explain import suggest
 from feedline._specs.field_spec import FieldSpec
-from feedline_service.fields import Field, Fields
+from feedline_service.failures import BadSampleError
+from feedline_service.fields import Field, Sample
 from feedline_service.index import Summary, digest
-from feedline_service.values import blank_of, conform, declare, is_blank
+from feedline_service.rng import Rng
+from feedline_service.sources.reader import Reader, SourceT
+from feedline_service.sources.spans import SpanReader
+from feedline_service.values import blank_of, conform, is_blank
 
 
 class Column(NamedTuple):
-    """One field, with nothing left open, so that every sample is held to the same type."""
-
     name: str
     key: str
     field: Field
-    spec: FieldSpec
-
-    @classmethod
-    def of(cls, name: str, key: str, field: Field) -> "Column":
-        types = {"dtype": field.dtype or field.kind, "shape": field.shape}
-        return cls(name, key, field, FieldSpec._parse(types))
-
-    def fit(self, value: Any) -> Any:
-        if type(value) is str and self.field.kind == "text" and not self.field.shape:
-            return value
-        if is_blank(value) and self.field.shape and not self.field.shape[0]:
-            return blank_of(self.field)
-        return conform(value, self.spec, self.name)
+    how: Any = None
+    """What its reader needs to find and parse it, as plain data."""
 
 
-def choose(stored: Fields, declared: Mapping[str, FieldSpec], lacking: str) -> list[Column]:
-    """`lacking` begins the complaint about a key that is not stored."""
-    columns = []
+def wanted(
+    declared: Mapping[str, FieldSpec] | None, keys: Iterable[str], aliases: Mapping[str, str]
+) -> Iterator[tuple[str, str, FieldSpec]]:
+    """Each field's name, key and declaration. With none declared, each of `keys` is a field.
+
+    `aliases` gives the keys that names such as `image` and `label` stand for.
+    """
+    if declared is None:
+        names = {key: name for name, key in aliases.items()}
+        declared = {names.get(key, key): FieldSpec() for key in keys if _can_name_a_field(key)}
     for name, spec in declared.items():
-        if (key := spec.key or name) not in stored:
-            raise SpecError(f"{lacking} {key!r}; {suggest(key, stored)}")
-        columns.append(Column.of(name, key, declare(stored[key], spec)))
-    return columns
+        yield name, aliases.get(spec.key or name, spec.key or name), spec
+
+
+def _can_name_a_field(key: str) -> bool:
+    return bool(key) and not key.startswith(("feedline.", "__"))
+
+
+def no_such_key(lacking: str, key: str, keys: Iterable[str]) -> SpecError:
+    return SpecError(f"{lacking} {key!r}; {suggest(key, keys)}")
 
 
 def usual(counts: Mapping[str, int], samples: int) -> tuple[list[str], list[str]]:
@@ -55,22 +60,68 @@ def usual(counts: Mapping[str, int], samples: int) -> tuple[list[str], list[str]
     return [key for key in counts if key not in rare], [warning] if rare else []
 
 
-def with_columns(found: Summary, columns: list[Column], **about: Any) -> Summary:
-    """A summary that `columns_of` can read."""
+def with_columns(found: Summary, columns: list[Column], content: object, **about: Any) -> Summary:
+    """A summary that a ColumnReader can read by."""
     if not columns:
         raise SpecError("; ".join(["it has no fields", *about.get("warnings", ())]))
-    keys = {column.name: column.key for column in columns}
     types = [[c.name, c.key, c.field.dtype or c.field.kind, c.field.shape] for c in columns]
     return Summary(
         found.samples,
         {column.name: column.field for column in columns},
-        digest([found.content, types]),
+        digest([content, types]),
         {name: fact for name, fact in about.items() if fact},
-        found.private | {"keys": keys},
+        found.private | {"columns": [[column.name, column.key, column.how] for column in columns]},
         found.watched,
     )
 
 
-def columns_of(summary: Summary) -> dict[str, Column]:
-    keys = summary.private["keys"]
-    return {name: Column.of(name, keys[name], field) for name, field in summary.fields.items()}
+class ColumnReader(Reader[SourceT]):
+    @abstractmethod
+    def values(self, sample_id: int, columns: list[Column]) -> Iterable[Any]:
+        """As they are stored, before they are held to the fields' types."""
+
+    @cached_property
+    def spans(self) -> SpanReader:
+        return SpanReader(self.index, self.site)
+
+    @cached_property
+    def columns(self) -> list[Column]:
+        summary = self.index.summary
+        return [
+            Column(name, key, summary.fields[name], how)
+            for name, key, how in summary.private["columns"]
+        ]
+
+    @cached_property
+    def _types(self) -> dict[str, FieldSpec]:
+        return {
+            name: FieldSpec._parse({"dtype": field.dtype or field.kind, "shape": field.shape})
+            for name, field in self.index.summary.fields.items()
+        }
+
+    def read(self, sample_id: int, rng: Rng) -> Sample:
+        return self._read(sample_id, self.columns)
+
+    def indexed_values(self, field: str) -> Iterable[Any]:
+        alone = [column for column in self.columns if column.name == field]
+        for sample_id in range(len(self)):
+            try:
+                yield self._read(sample_id, alone)[field]
+            except BadSampleError:
+                yield None
+
+    def _read(self, sample_id: int, columns: list[Column]) -> Sample:
+        sample = {}
+        for (name, _, field, _), value in zip(
+            columns, self.values(sample_id, columns), strict=True
+        ):
+            if not field.shape and type(value) is _PLAIN_TYPES.get(field.kind):
+                sample[name] = value
+            elif is_blank(value) and field.shape and not field.shape[0]:
+                sample[name] = blank_of(field)
+            else:
+                sample[name] = conform(value, self._types[name], name)
+        return sample
+
+
+_PLAIN_TYPES: dict[str | None, type] = {"text": str, "bytes": bytes}

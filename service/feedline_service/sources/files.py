@@ -81,12 +81,27 @@ def walk(
 
 def size_of(path: str, roots: Roots) -> int:
     try:
-        if buckets.is_url(path):
-            return buckets.size(path)
-        facts = os.lstat(path)
-        return (os.stat(roots.follow(path)) if stat.S_ISLNK(facts.st_mode) else facts).st_size
+        return buckets.size(path) if buckets.is_url(path) else _facts(path, roots).st_size
     except OSError as error:
         raise SpecError(f"cannot read {printable(path)}: {error.strerror}") from None
+
+
+def size_if_file(path: str, roots: Roots) -> int | None:
+    """None only if there surely is no such file, since that is bad data and may be skipped."""
+    try:
+        if buckets.is_url(path):
+            return buckets.size(path)
+        facts = _facts(path, roots)
+        return facts.st_size if stat.S_ISREG(facts.st_mode) else None
+    except OSError as error:
+        if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
+            return None
+        raise SpecError(f"cannot read {printable(path)}: {error.strerror}") from None
+
+
+def _facts(path: str, roots: Roots) -> os.stat_result:
+    facts = os.lstat(path)
+    return os.stat(roots.follow(path)) if stat.S_ISLNK(facts.st_mode) else facts
 
 
 @contextlib.contextmanager

@@ -12,7 +12,9 @@ import numpy as np
 from feedline._errors import SpecError
 from feedline._specs.field_spec import FieldSpec
 from feedline_service.failures import BadSampleError
-from feedline_service.fields import Field, Fields
+from feedline_service.fields import Field
+from feedline_service.sources.columns import no_such_key
+from feedline_service.sources.text import decoded
 from feedline_service.values import is_blank
 
 _BOM = b"\xef\xbb\xbf"
@@ -23,12 +25,10 @@ def parse(text: bytes) -> Any:
     text = text.removeprefix(_BOM)
     try:
         return msgspec.json.decode(text)
-    except UnicodeDecodeError as error:
-        raise BadSampleError(f"it is not UTF-8 ({error.reason}); save it as UTF-8") from None
-    except (msgspec.DecodeError, RecursionError) as error:
+    except (msgspec.DecodeError, UnicodeDecodeError, RecursionError) as error:
         # Python writes NaN and Infinity, which JSON lacks.
         with contextlib.suppress(ValueError, RecursionError):
-            document = json.loads(text.decode())
+            document = json.loads(decoded(text))
             json.dumps(document, ensure_ascii=False).encode()  # Half a surrogate pair is no text.
             return document
         reason = str(error).removeprefix("JSON is malformed: ")
@@ -50,8 +50,8 @@ def pick(document: Any, key: str) -> Any:
     raise KeyError(key)
 
 
-def value_at(document: Any, key: str, *, as_text: bool = False) -> Any:
-    """Text, a list of texts or an array. With `as_text`, anything else is given as JSON."""
+def value_at(document: Any, key: str, *, as_json: bool = False) -> Any:
+    """Text, a list of texts or an array. With `as_json`, anything else is given as JSON."""
     try:
         value = pick(document, key)
     except (KeyError, RecursionError):
@@ -59,9 +59,9 @@ def value_at(document: Any, key: str, *, as_text: bool = False) -> Any:
     if isinstance(value, str):
         return value
     named = repr(key) if key else "the value"
-    if value is None or (isinstance(value, list) and None in value and not as_text):
+    if value is None or (isinstance(value, list) and None in value and not as_json):
         raise BadSampleError(f"{named} {'is' if value is None else 'holds a'} null")
-    if as_text:
+    if as_json:
         return json.dumps(value, ensure_ascii=False)
     if isinstance(value, list) and all(isinstance(member, str) for member in value):
         return value
@@ -74,8 +74,9 @@ def value_at(document: Any, key: str, *, as_text: bool = False) -> Any:
     )
 
 
-def wants_json(spec: FieldSpec) -> bool:
-    return spec.dtype == "text" and not spec.shape
+def as_json(spec: FieldSpec, field: Field) -> bool:
+    """Whether the user has asked for one text, whatever the value is."""
+    return spec.dtype == "text" and not field.shape
 
 
 def keys_in(document: Any, depth: int = _DEEPEST_KEY) -> Iterator[str]:
@@ -94,14 +95,14 @@ class Survey:
         self._documents = documents
         self.keys = list(dict.fromkeys(key for each in documents for key in keys_in(each)))
 
-    def look_at(self, key: str, *, as_text: bool = False) -> tuple[Field | None, int]:
+    def look_at(self, key: str) -> tuple[Field | None, int]:
         """The key's type, and how many documents have a value of that type."""
         dtypes: dict[tuple[bool, int], set[np.dtype[Any]]] = defaultdict(set)
         votes: Counter[tuple[bool, int]] = Counter()
         blanks = 0
         for document in self._documents:
             try:
-                value = value_at(document, key, as_text=as_text)
+                value = value_at(document, key)
             except BadSampleError:
                 continue
             if is_blank(value):
@@ -117,22 +118,19 @@ class Survey:
         dtype = np.result_type(*dtypes[True, axes]).name if is_numbers else None
         return Field("array" if is_numbers else "text", dtype, (None,) * axes), count + blanks
 
-    def type_of(self, key: str, spec: FieldSpec) -> Field | None:
-        """None if no document has the key, and the declaration does not make up for that."""
+    def type_of(self, key: str, spec: FieldSpec, lacking: str) -> Field:
+        """`lacking` begins the complaint about a key that no document has."""
         if found := self.look_at(key)[0]:
-            return found
-        if spec.dtype:
-            is_text = spec.dtype in ("text", "bytes")
-            return Field("text") if is_text else Field("array", spec.dtype)
+            return Field("text") if spec.dtype == "text" and found.dtype else found
         for document in self._documents:
             with contextlib.suppress(KeyError, RecursionError):
                 pick(document, key)
-                raise SpecError(
-                    f"{key!r} is not text, a list of texts or a regular array of numbers in the "
-                    "first samples; declare its dtype and shape, or dtype: text to have it as JSON"
-                )
-        return None
-
-    def offered(self) -> Fields:
-        """For naming the nearest key to a wrong one."""
-        return dict.fromkeys(self.keys, Field(None))
+                break
+        else:
+            raise no_such_key(lacking, key, self.keys)
+        if not spec.dtype:
+            raise SpecError(
+                f"{key!r} is not text, a list of texts or a regular array of numbers in the first "
+                "samples; declare its dtype and shape, or dtype: text to have it as JSON"
+            )
+        return Field("text") if spec.dtype in ("text", "bytes") else Field("array", spec.dtype)

@@ -1,30 +1,27 @@
 """One JSON object a line."""
 
 from collections.abc import Iterator
-from functools import cached_property
 from typing import Any
 
 import numpy as np
 
 from feedline._errors import DataError
-from feedline._specs.field_spec import FieldSpec
 from feedline.sources import Jsonl
 from feedline_service.failures import BadSampleError
-from feedline_service.fields import Sample
 from feedline_service.index import Summary
-from feedline_service.rng import Rng
 from feedline_service.sources import json_values
-from feedline_service.sources.columns import Column, choose, columns_of, usual, with_columns
-from feedline_service.sources.reader import Reader, Scan
-from feedline_service.sources.spans import SpanReader, Spans, Stretch, is_gzip, scan_spans
+from feedline_service.sources.columns import Column, ColumnReader, usual, wanted, with_columns
+from feedline_service.sources.reader import Scan
+from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans
 from feedline_service.sources.text import split_lines
+from feedline_service.values import declare
 
 _LINES_SURVEYED = 1000
 _BYTES_SURVEYED = 16 << 20
 _SIDE_FILES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "state.json")
 
 
-class JsonlReader(Reader[Jsonl], reads=Jsonl):
+class JsonlReader(ColumnReader[Jsonl], reads=Jsonl):
     @classmethod
     def scan(cls, source: Jsonl, scan: Scan) -> Summary:
         first = _FirstLines()
@@ -41,45 +38,21 @@ class JsonlReader(Reader[Jsonl], reads=Jsonl):
             return found
         if len(first.objects) * 10 < first.lines:
             raise DataError(f"{first.fault}; each line must be one whole JSON object")
-        survey, declared = json_values.Survey(first.objects), source.fields
-        warnings: list[str] = []
-        if not declared:
-            counts = {key: survey.look_at(key)[1] for key in survey.keys if key}
-            keys, warnings = usual(counts, len(first.objects))
-            declared = dict.fromkeys(keys, FieldSpec())
-        stored = survey.offered()
-        for name, spec in declared.items():
-            if field := survey.type_of(spec.key or name, spec):
-                stored[spec.key or name] = field
-        columns = choose(stored, declared, "the first lines have no key")
-        return with_columns(found, columns, warnings=warnings)
+        survey = json_values.Survey(first.objects)
+        counts = {} if source.fields else {key: survey.look_at(key)[1] for key in survey.keys}
+        keys, warnings = usual(counts, len(first.objects))
+        columns = []
+        for name, key, spec in wanted(source.fields, keys, {}):
+            field = declare(survey.type_of(key, spec, "the first lines have no key"), spec)
+            columns.append(Column(name, key, field, json_values.as_json(spec, field)))
+        return with_columns(found, columns, found.content, warnings=warnings)
 
-    @cached_property
-    def _spans(self) -> SpanReader:
-        return SpanReader(self.index, self.site)
-
-    @cached_property
-    def _columns(self) -> dict[str, tuple[Column, bool]]:
-        declared = self.source.fields or {}
-        return {
-            name: (
-                column,
-                name in declared
-                and json_values.wants_json(declared[name])
-                and not column.field.shape,
-            )
-            for name, column in columns_of(self.index.summary).items()
-        }
-
-    def read(self, sample_id: int, rng: Rng) -> Sample:
-        line = _parse_object(self._spans.read(sample_id))
-        return {
-            name: column.fit(json_values.value_at(line, column.key, as_text=as_text))
-            for name, (column, as_text) in self._columns.items()
-        }
+    def values(self, sample_id: int, columns: list[Column]) -> list[Any]:
+        line = _parse_object(self.spans.read(sample_id))
+        return [json_values.value_at(line, column.key, as_json=column.how) for column in columns]
 
     def name(self, sample_id: int) -> str:
-        return "{}, line {}".format(*self._spans.place(sample_id))
+        return "{}, line {}".format(*self.spans.place(sample_id))
 
 
 def _is_jsonl(name: str) -> bool:

@@ -15,18 +15,21 @@ from numpy.typing import ArrayLike
 
 from feedline._errors import DataError
 from feedline._specs.values import listed
+from feedline._wire.tensors import Array
 from feedline_service.index import Index, Summary, digest
 from feedline_service.roots import printable
 from feedline_service.sources.files import find_files, reading
 from feedline_service.sources.reader import Scan, Site
 
 GZIP_SIGNATURE = b"\x1f\x8b"
-_OTHER_COMPRESSIONS = {
-    b"\x28\xb5\x2f\xfd": "zstd",
-    b"\xfd7zXZ": "xz",
-    b"BZh": "bzip2",
-    b"\x04\x22\x4d\x18": "lz4",
-    b"PK\x03\x04": "zip",
+_REPACK = "; unpack it, or use gzip"
+_OTHER_FORMATS = {
+    b"\x28\xb5\x2f\xfd": f"compressed with zstd{_REPACK}",
+    b"\xfd7zXZ": f"compressed with xz{_REPACK}",
+    b"BZh": f"compressed with bzip2{_REPACK}",
+    b"\x04\x22\x4d\x18": f"compressed with lz4{_REPACK}",
+    b"PK\x03\x04": "a zip archive or a workbook; unpack it, or export the sheet as CSV UTF-8",
+    b"version https://git-lfs": "only a Git LFS pointer; fetch the file with git lfs pull",
 }
 _BLOCK_BYTES = 1 << 22
 
@@ -34,10 +37,14 @@ _BLOCK_BYTES = 1 << 22
 class Stretch(NamedTuple):
     """One file's plain bytes: the file itself, or its part of the spool."""
 
-    name: str
+    path: str
     file: BinaryIO
     start: int
     size: int
+
+    @property
+    def name(self) -> str:
+        return printable(self.path)
 
     def read(self, offset: int, length: int) -> bytes:
         length = max(0, min(length, self.size - offset))
@@ -51,16 +58,21 @@ class Spans(NamedTuple):
     places: ArrayLike
     """Where a person would look: a line's number, or a record's offset."""
 
+    @classmethod
+    def of_rows(cls, places: Array) -> "Spans":
+        """For samples that are not one span each, and whose reader keeps its own arrays."""
+        return cls(np.zeros_like(places), np.zeros_like(places), places)
+
 
 def is_gzip(head: bytes) -> bool:
     return head.startswith(GZIP_SIGNATURE)
 
 
-def refuse_other_compression(file: Stretch) -> None:
+def refuse_other_format(file: Stretch) -> None:
     """For a file that has proved unreadable: names the cause, if it is this one."""
-    for signature, name in _OTHER_COMPRESSIONS.items():
+    for signature, cause in _OTHER_FORMATS.items():
         if file.read(0, len(signature)) == signature:
-            raise DataError(f"{file.name} is compressed with {name}; unpack it, or use gzip")
+            raise DataError(f"{file.name} is {cause}")
 
 
 def is_not_a_side_file(name: str) -> bool:
@@ -84,7 +96,7 @@ def scan_spans(
     for base, relative in find_files(listed(paths), roots, is_data):
         path = os.path.join(base, relative)
         with reading(printable(path)), roots.open(roots.locate(path)) as file:
-            stretch = Stretch(printable(path), file, 0, size := file.seek(0, os.SEEK_END))
+            stretch = Stretch(path, file, 0, size := file.seek(0, os.SEEK_END))
             if spooled := is_compressed(stretch.read(0, 16)):
                 stretch = _spool(stretch, scan)
             entry = {"path": path, "name": relative, "size": size, "first": count}
@@ -117,7 +129,7 @@ def _spool(compressed: Stretch, scan: Scan) -> Stretch:
             f"unpacked bytes: {error}"
         ) from None
     return Stretch(
-        compressed.name, scan.index.reopen("spool"), start, scan.index.size_of("spool") - start
+        compressed.path, scan.index.reopen("spool"), start, scan.index.size_of("spool") - start
     )
 
 
@@ -144,17 +156,21 @@ class SpanReader:
         self._real_path = cache(site.roots.locate)
 
     def read(self, sample_id: int) -> bytes:
+        offsets, lengths = self._index["offsets"], self._index["lengths"]
+        return self.read_at(sample_id, offsets.item(sample_id), lengths.item(sample_id))
+
+    def read_at(self, sample_id: int, offset: int, length: int) -> bytes:
+        """Any part of the file that the sample is in."""
         file = self._file_of(sample_id)
-        offset, length = (
-            self._index["offsets"].item(sample_id),
-            self._index["lengths"].item(sample_id),
-        )
         if (start := file["spooled_at"]) is not None:
             return self._index["spool"][start + offset : start + offset + length].tobytes()
         return self._roots.read(self._real_path(file["path"]), file["size"], offset, length)
 
+    def path(self, sample_id: int) -> str:
+        return str(self._file_of(sample_id)["path"])
+
     def place(self, sample_id: int) -> tuple[str, int]:
-        return printable(self._file_of(sample_id)["path"]), int(self._index["places"][sample_id])
+        return printable(self.path(sample_id)), int(self._index["places"][sample_id])
 
     def _file_of(self, sample_id: int) -> dict[str, Any]:
         return self._files[bisect.bisect_right(self._firsts, sample_id) - 1]

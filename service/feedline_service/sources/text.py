@@ -21,7 +21,7 @@ from feedline_service.sources.spans import (
     Stretch,
     is_gzip,
     is_not_a_side_file,
-    refuse_other_compression,
+    refuse_other_format,
     scan_spans,
 )
 
@@ -47,16 +47,20 @@ class TextReader(Reader[Text], reads=Text):
         return SpanReader(self.index, self.site)
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
-        try:
-            return {"text": self._spans.read(sample_id).decode()}
-        except UnicodeDecodeError as error:
-            raise BadSampleError(f"it is not UTF-8 ({error.reason}); save it as UTF-8") from None
+        return {"text": decoded(self._spans.read(sample_id))}
 
     def indexed_measures(self, by: str) -> Array | None:
         return self.index["lengths"] if by == "length" else None
 
     def name(self, sample_id: int) -> str:
         return "{}, line {}".format(*self._spans.place(sample_id))
+
+
+def decoded(text: bytes) -> str:
+    try:
+        return text.decode()
+    except UnicodeDecodeError as error:
+        raise BadSampleError(f"it is not UTF-8 ({error.reason}); save it as UTF-8") from None
 
 
 def split_lines(text: Stretch, *, keep_spaces: bool = True) -> Iterator[Spans]:
@@ -66,7 +70,7 @@ def split_lines(text: Stretch, *, keep_spaces: bool = True) -> Iterator[Spans]:
     for offset in range(start, text.size + 1, _BLOCK_BYTES):
         raw = text.read(offset, _BLOCK_BYTES)
         if b"\0" in raw:
-            refuse_other_compression(text)
+            refuse_other_format(text)
             raise DataError(
                 f"{text.name} is not UTF-8 text: it has a zero at byte {offset + raw.index(0):,}; "
                 "if it is UTF-16, save it as UTF-8"

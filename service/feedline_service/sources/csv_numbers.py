@@ -1,0 +1,76 @@
+"""Numbers in a table's cells, whichever decimal mark they have."""
+
+import re
+from collections import Counter
+from collections.abc import Iterable
+
+import numpy as np
+
+from feedline._wire.tensors import Array
+from feedline_service.failures import BadSampleError
+
+_GROUPED = r"[1-9]\d{{0,2}}(?:[{}\s'\u2019]\d{{3}})+"
+_NUMBER = {
+    mark: rf"[-+\u2212]?(?:(?:\d+|{_GROUPED.format(other)})(?:[{mark}]\d*)?|[{mark}]\d+)"
+    r"(?:[eE][-+]?\d+)?"
+    for mark, other in (".,", ",.")
+}
+_FORMS = re.compile(
+    r"(?P<padded>0\d+)|(?P<whole>[-+\u2212]?\d{1,18})|(?P<long>\d+)"
+    r"|(?P<either>[-+\u2212]?[1-9]\d{0,2}[.,]\d{3})"
+    rf"|(?P<point>{_NUMBER['.']})|(?P<comma>{_NUMBER[',']})"
+    r"|(?P<empty>(?i:|#?n/?a|nan|null|none|-))",
+)
+_PATTERNS = {mark: re.compile(pattern) for mark, pattern in _NUMBER.items()}
+_TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
+_FRACTION = {mark: re.compile(rf"[{mark}]\d*[1-9]|[eE]-") for mark in ".,"}
+
+
+class Tally:
+    """How one column's cells are written."""
+
+    def __init__(self) -> None:
+        self._forms: Counter[str] = Counter()
+        self._fractions: set[str] = set()
+        self._doubtful = ""
+        self._marks: set[str] = set()
+
+    def add(self, cells: Iterable[str], separator: str) -> None:
+        for cell, count in Counter(cells).items():
+            form = found.lastgroup or "" if (found := _FORMS.fullmatch(cell)) else "text"
+            if form == "either" and "." in cell and separator != ";":
+                form = "point"  # Where points group thousands, semicolons part the cells.
+            self._forms[form] += count
+            if form in ("either", "point", "comma"):
+                self._doubtful = self._doubtful or (cell if form == "either" else "")
+                self._marks.update(mark for mark in ".," if mark in cell)
+                self._fractions.update(m for m in ".," if _FRACTION[m].search(cell))
+
+    def is_numbers(self, *, is_label: bool) -> bool:
+        """Whether most cells are. Leading zeros and great length mark an id, which is text."""
+        forms = self._forms
+        if forms["long"] or (forms["padded"] and not is_label):
+            return False
+        return forms.total() - forms["empty"] > 2 * forms["text"]
+
+    def doubt(self) -> str:
+        """A cell that could be read two ways, if no other cell shows which."""
+        return "" if self._forms["point"] or self._forms["comma"] else self._doubtful
+
+    def decimal_mark(self) -> str:
+        return "," if self._forms["comma"] > self._forms["point"] else "."
+
+    def dtype(self, mark: str, *, is_label: bool) -> str:
+        # Pandas writes whole labels as 1.0 once one of them is missing.
+        is_whole = mark not in self._fractions and (is_label or mark not in self._marks)
+        return "int64" if is_whole else "float64"
+
+
+def number_in(cell: str, mark: str) -> Array:
+    if cell.lower() in _TRUTHS:
+        return np.array(_TRUTHS[cell.lower()])
+    if not _PATTERNS[mark].fullmatch(cell):
+        raise BadSampleError(f"is {cell[:40]!r}, which is not a number")
+    plain = re.sub(rf"[^-\deE{mark}]", "", cell.replace("\u2212", "-")).replace(mark, ".")
+    is_whole = plain.lstrip("-").isdigit() and len(plain) < 19
+    return np.array(int(plain) if is_whole else float(plain))

@@ -1,0 +1,91 @@
+"""Where the files in a tar archive lie. The tarfile module takes ten times as long to say."""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+
+from feedline._errors import DataError
+from feedline_service.sources.spans import Stretch, refuse_other_format
+
+_BLOCK = 512
+_MAX_EXTENSION_BYTES = 1 << 20
+_FILES, _HARD_LINK, _WITHOUT_DATA = b"0\x007", b"1", b"123456"
+_GNU_LONG = {b"L": b"path", b"K": b"linkpath"}
+
+
+class Member(NamedTuple):
+    name: bytes
+    offset: int
+    size: int
+    same_as: bytes | None = None
+    """For a hard link, the earlier member that has its bytes."""
+
+
+def members_of(archive: Stretch) -> Iterator[Member]:
+    """Ustar, pax and GNU archives, and several of them joined end to end."""
+    offset = 0
+    overrides: dict[bytes, bytes] = {}
+    while offset < archive.size:
+        header, start = archive.read(offset, _BLOCK), offset + _BLOCK
+        if not header.strip(b"\0"):
+            offset = start
+            continue
+        try:
+            kind, size = header[156:157], _size_in(header)
+            size = 0 if kind in _WITHOUT_DATA else _whole(overrides.get(b"size", size))
+            if start + size > archive.size:
+                raise ValueError("it ends early")
+            if kind == b"x" or kind in _GNU_LONG:
+                data = archive.read(start, min(size, _MAX_EXTENSION_BYTES))
+                overrides |= _pax(data) if kind == b"x" else {_GNU_LONG[kind]: _text(data)}
+            else:
+                name = overrides.get(b"path") or _name_in(header)
+                if kind in _FILES:
+                    yield Member(name, start, size)
+                elif kind == _HARD_LINK:
+                    target = overrides.get(b"linkpath") or _text(header[157:257])
+                    yield Member(name, start, 0, target)
+                overrides = {}
+        except ValueError as error:
+            refuse_other_format(archive)
+            fault = f"is damaged at byte {offset:,}" if offset else "is not a whole tar archive"
+            raise DataError(f"{archive.name} {fault}: {error}") from None
+        offset = start + -(-size // _BLOCK) * _BLOCK
+
+
+def _size_in(header: bytes) -> int:
+    if len(header) < _BLOCK:
+        raise ValueError("it ends early")
+    # The checksum counts its own place as spaces. Zeros add nothing, and are most of a header.
+    checksum = sum(header.translate(None, b"\0")) - sum(header[148:156]) + 8 * ord(" ")
+    if header[148:156].strip(b"\0 ").lstrip(b"0") != b"%o" % checksum:
+        raise ValueError("a header's checksum is wrong")
+    if header[124] == 0x80:
+        return int.from_bytes(header[125:136])
+    return int(_text(header[124:136]).strip() or b"0", 8)
+
+
+def _whole(size: bytes | int) -> int:
+    if (number := int(size)) < 0:
+        raise ValueError("a size is negative")
+    return number
+
+
+def _name_in(header: bytes) -> bytes:
+    has_prefix = header[345] and header[257:263] == b"ustar\0"
+    return (_text(header[345:500]) + b"/" if has_prefix else b"") + _text(header[:100])
+
+
+def _text(padded: bytes) -> bytes:
+    return padded.partition(b"\0")[0]
+
+
+def _pax(data: bytes) -> dict[bytes, bytes]:
+    """Records of the form `length key=value`, each with a line end."""
+    records, start = {}, 0
+    while start < len(data) and data[start]:
+        space = data.index(b" ", start)
+        if (end := start + int(data[start:space])) <= space:
+            raise ValueError("an extended header is malformed")
+        key, _, value = data[space + 1 : end - 1].partition(b"=")
+        records[key], start = value, end
+    return records
