@@ -1,4 +1,4 @@
-"""Writes reference.md from the specs, or with --print shows it."""
+"""Writes reference.md and pipeline.schema.json from the specs, or with --print shows the first."""
 
 import inspect
 import json
@@ -7,6 +7,7 @@ from pathlib import Path
 
 from feedline import ops, sources
 from feedline._specs.base import Spec
+from feedline._specs.schema import pipeline_schema
 
 HEAD = """\
 # Sources and ops
@@ -54,3 +55,5 @@ if __name__ == "__main__":
         print(page, end="")
     else:
         Path(__file__).with_name("reference.md").write_text(page)
+        schema = json.dumps(pipeline_schema(), indent=1)
+        Path(__file__).with_name("pipeline.schema.json").write_text(schema + "\n")

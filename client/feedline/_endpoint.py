@@ -83,6 +83,8 @@ class Endpoint:
             claimed = response.headers.get(digests.HEADER)
             if claimed not in (None, digests.content_digest(response.content)):
                 raise UnavailableError(f"the answer from {self.url} fails its checksum")
+            if response.headers.get("content-type") == "image/png":
+                return response.content
             with contextlib.suppress(ValueError):
                 return response.json()
         refusal = read_problem(response.content) or self._foreign(response.status_code)

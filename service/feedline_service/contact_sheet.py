@@ -1,26 +1,97 @@
-"""A grid of captioned thumbnails."""
+"""A batch as one picture: a grid of captioned thumbnails, or rows of text and tokens."""
 
+import io
 import math
-from collections.abc import Sequence
+import textwrap
+from collections.abc import Iterator
 
-from PIL import Image, ImageDraw, ImageFont, ImageOps
+from PIL import Image, ImageDraw
 
-from feedline._wire.tensors import Array
+from feedline_service.inspecting.pictures import font
+from feedline_service.inspecting.previews import TILE_SIDE, BatchView, SampleView
+from feedline_service.inspecting.views import FieldView
 
-_TILE, _GAP, _CAPTION, _COLUMNS = 160, 10, 22, 8
-_PAPER, _INK = "#16181d", "#e6e8ee"
+_GAP, _LINE, _COLUMNS, _MOST_TILES = 12, 18, 8, 512
+_CARD_WIDTH, _CARD_LINES, _CARD_COLUMNS = 700, 8, 2
+_PAPER, _MAT, _INK, _FAINT = "#14161b", "#1e2129", "#e6e8ee", "#8d93a3"
+_CHIPS = ("#2b3a5c", "#24493f", "#533a2a", "#47305a")
 
 
-def contact_sheet(images: Sequence[Array], captions: Sequence[str]) -> Image.Image:
-    """The images are RGB, HWC and uint8."""
-    columns = min(len(images), _COLUMNS)
-    cell_width, cell_height = _TILE + _GAP, _TILE + _CAPTION + _GAP
-    size = (columns * cell_width + _GAP, math.ceil(len(images) / columns) * cell_height + _GAP)
-    sheet, font = Image.new("RGB", size, _PAPER), ImageFont.load_default(13)
-    for place, (pixels, caption) in enumerate(zip(images, captions, strict=True)):
-        tile = Image.new("RGB", (_TILE, _TILE + _CAPTION), _PAPER)
-        tile.paste(ImageOps.pad(Image.fromarray(pixels), (_TILE, _TILE), color=_PAPER))
-        ImageDraw.Draw(tile).text((0, _TILE + 4), caption, _INK, font)
+def contact_sheet(batch: BatchView) -> bytes:
+    """A PNG file."""
+    pictured = [(each, field) for each in batch.samples for field in each.fields if field.picture]
+    tiles = [_thumbnail(*pair) for pair in pictured[:_MOST_TILES]] or [*map(_card, batch.samples)]
+    columns = min(len(tiles), _COLUMNS if pictured else _CARD_COLUMNS)
+    width, height = tiles[0].width + _GAP, max(tile.height for tile in tiles) + _GAP
+    top = _LINE + 2 * _GAP
+    size = (columns * width + _GAP, math.ceil(len(tiles) / columns) * height + top)
+    sheet = Image.new("RGB", size, _PAPER)
+    _write(sheet, (_GAP, _GAP), _heading(batch), _INK)
+    for place, tile in enumerate(tiles):
         row, column = divmod(place, columns)
-        sheet.paste(tile, (_GAP + column * cell_width, _GAP + row * cell_height))
-    return sheet
+        sheet.paste(tile, (_GAP + column * width, top + row * height))
+    sheet.save(file := io.BytesIO(), "PNG", compress_level=3)
+    return file.getvalue()
+
+
+def _heading(batch: BatchView) -> str:
+    rows = f"rows {batch.samples[0].row} to {batch.samples[-1].row} of {batch.rows}"
+    skipped = f", {len(batch.skipped)} skipped" if batch.skipped else ""
+    return f"Epoch {batch.epoch}, step {batch.step}: {rows}{skipped}"
+
+
+def _origin(sample: SampleView) -> str:
+    return "filler" if sample.position is None else f"#{sample.id} {sample.name.rpartition('/')[2]}"
+
+
+def _thumbnail(sample: SampleView, field: FieldView) -> Image.Image:
+    tile = Image.new("RGB", (TILE_SIDE, TILE_SIDE + 2 * _LINE + 4), _PAPER)
+    tile.paste(_MAT, (0, 0, TILE_SIDE, TILE_SIDE))
+    picture = Image.open(io.BytesIO(field.png()))
+    tile.paste(picture, ((TILE_SIDE - picture.width) // 2, (TILE_SIDE - picture.height) // 2))
+    others = [each for each in sample.fields if not each.picture]
+    caption = next((each.text for each in [*filter(lambda f: f.is_class, others), *others]), "")
+    if len(sample.fields) - len(others) > 1:
+        caption = f"{field.name}: {caption}"
+    _write(tile, (0, TILE_SIDE + 4), caption, _INK)
+    _write(tile, (0, TILE_SIDE + 4 + _LINE), _origin(sample), _FAINT, 11)
+    return tile
+
+
+def _card(sample: SampleView) -> Image.Image:
+    card = Image.new("RGB", (_CARD_WIDTH, (_LINE + 2) * (_CARD_LINES + 1) + _GAP), _MAT)
+    _write(card, (_GAP, 6), _origin(sample), _FAINT, 11)
+    pen, line = ImageDraw.Draw(card), 0
+    for field in sample.fields:
+        left, line = float(_GAP), line + 1
+        for text, colour, chip in _pieces(field):
+            width = font(13).getlength(text) + 4 * bool(chip)
+            if left + width > _CARD_WIDTH - _GAP:
+                left, line = _GAP, line + 1
+            if line > _CARD_LINES:
+                return card
+            top = 6 + line * (_LINE + 2)
+            pen.rounded_rectangle((left, top, left + width, top + _LINE - 1), 3, chip or _MAT)
+            pen.text((left + 2 * bool(chip), top), text, colour, font(13))
+            left += width + 2
+    return card.crop((0, 0, _CARD_WIDTH, (_LINE + 2) * (line + 1) + _GAP))
+
+
+def _pieces(field: FieldView) -> Iterator[tuple[str, str, str | None]]:
+    """Each has its text, its colour, and the colour behind it."""
+    yield f"{field.name}  ", _FAINT, None
+    for number, token in enumerate(field.tokens or ()):
+        text = (token.text or str(token.id or "")).replace("\n", "\\n")[:60]
+        yield text, _INK, _CHIPS[number % len(_CHIPS)]
+    for line in () if field.tokens else textwrap.wrap(field.text, 80):
+        yield line, _INK, None
+
+
+def _write(
+    image: Image.Image, corner: tuple[int, int], text: str, ink: str, size: int = 13
+) -> None:
+    """One line, cut to fit."""
+    text = " ".join(text.split())[:120]
+    while font(size).getlength(text) > image.width - corner[0]:
+        text = text[:-2] + "…"
+    ImageDraw.Draw(image).text(corner, text, ink, font(size))

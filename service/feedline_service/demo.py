@@ -4,6 +4,7 @@ import colorsys
 import contextlib
 import random
 import re
+import shlex
 import subprocess
 import sys
 import tempfile
@@ -11,13 +12,11 @@ import time
 from collections.abc import Iterator
 from pathlib import Path
 
-import numpy as np
 import yaml
 from PIL import Image, ImageDraw
 from tqdm import tqdm
 
 from feedline import Batch, Client, FeedlineError, Pipeline, UsageError, ops, sources
-from feedline_service.contact_sheet import contact_sheet
 
 _MEAN, _STD = (123.675, 116.28, 103.53), (58.395, 57.12, 57.375)
 _SIDES = {"triangle": 3, "square": 4, "pentagon": 5, "circle": 64}
@@ -50,17 +49,17 @@ def run_demo(data: Path | None, out: Path) -> None:
         for name, path in info["fast_paths"].items():
             if not path["enabled"]:
                 print(f"Note: {name} is off. {path['advice']}")
-        first = _stream(client, description["samples"])
-
-    names = {label: name for name, label in description.get("classes", {}).items()}
-    captions = [names[label] for label in first["label"]] if names else list(map(str, first.ids))
-    pixels = np.rint(first["image"].transpose(0, 2, 3, 1) * _STD + _MEAN).astype(np.uint8)
-    contact_sheet(list(pixels), captions).save(sheet := out / "contact-sheet.png")
+        _stream(client, description["samples"])
+        sheet = out / "contact-sheet.png"
+        sheet.write_bytes(client._get("/v1/pipelines/demo/preview.png"))
     print(f"Contact sheet: {sheet}\nSpec: {spec}")
+    is_here = data.resolve().is_relative_to(Path.cwd())
+    roots = [] if is_here else ["--data-root=.", f"--data-root={data}"]
+    serve = shlex.join(["feedline", "serve", str(spec), *roots])
+    print(f"To see each op's work, open the address that this gives: {serve}")
 
 
-def _stream(client: Client, samples: int) -> Batch:
-    """Returns the first batch."""
+def _stream(client: Client, samples: int) -> None:
     kept: list[Batch] = []
     count, started = 0, time.perf_counter()
     with client.loader("demo", rank=0, world_size=1) as loader:
@@ -74,7 +73,6 @@ def _stream(client: Client, samples: int) -> Batch:
                         bar.write(f"Skipped {bad.name}: {bad.reason}")
     rate, images = count / (time.perf_counter() - started), kept[0]["image"]
     print(f"{rate:,.0f} images/s, in {images.dtype} batches of {list(images.shape)}")
-    return kept[0]
 
 
 @contextlib.contextmanager

@@ -1,18 +1,27 @@
 """The `feedline` command."""
 
 import argparse
+import os
 import sys
 from collections.abc import Sequence
 
-from feedline._cli import bench, offline, pipelines, serve
+from feedline._cli import bench, offline, pipelines, preview, serve
 from feedline._errors import FeedlineError
 from feedline._version import VERSION
 
 
 def main(argv: Sequence[str] | None = None) -> int:
-    arguments = vars(_parser().parse_args(argv))
+    parser = _parser()
+    arguments = vars(parser.parse_args(argv))
+    if "run" not in arguments:
+        parser.print_help(sys.stderr)
+        return 2
     try:
         arguments.pop("run")(**arguments)
+        print(end="", flush=True)
+    except BrokenPipeError:  # As into `head`. Python would flush again, and complain, at exit.
+        os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
+        return 141
     except FeedlineError as error:
         print(f"feedline: {error}", file=sys.stderr)
         return 1
@@ -22,9 +31,13 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def _parser() -> argparse.ArgumentParser:
-    parser = argparse.ArgumentParser("feedline", description="Streams batches to trainers.")
+    parser = argparse.ArgumentParser(
+        "feedline",
+        description="Streams batches to trainers.",
+        epilog="New here? Run `feedline demo`. For a command's flags: feedline COMMAND --help",
+    )
     parser.add_argument("--version", action="version", version=f"feedline {VERSION}")
-    commands = parser.add_subparsers(required=True, metavar="COMMAND")
-    for module in (serve, offline, pipelines, bench):
+    commands = parser.add_subparsers(title="commands", metavar="COMMAND")
+    for module in (serve, offline, preview, pipelines, bench):
         module.add_commands(commands)
     return parser

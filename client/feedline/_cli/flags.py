@@ -20,7 +20,7 @@ def command(
     return parser
 
 
-def add_server_flags(parser: argparse.ArgumentParser) -> None:
+def add_server_flags(parser: argparse._ActionsContainer) -> None:
     """They are `Client`'s arguments."""
     local = f"http://{DEFAULT_HOST}:{DEFAULT_PORT}"
     setting(parser, "--url", f"the server, or replicas with commas between (default: {local})")
@@ -29,7 +29,9 @@ def add_server_flags(parser: argparse.ArgumentParser) -> None:
 
 
 def add_json_flag(parser: argparse.ArgumentParser) -> None:
-    parser.add_argument("--json", dest="as_json", action="store_true", help="print JSON")
+    parser.add_argument(
+        "--json", dest="as_json", action="store_true", help="print JSON, for scripts"
+    )
 
 
 def setting(

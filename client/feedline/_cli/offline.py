@@ -1,9 +1,16 @@
 """The commands that need no running server."""
 
+import argparse
+from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
-from feedline._cli.flags import Commands, command
+from feedline._cli.flags import Commands, add_json_flag, command, setting
+from feedline._cli.output import plain, print_json, print_table
+from feedline._errors import DataError
 from feedline._service import import_service
+
+_MOST_LISTED = 100
 
 
 def add_commands(commands: Commands) -> None:
@@ -13,6 +20,79 @@ def add_commands(commands: Commands) -> None:
     demo.add_argument("data", nargs="?", type=Path, help="an image folder (default: make one)")
     demo.add_argument("--out", type=Path, default="feedline-demo", help="default: %(default)s")
 
+    check = command(
+        commands, "check", _check, "Show each field after each op of a spec, and try its samples."
+    )
+    check.add_argument("spec", type=Path, help="a YAML or JSON file")
+    check.add_argument(
+        "--all", dest="every_sample", action="store_true", help="try every sample, not one batch"
+    )
+    add_json_flag(check)
+    add_spec_file_flags(check)
+    check.epilog = "It needs no server. The exit status is 1 if the chain or any sample fails."
+
+
+def add_spec_file_flags(parser: argparse._ActionsContainer) -> None:
+    roots = "a folder or URL that the spec may read; relative paths are under the first"
+    setting(parser, "--data-root", f"{roots} (default: here)", repeatable=True, metavar="DIR")
+    plugins = "a module or .py file of your own ops and sources"
+    setting(parser, "--plugin", plugins, repeatable=True, metavar="MODULE")
+    setting(parser, "--workers", "worker processes (default: one a core)", type=int, metavar="N")
+    hub = "let the spec name tokenizers on the Hugging Face hub"
+    setting(parser, "--allow-hub", hub, action="store_true")
+
 
 def _demo(data: Path | None, out: Path) -> None:
     import_service("demo").run_demo(data, out)
+
+
+def _check(spec: Path, every_sample: bool, as_json: bool, **site: Any) -> None:
+    report = import_service("inspecting.offline").SpecFile(spec, **site).check(every_sample)
+    bad, checked, samples = report["bad"], report["checked"], report["samples"]
+    if as_json:
+        print_json(report)
+    else:
+        _print_report(report)
+    scope = f"{checked:,} samples" + f" tried, out of {samples:,}," * (checked < samples)
+    if bad:
+        raise DataError(f"{len(bad):,} of the {scope} would fail")
+    if not as_json:
+        print(f"\nAll {scope} are good." + " To try the others, add --all." * (checked < samples))
+
+
+def _print_report(report: dict[str, Any]) -> None:
+    print_table(("AFTER", "FIELD", "TYPE", "IN ONE SAMPLE"), _changes(report["stages"]))
+    for warning in report["warnings"]:
+        print(f"\nWarning: {plain(warning)}")
+    if bad := report["bad"]:
+        print()
+        rows = (
+            (each["id"], each["name"], each["op"], each["reason"]) for each in bad[:_MOST_LISTED]
+        )
+        print_table(("ID", "BAD SAMPLE", "FAILS IN", "REASON"), rows)
+        if len(bad) > _MOST_LISTED:
+            print(f"and {len(bad) - _MOST_LISTED:,} more, which --json lists")
+
+
+def _changes(stages: list[dict[str, Any]]) -> Iterator[tuple[str, str, str, str]]:
+    """What each op changes, and then all that a batch holds."""
+    before: dict[str, Any] = {}
+    for stage in stages:
+        fields = stage["fields"]
+        rows = [_cells(name, field) for name, field in fields.items() if field != before.get(name)]
+        rows += [(name, "(gone)", "") for name in before if name not in fields]
+        yield from _titled(stage["op"], rows or [("", "(the same)", "")])
+        before = fields
+    yield from _titled("in the end", [_cells(*each) for each in before.items()])
+
+
+def _cells(name: str, field: dict[str, Any]) -> tuple[str, str, str]:
+    return (
+        name,
+        field["type"],
+        "" if field["example"] in (None, field["type"]) else field["example"],
+    )
+
+
+def _titled(title: str, rows: list[tuple[str, str, str]]) -> list[tuple[str, str, str, str]]:
+    return [("" if place else title, *row) for place, row in enumerate(rows)]

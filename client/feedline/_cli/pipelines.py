@@ -5,6 +5,7 @@ from pathlib import Path
 from typing import Any
 
 from feedline._cli.flags import Commands, add_json_flag, add_server_flags, command
+from feedline._cli.output import print_json, print_table
 from feedline._client import Client
 from feedline._errors import SpecError
 from feedline._progress import show_progress
@@ -13,7 +14,6 @@ from feedline._specs.documents import read_document
 
 def add_commands(commands: Commands) -> None:
     listing = command(commands, "list", _list, "Show a server's pipelines.")
-    add_json_flag(listing)
 
     put = command(commands, "put", _put, "Put a spec on a server, and wait until it is ready.")
     put.add_argument("name", nargs="?", help="default: the file's name, less its extension")
@@ -21,21 +21,19 @@ def add_commands(commands: Commands) -> None:
     put.add_argument("--replace", action="store_true", help="take a used name, and scan again")
 
     delete = command(commands, "delete", _delete, "Remove a pipeline from a server.")
-    delete.add_argument("name")
+    delete.add_argument("name", help="as `feedline list` shows it")
 
     for remote in (listing, put, delete):
+        add_json_flag(remote)
         add_server_flags(remote)
 
 
 def _list(as_json: bool, **server: Any) -> None:
     pipelines = Client(**server).pipelines()
     if as_json:
-        print(json.dumps(pipelines, indent=2))
-        return
-    rows = [("NAME", "STATUS", "SAMPLES", "FIELDS"), *map(_row, pipelines)]
-    widths = [max(map(len, column)) for column in zip(*rows, strict=True)]
-    for row in rows:
-        print("  ".join(map(str.ljust, row, widths)).rstrip())
+        print_json(pipelines)
+    else:
+        print_table(("NAME", "STATUS", "SAMPLES", "FIELDS"), map(_row, pipelines))
 
 
 def _row(pipeline: dict[str, Any]) -> tuple[str, str, str, str]:
@@ -48,7 +46,7 @@ def _row(pipeline: dict[str, Any]) -> tuple[str, str, str, str]:
     return pipeline["name"], pipeline["status"], f"{samples:,}", detail
 
 
-def _put(name: str | None, spec: Path, replace: bool, **server: Any) -> None:
+def _put(name: str | None, spec: Path, replace: bool, as_json: bool, **server: Any) -> None:
     document, client = read_document(spec), Client(**server)
     try:
         pipeline = client.put(
@@ -56,9 +54,15 @@ def _put(name: str | None, spec: Path, replace: bool, **server: Any) -> None:
         )
     except SpecError as error:
         raise SpecError(f"{spec}: {error}") from None
-    print(f"{pipeline['name']} is ready, with {pipeline['samples']:,} samples")
+    if as_json:
+        print_json(pipeline)
+    else:
+        print(f"{pipeline['name']} is ready, with {pipeline['samples']:,} samples")
 
 
-def _delete(name: str, **server: Any) -> None:
+def _delete(name: str, as_json: bool, **server: Any) -> None:
     Client(**server).delete(name)
-    print(f"{name} is deleted")
+    if as_json:
+        print_json({"name": name, "status": "deleted"})
+    else:
+        print(f"{name} is deleted")

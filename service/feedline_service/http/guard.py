@@ -14,6 +14,11 @@ from feedline._errors import AccessError
 from feedline_service.http.problems import problem_response
 
 _PROBES = ("/healthz", "/readyz")
+PAGE_FILES = {
+    "/": "index.html",
+    **{f"/web/{name}": name for name in ("page.css", "page.js", "parts.js", "icon.svg")},
+}
+"""They hold no data, and must load for the page to be able to ask for a token."""
 _DOCUMENTATION = re.compile(r"/docs|/openapi\.json|/static-offline-docs/[\w.-]+")
 _APPLY = re.compile(r"/v1/pipelines/[^/]+/apply")
 
@@ -45,7 +50,7 @@ class Guard:
         await (refusal or self._app)(scope, receive, send)
 
     def _refusal(self, scope: Scope) -> Response | None:
-        if scope["path"] in _PROBES:
+        if scope["path"] in _PROBES or scope["path"] in PAGE_FILES:
             return None
         headers = Headers(scope=scope)
         if not self._access.has_token:

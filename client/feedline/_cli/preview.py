@@ -1,0 +1,108 @@
+"""`feedline preview`."""
+
+import argparse
+from collections.abc import Callable
+from pathlib import Path
+from typing import Any
+from urllib.parse import urlencode
+
+from feedline._cli.flags import Commands, add_json_flag, add_server_flags, command
+from feedline._cli.offline import add_spec_file_flags
+from feedline._cli.output import plain, print_json, print_table
+from feedline._client import Client
+from feedline._endpoint import pipeline_path
+from feedline._errors import UsageError
+from feedline._service import import_service
+from feedline._specs.values import MAX_BATCH_SIZE, MAX_COUNT
+
+_SPEC_SUFFIXES = (".yaml", ".yml", ".json")
+_CELL = 60
+# The default, the least, the most, and the meaning.
+_ADDRESS = {
+    "epoch": (0, 0, MAX_COUNT, "the epoch"),
+    "step": (0, 0, MAX_COUNT, "the step within it"),
+    "rank": (0, 0, MAX_COUNT, "whose batch it is"),
+    "world_size": (1, 1, MAX_COUNT, "the number of ranks"),
+    "batch_size": (None, 1, MAX_BATCH_SIZE, "for each rank"),
+    "seed": (None, 0, MAX_COUNT, "of the order and the random ops"),
+    "first": (0, 0, MAX_COUNT, "the first row of the batch to draw"),
+    "count": (64, 1, 256, "the most rows to draw"),
+}
+
+
+def add_commands(commands: Commands) -> None:
+    preview = command(commands, "preview", _preview, "Draw any batch as the model will see it.")
+    preview.add_argument("pipeline", help="a YAML or JSON file, or a pipeline's name on a server")
+    preview.add_argument("--out", type=Path, default="preview.png", help="default: %(default)s")
+    add_json_flag(preview)
+    which = preview.add_argument_group("which batch")
+    for name, (default, least, most, meaning) in _ADDRESS.items():
+        shown = "the spec's" if default is None else default
+        which.add_argument(
+            "--" + name.replace("_", "-"),
+            type=_within(least, most),
+            default=default,
+            metavar="N",
+            help=f"{meaning} (default: {shown})",
+        )
+    add_spec_file_flags(preview.add_argument_group("for a file"))
+    add_server_flags(preview.add_argument_group("for a server"))
+
+
+def _within(least: int, most: int) -> Callable[[str], int]:
+    def parse(text: str) -> int:
+        if not (text.isdecimal() and least <= int(text) <= most):
+            bound = "up" if most == MAX_COUNT else f"to {most:,}"
+            raise argparse.ArgumentTypeError(f"expected a whole number from {least} {bound}")
+        return int(text)
+
+    return parse
+
+
+def _preview(pipeline: str, out: Path, as_json: bool, **flags: Any) -> None:
+    address = {name: value for name in _ADDRESS if (value := flags.pop(name)) is not None}
+    site = {name: flags.pop(name) for name in ("data_root", "plugin", "workers", "allow_hub")}
+    if out.suffix.lower() != ".png":
+        raise UsageError(f"--out should name a .png file, got {out}")
+    if (file := Path(pipeline)).suffix.lower() in _SPEC_SUFFIXES or "/" in pipeline:
+        sheet, batch = (
+            import_service("inspecting.offline").SpecFile(file, **site).preview(**address)
+        )
+    else:
+        client, path, query = Client(**flags), pipeline_path(pipeline), urlencode(address)
+        sheet, batch = (client._get(f"{path}/preview.{form}?{query}") for form in ("png", "json"))
+    try:
+        out.write_bytes(sheet)
+    except OSError as error:
+        raise UsageError(f"cannot write {out} ({error.strerror}); choose another --out") from None
+    for sample in batch["samples"]:
+        for field in sample["fields"]:
+            del field["picture"]
+    if as_json:
+        print_json({"file": str(out), **batch})
+    else:
+        _print_batch(batch)
+        print(f"\nEpoch {batch['epoch']}, step {batch['step']} is drawn in {out}")
+
+
+def _print_batch(batch: dict[str, Any]) -> None:
+    fields = batch["samples"][0]["fields"]
+    classes = [field["name"] for field in fields if field["is_class"]]
+    shown = classes or [field["name"] for field in fields[:3]]
+    rows = (
+        [
+            sample["row"],
+            sample["id"],
+            sample["name"] + " (filler)" * (sample["position"] is None),
+            *(_in_short(field) for field in sample["fields"] if field["name"] in shown),
+        ]
+        for sample in batch["samples"]
+    )
+    print_table(["ROW", "ID", "SAMPLE", *(plain(name.upper()) for name in shown)], rows)
+    for bad in batch["skipped"]:
+        print(plain(f"Skipped {bad['name']}: {bad['reason']}"))
+
+
+def _in_short(field: dict[str, Any]) -> str:
+    text: str = "|".join(token["text"] for token in field["tokens"] or ()) or field["text"]
+    return text if len(text) <= _CELL else text[: _CELL - 3] + "..."

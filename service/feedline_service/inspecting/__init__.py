@@ -1,0 +1,1 @@
+"""Shows people their data, and finds what would fail before a run does."""

@@ -1,0 +1,161 @@
+"""`feedline check`: each field's type after each op, and the samples that would fail."""
+
+import asyncio
+from collections import Counter, deque
+from collections.abc import Iterator, Sequence
+from dataclasses import asdict
+from typing import Any
+
+from tqdm import tqdm
+
+from feedline._batch import SkippedSample
+from feedline._errors import DataError
+from feedline._specs.op import Op
+from feedline._wire.steps import Address
+from feedline_service.collate import collate
+from feedline_service.hosted import Hosted
+from feedline_service.inspecting.stages import follow, stages_of
+from feedline_service.inspecting.views import type_of
+from feedline_service.rng import Rng
+from feedline_service.rows import Rows
+from feedline_service.runner import Draw, Outcome, Runner
+from feedline_service.samples import SampleMaker, discard
+from feedline_service.workers.interface import Workers
+
+_LEAST_TRIED, _MOST_TRIED, _CHUNK = 16, 256, 32
+
+
+async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[str, Any]:
+    """Raises if the chain cannot work, and else reports, bad samples and all."""
+    spec, maker = hosted.spec, SampleMaker(hosted, workers, skip_crashes=True)
+    tried = min(hosted.samples, max(_LEAST_TRIED, min(spec.batch.size, _MOST_TRIED)))
+    draw = hosted.draw(spec.seed, 0, range(tried))
+    outcomes = await _outcomes(maker, draw)
+    good = [outcome for outcome in outcomes if isinstance(outcome, Rows)]
+    fit = _Fit(hosted, good)
+    bad = list(fit.bad_among(outcomes))
+    # Where most samples do not fit, the chain is at fault, and the collating says how.
+    most_misfit = 2 * sum(each.op == _Fit.OP for each in bad) >= sum(len(run.ids) for run in good)
+    if good and spec.batch.size > 1 and not spec.batch.group_by and (most_misfit or not bad):
+        collate(hosted, good, Address(spec.seed, 0, 0, tried, 0, 1))
+
+    place = draw.ids.index(good[0].ids[0]) if good else None
+    example = None if place is None else draw.part(place, place + 1)
+    stages, samples = await workers.run(
+        hosted.recipe,
+        _types,
+        spec.transforms,
+        example,
+        lane=maker,
+        timeout=hosted.limits.sample_timeout,
+    )
+    if every_sample:
+        tried, bad = samples, await _scan(hosted, maker, fit, samples, workers.size)
+    return {
+        "samples": samples,
+        "checked": tried,
+        "stages": stages,
+        "example": example and hosted.name_of(example.ids[0]),
+        "warnings": hosted.describe().get("warnings", []),
+        "bad": [asdict(each) for each in sorted(set(bad), key=lambda each: each.id)],
+    }
+
+
+async def _outcomes(maker: SampleMaker, draw: Draw) -> list[Outcome]:
+    return await maker.make(draw, maker.task_count(len(draw.ids)), lambda _: None)
+
+
+async def _scan(
+    hosted: Hosted, maker: SampleMaker, fit: "_Fit", samples: int, workers: int
+) -> list[SkippedSample]:
+    async def bad_of(ids: range) -> list[SkippedSample]:
+        try:
+            draw = Draw(hosted.spec.seed, 0, list(ids), [0] * len(ids))
+            found = list(fit.bad_among(await _outcomes(maker, draw)))
+        except DataError as error:  # What a run would never skip, such as a file that is gone.
+            if len(ids) > 1:
+                return [each for one in ids for each in await bad_of(range(one, one + 1))]
+            found = [SkippedSample(ids[0], hosted.name_of(ids[0]), "the source", str(error))]
+        bar.update(len(ids))
+        return found
+
+    bad: list[SkippedSample] = []
+    tasks: deque[asyncio.Task[list[SkippedSample]]] = deque()
+    with tqdm(desc="checking", total=samples, unit=" samples") as bar:
+        try:
+            for start in range(0, samples, _CHUNK):
+                tasks.append(asyncio.create_task(bad_of(range(samples)[start : start + _CHUNK])))
+                while len(tasks) > 2 * workers or (tasks and start + _CHUNK >= samples):
+                    bad += await tasks.popleft()
+                    bar.set_postfix(bad=len(bad), refresh=False)
+        finally:
+            discard(tasks)
+    return bad
+
+
+class _Fit:
+    """Tells the samples that are sound alone, but could not share a batch with the usual ones."""
+
+    OP = "the batch"
+
+    def __init__(self, hosted: Hosted, first: Sequence[Rows]) -> None:
+        self._hosted, batch = hosted, hosted.spec.batch
+        # Groups may each have a shape of their own.
+        stacks = batch.collate == "stack" and batch.size > 1 and not batch.group_by
+        seen: dict[str, Counter[tuple[int, ...]]] = {}
+        for _, name, shape in self._shapes(first if stacks else ()):
+            seen.setdefault(name, Counter())[shape] += 1
+        self._usual = {name: shapes.most_common(1)[0][0] for name, shapes in seen.items()}
+
+    def bad_among(self, outcomes: Sequence[Outcome]) -> Iterator[SkippedSample]:
+        yield from (outcome for outcome in outcomes if isinstance(outcome, SkippedSample))
+        rows = [outcome for outcome in outcomes if isinstance(outcome, Rows)]
+        complaints = {
+            sample_id: f"{name!r} has shape {list(shape)}, {complaint}"
+            for sample_id, name, shape in self._shapes(rows)
+            if (complaint := self._complaint(name, shape))
+        }
+        for sample_id, reason in complaints.items():
+            yield SkippedSample(sample_id, self._hosted.name_of(sample_id), self.OP, reason)
+
+    def _complaint(self, name: str, shape: tuple[int, ...]) -> str | None:
+        if (usual := self._usual.get(name, shape)) != shape:
+            return f"which cannot be stacked with the usual {list(usual)}"
+        if padding := self._hosted.paddings.get(name):
+            room = padding.shape(list(shape)) if padding.fixed else list(shape)
+            if any(side > most for side, most in zip(shape, room, strict=True)):
+                return f"which cannot be padded to {room}"
+        return None
+
+    def _shapes(self, rows: Sequence[Rows]) -> Iterator[tuple[int, str, tuple[int, ...]]]:
+        for run in rows:
+            for name in self._hosted.plan.fields:
+                if (packed := run.fields[name]).encoding not in ("text", "bytes"):
+                    for sample_id, shape in zip(run.ids, packed.shapes.tolist(), strict=True):
+                        yield sample_id, name, tuple(shape)
+
+
+def _types(
+    runner: Runner, transforms: Sequence[Op], example: Draw | None
+) -> tuple[list[dict[str, Any]], int]:
+    """Each stage's fields, as declared and as one sample has them; and the number of ids."""
+    stages, samples = stages_of(runner, transforms), []
+    if example:
+        rng = Rng(example.seed, example.epoch, example.ids[0], example.occurrences[0])
+        samples = list(follow(runner, stages, rng, example.ids[0]))
+    described = [
+        {
+            "op": stage.name,
+            "place": stage.place,
+            "fields": {
+                name: field.describe()
+                | {
+                    "type": type_of(field),
+                    "example": type_of(field, sample[name]) if sample else None,
+                }
+                for name, field in stage.fields.items()
+            },
+        }
+        for stage, sample in zip(stages, samples or [{}] * len(stages), strict=True)
+    ]
+    return described, len(runner.reader)

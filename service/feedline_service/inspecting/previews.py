@@ -1,0 +1,194 @@
+"""A batch, or one sample after each op, for people. All the drawing is done in a worker."""
+
+import contextlib
+import json
+from collections.abc import Callable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any, TypeVar
+
+import numpy as np
+
+from feedline._errors import DataError, FeedlineError, NotFoundError
+from feedline._specs.op import Op
+from feedline._wire.finishing import KNOWN_STEPS
+from feedline._wire.payload import read_payload
+from feedline._wire.steps import Address
+from feedline._wire.tensors import Array
+from feedline_service.batches import BatchMaker
+from feedline_service.budget import Budget, Lease
+from feedline_service.failures import BadSampleError, ChangedDataError
+from feedline_service.hosted import Hosted
+from feedline_service.inspecting.stages import follow, stages_of
+from feedline_service.inspecting.views import FieldView, view_sample
+from feedline_service.rng import Rng
+from feedline_service.runner import Draw, Runner
+from feedline_service.workers.interface import WorkerLostError, Workers
+
+T = TypeVar("T")
+TILE_SIDE, _TRACE_SIDE = 224, 448
+_MOST_STAGES = 100
+
+
+@dataclass(frozen=True)
+class SampleView:
+    row: int
+    id: int
+    name: str
+    position: int | None
+    """In the epoch's order. A filler has none."""
+    fields: list[FieldView]
+
+
+@dataclass(frozen=True)
+class SkippedView:
+    id: int
+    name: str
+    op: str
+    reason: str
+    position: int | None
+
+
+@dataclass(frozen=True)
+class BatchView:
+    epoch: int
+    step: int
+    steps: int
+    rows: int
+    samples: list[SampleView]
+    skipped: list[SkippedView]
+
+
+@dataclass(frozen=True)
+class StageView:
+    op: str
+    place: str
+    parameters: dict[str, Any]
+    fields: list[FieldView]
+    changed: list[str]
+    """The fields whose values the op replaced."""
+    error: str | None = None
+
+
+@dataclass(frozen=True)
+class Trace:
+    id: int
+    name: str
+    stages: list[StageView]
+
+
+@dataclass(frozen=True)
+class _Wanted:
+    transforms: Sequence[Op]
+    rows: range
+    steps: int
+    order: list[tuple[int, int]]
+    """The id at each of the batch's positions, and that position."""
+
+
+async def preview(
+    hosted: Hosted,
+    workers: Workers,
+    budget: Budget,
+    start: Address,
+    step: int,
+    rows: range,
+    render: Callable[[BatchView], T],
+    *,
+    skip_crashes: bool = False,
+) -> T:
+    """Makes the very batch that a trainer would get, so mixing and fillers show too."""
+    if step >= (steps := start.steps_left(hosted.samples, hosted.spec.batch.last)):
+        raise NotFoundError(f"there is no step {step}: the epoch has {steps}, counted from 0")
+    address = start.after(step)
+    maker = BatchMaker(hosted, workers, KNOWN_STEPS, skip_crashes=skip_crashes)
+    budget.admit(maker.expected_bytes(address) or 1)
+    with contextlib.closing(Lease(budget)) as lease:
+        payload = await maker.make(address, lease, urgent=False)
+        pieces = [np.frombuffer(piece, np.uint8) for piece in payload.pieces]
+        positions = address.positions(hosted.samples)
+        ids = hosted.draw(address.seed, address.epoch, positions).ids
+        order = list(zip(ids, positions, strict=True))
+        wanted = _Wanted(hosted.spec.transforms, rows, steps, order)
+        return await _in_a_worker(hosted, workers, _view_batch, pieces, wanted, render)
+
+
+async def trace(hosted: Hosted, workers: Workers, seed: int, epoch: int, position: int) -> bytes:
+    """A `Trace`, as JSON."""
+    if position >= hosted.samples:
+        raise NotFoundError(f"there is no position {position}: the epoch has {hosted.samples}")
+    draw = hosted.draw(seed, epoch, [position])
+    return await _in_a_worker(hosted, workers, _trace, hosted.spec.transforms, draw)
+
+
+def as_json(view: BatchView | Trace) -> bytes:
+    return json.dumps(asdict(view), separators=(",", ":")).encode()
+
+
+async def _in_a_worker(
+    hosted: Hosted, workers: Workers, function: Callable[..., T], *args: Any
+) -> T:
+    # One lane for all viewers, so that together they take one trainer's share at most.
+    try:
+        return await workers.run(
+            hosted.recipe, function, *args, lane="viewers", timeout=hosted.limits.sample_timeout
+        )
+    except WorkerLostError as error:
+        raise DataError(f"the worker that was drawing it {error}") from None
+
+
+def _view_batch(
+    runner: Runner, pieces: list[Array], wanted: _Wanted, render: Callable[[BatchView], T]
+) -> T:
+    batch, _ = read_payload(np.concatenate(pieces))
+    if wanted.rows.start >= len(batch.ids):
+        raise NotFoundError(f"there is no row {wanted.rows.start}: the batch has {len(batch.ids)}")
+    last, samples, ids = (
+        stages_of(runner, wanted.transforms)[-1],
+        batch.unbatch(),
+        batch.ids.tolist(),
+    )
+    # Rows keep the order of positions, less those that were skipped.
+    ahead = iter(wanted.order)
+    positions = [
+        next(position for there, position in ahead if there == sample_id) if valid else None
+        for sample_id, valid in zip(ids, batch.valid, strict=True)
+    ]
+    views = []
+    for row in wanted.rows[: len(ids) - wanted.rows.start]:
+        sample = {name: _as_held(value) for name, value in samples[row].items()}
+        fields = view_sample(sample, last, TILE_SIDE)
+        views.append(
+            SampleView(row, ids[row], runner.reader.name(ids[row]), positions[row], fields)
+        )
+    places = dict(wanted.order)
+    skipped = [SkippedView(**asdict(bad), position=places.get(bad.id)) for bad in batch.skipped]
+    return render(BatchView(batch.epoch, batch.step, wanted.steps, len(ids), views, skipped))
+
+
+def _as_held(value: Any) -> Any:
+    return np.asarray(value) if isinstance(value, np.generic) else value
+
+
+def _trace(runner: Runner, transforms: Sequence[Op], draw: Draw) -> bytes:
+    stages, sample_id = stages_of(runner, transforms)[:_MOST_STAGES], draw.ids[0]
+    rng = Rng(draw.seed, draw.epoch, sample_id, draw.occurrences[0])
+    samples = follow(runner, stages, rng, sample_id)
+    views: list[StageView] = []
+    before: dict[str, Any] = {}
+    for stage in stages:
+        heading = stage.name, stage.place, stage.parameters
+        try:
+            sample = next(samples)
+        except (BadSampleError, ChangedDataError, FeedlineError, OSError) as error:
+            views.append(StageView(*heading, [], [], str(error)))
+            break
+        changed = [name for name in stage.fields if _differs(sample[name], before.get(name))]
+        views.append(StageView(*heading, view_sample(sample, stage, _TRACE_SIDE), changed))
+        before = sample
+    return as_json(Trace(sample_id, runner.reader.name(sample_id), views))
+
+
+def _differs(new: Any, old: Any) -> bool:
+    if isinstance(new, np.ndarray) and isinstance(old, np.ndarray):
+        return new.dtype != old.dtype or not np.array_equal(new, old)
+    return new is not old

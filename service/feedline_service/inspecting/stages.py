@@ -1,0 +1,141 @@
+"""A chain as it was written, with no rewrite: its ops one by one, and how to read their results."""
+
+import contextlib
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from dataclasses import dataclass, replace
+from itertools import groupby
+from typing import Any
+from weakref import WeakKeyDictionary
+
+from feedline import ops, sources
+from feedline._errors import FeedlineError
+from feedline._specs.composite_sources import Composite
+from feedline._specs.op import Op
+from feedline._specs.source import Source
+from feedline._wire import finishing
+from feedline_service import tokenizer
+from feedline_service.chain import Chain, Step, run_steps
+from feedline_service.fields import Fields, Sample
+from feedline_service.rng import Rng
+from feedline_service.runner import Runner
+
+_CLASS_FIELDS = ("label", "labels", "mask")
+
+
+@dataclass(frozen=True)
+class Meaning:
+    """What a field's numbers stand for, which its type does not tell."""
+
+    classes: Mapping[int, str] | None = None
+    spell: Callable[[int], str] | None = None
+    """Gives a token's text."""
+    arithmetic: tuple[finishing.Step, ...] = ()
+    """What has been done to the values since they were stored or decoded."""
+    was_uint8: bool = False
+    conversion: ops.ConvertBoxes | None = None
+
+
+@dataclass(frozen=True)
+class Stage:
+    """The source, or one op. Those within `compose` and `views` have stages of their own."""
+
+    name: str
+    place: str
+    parameters: dict[str, Any]
+    steps: Sequence[Step]
+    fields: Fields
+    meanings: Mapping[str, Meaning]
+
+
+_stages: WeakKeyDictionary[Runner, list[Stage]] = WeakKeyDictionary()
+
+
+def stages_of(runner: Runner, transforms: Sequence[Op]) -> list[Stage]:
+    """Kept, since a user's op may be slow to load."""
+    if runner not in _stages:
+        _stages[runner] = list(_lower(runner, transforms))
+    return _stages[runner]
+
+
+def follow(runner: Runner, stages: Sequence[Stage], rng: Rng, sample_id: int) -> Iterator[Sample]:
+    """The sample after each stage. It raises what reading or an op raises."""
+    sample = runner.reader.read(sample_id, rng)
+    for stage in stages:
+        run_steps(stage.steps, sample, rng)
+        yield dict(sample)
+
+
+def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
+    summary, source = runner.index.summary, runner.reader.source
+    chain = Chain(summary.fields, runner.reader.site.limits, runner.tables)
+    classes = {label: name for name, label in summary.about.get("classes", {}).items()}
+    meanings = {
+        name: Meaning(classes=classes if classes and name in _CLASS_FIELDS else None)
+        for name in summary.fields
+    }
+    if "input_ids" in meanings and (packed := _packed_within(source)):
+        # The index keeps only the ids. If the tokenizer has gone since, they show as numbers.
+        with contextlib.suppress(FeedlineError):
+            site = runner.reader.site
+            definition = tokenizer.fetch(packed.tokenizer, site.read_file, site.limits)
+            meanings["input_ids"] = _tokens_of(definition)
+    yield Stage(source._name, "source", _parameters(source), (), dict(chain.fields), meanings)
+
+    for position, outer in enumerate(transforms):
+        known = len(chain.steps)
+        chain.extend([outer], position)
+        groups = [list(steps) for _, steps in groupby(chain.steps[known:], lambda step: step.path)]
+        results = [*(steps[0].before for steps in groups[1:]), dict(chain.fields)]
+        for steps, fields in zip(groups or [[]], results, strict=True):
+            path = steps[0].path.decode().split(".") if steps else [str(position)]
+            op = steps[0].origin.op if steps and steps[0].origin else outer
+            meanings = _after(op, steps, fields, meanings)
+            if isinstance(op, ops.Lookup | ops.Tokenize):
+                table = runner.tables.by_path[".".join(path)]["table"]
+                is_list = isinstance(op, ops.Lookup)
+                meanings[op.field] = (
+                    _words_of(table) if is_list else _tokens_of(table["definition"])
+                )
+            place = ".".join(f"transforms[{part}]" for part in path)
+            yield Stage(op._name, place, _parameters(op), steps, fields, meanings)
+
+
+def _packed_within(source: Source) -> sources.Packed | None:
+    if isinstance(source, Composite):
+        return next(filter(None, map(_packed_within, source._members().values())), None)
+    return source if isinstance(source, sources.Packed) else None
+
+
+def _words_of(vocabulary: Sequence[str]) -> Meaning:
+    return Meaning(spell=lambda token: vocabulary[token] if token < len(vocabulary) else "")
+
+
+def _tokens_of(definition: str) -> Meaning:
+    def spell(token: int) -> str:
+        return str(tokenizer.load(definition)._tokenizer.decode([token], skip_special_tokens=False))
+
+    return Meaning(spell=spell)
+
+
+def _parameters(spec: Any) -> dict[str, Any]:
+    return {key: value for key, value in spec._document().items() if key != spec._key}
+
+
+def _after(
+    op: Op, steps: Sequence[Step], fields: Fields, before: Mapping[str, Meaning]
+) -> dict[str, Meaning]:
+    origins = {new: old for step in steps for new, old in step.former_names.items()}
+    if isinstance(op, ops.Views):
+        origins = dict.fromkeys(op.views, op.field)
+    meanings = {name: before.get(origins.get(name, name), Meaning()) for name in fields}
+    for step in steps:
+        for name in step.touches & meanings.keys() if step.finish else ():
+            so_far = meanings[name]
+            meanings[name] = replace(
+                so_far,
+                arithmetic=(*so_far.arithmetic, step.finish or {}),
+                was_uint8=so_far.was_uint8 or step.before[name].dtype == "uint8",
+            )
+    if isinstance(op, ops.ConvertBoxes):
+        meanings[op.field] = Meaning(conversion=op)
+    return meanings

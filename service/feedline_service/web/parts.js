@@ -1,0 +1,159 @@
+// Builds the page's pieces from the server's answers. Text only ever goes in as text nodes.
+
+const SVG = "http://www.w3.org/2000/svg";
+export const HISTORY = 40;
+
+export function make(description, ...children) {
+  const [tag, ...classes] = description.split(".");
+  const element = document.createElement(tag);
+  element.classList.add(...classes);
+  element.append(...children.flat().filter((child) => child || child === 0));
+  return element;
+}
+
+const having = Object.assign;
+
+export const number = (value) => Math.round(value).toLocaleString("en-US");
+export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const problem = (text) => having(make("p.problem", text), { role: "alert" });
+
+function duration(microseconds) {
+  if (microseconds >= 1000) return `${(microseconds / 1000).toFixed(2)} ms`;
+  return `${microseconds.toFixed(microseconds < 10 ? 1 : 0)} µs`;
+}
+
+export function sparkline(rates) {
+  const top = Math.max(...rates, 1) * 1.1;
+  const first = HISTORY - rates.length;
+  const points = rates.map((rate, at) => `${first + at},${(29 - (28 * rate) / top).toFixed(2)}`);
+  const svg = document.createElementNS(SVG, "svg");
+  svg.setAttribute("viewBox", `${Math.min(first, HISTORY - 2)} 0 ${Math.max(rates.length - 1, 1)} 30`);
+  svg.setAttribute("preserveAspectRatio", "none");
+  svg.setAttribute("aria-hidden", "true");
+  const area = [`${first},30`, ...points, `${HISTORY - 1},30`];
+  for (const [tag, corners] of [["polygon", area], ["polyline", points]]) {
+    svg.appendChild(document.createElementNS(SVG, tag)).setAttribute("points", corners.join(" "));
+  }
+  return svg;
+}
+
+export function pipelineEntry(pipeline, rate) {
+  const state = pipeline.status === "ready" && rate > 0 ? "live" : pipeline.status;
+  const detail = {
+    live: `${number(rate)} samples/s`,
+    ready: `${counted(pipeline.samples, "sample")}, idle`,
+    indexing: `indexing, ${number(pipeline.progress)} so far`,
+    failed: "failed",
+  }[state];
+  return [make(`i.dot.${state}`), make("b", pipeline.name), make("small", detail)];
+}
+
+export function facts(pipeline) {
+  if (!pipeline.spec) return [];
+  const { batch, spec } = pipeline;
+  return [
+    spec.source.type,
+    counted(pipeline.samples, "sample"),
+    pipeline.classes && `${number(Object.keys(pipeline.classes).length)} classes`,
+    `${batch.collate}, ${number(batch.size)} a batch`,
+    pipeline.shuffle ? `shuffled, seed ${pipeline.seed}` : "in order",
+  ].filter(Boolean).map((fact) => make("li", fact));
+}
+
+export function counts(stats) {
+  const lookups = stats.cache && stats.cache.hits + stats.cache.misses;
+  return [
+    ["Streams", number(stats.streams)],
+    ["Served", number(stats.samples)],
+    ["Bad", number(stats.bad_samples)],
+    ["Workers busy", `${number(stats.streams ? 100 * stats.pool.busy : 0)}% of ${stats.pool.workers}`],
+    lookups && ["Cache hits", `${number((100 * stats.cache.hits) / lookups)}%`],
+  ].filter(Boolean).map(([name, value]) => make("div", make("dt", name), make("dd", value)));
+}
+
+export function costs(stages) {
+  if (!stages.length) return [make("p.quiet", "No sample has been made yet.")];
+  const most = Math.max(...stages.map((stage) => stage.share));
+  return stages.flatMap((stage) => {
+    const bar = make(stage.share === most ? "i.most" : "i");
+    bar.style.width = `${(100 * stage.share) / (most || 1)}%`;
+    return [
+      having(make("code", stage.name.replace(/ at transforms\S*/g, "")), { title: stage.name }),
+      make("span.track", bar),
+      make("span.amount", duration(stage.microseconds)),
+      make("span.amount.quiet", `${number(100 * stage.share)}%`),
+    ];
+  });
+}
+
+function picture(field) {
+  return make("span.frame", having(make("img"), { src: field.picture, alt: field.name }));
+}
+
+function tokens(field) {
+  const chips = field.tokens.map(({ text, id }) =>
+    having(make(text ? "span" : "span.bare", text.replaceAll("\n", "↵") || String(id ?? "")), {
+      title: id === null ? "" : `id ${id}`,
+    }),
+  );
+  return make("span.tokens", chips);
+}
+
+function value(field) {
+  return make(
+    "span.value",
+    make("span.label", make("b", field.name), make("code", field.type)),
+    field.tokens ? tokens(field) : make("span.text", field.text),
+  );
+}
+
+export function tile(sample) {
+  const pictures = sample.fields.filter((field) => field.picture);
+  const others = sample.fields.filter((field) => !field.picture);
+  const caption = others.find((field) => field.is_class) ?? others[0];
+  const origin = make("small", sample.position === null ? "filler" : sample.name.split("/").pop());
+  const button = pictures.length
+    ? make("button.tile", make("span.pictures", pictures.map(picture)), make("b", caption?.text), origin)
+    : make("button.tile.wide", origin, others.map(value));
+  button.style.gridColumn = pictures.length > 1 ? `span ${Math.min(pictures.length, 4)}` : "";
+  button.dataset.position = sample.position;
+  const title = `${sample.name}\nrow ${sample.row}, id ${sample.id}`;
+  return having(button, { type: "button", title, disabled: sample.position === null });
+}
+
+export function skipped(bad) {
+  const button = make("button.problem.skipped", make("b", bad.name), ` was skipped: ${bad.reason}`);
+  button.dataset.position = bad.position;
+  return having(button, { type: "button" });
+}
+
+function parameters(stage) {
+  const text = Object.entries(stage.parameters)
+    .map(([key, given]) => `${key}: ${JSON.stringify(given).replace(/"|\.0\b/g, "")}`)
+    .join(", ");
+  return having(make("small", text || "\u00a0"), { title: text });
+}
+
+function stageCard(stage, number) {
+  // Pictures always show, so that the eye can follow them. Other fields show when they change.
+  const pictures = stage.fields.filter((field) => field.picture);
+  const changed = stage.fields.filter((field) => stage.changed.includes(field.name));
+  const shown = changed.some((field) => field.picture) ? pictures.filter((field) => changed.includes(field)) : pictures;
+  return make(
+    stage.error ? "li.stage.failed" : "li.stage",
+    having(make("h3", make("i", number), make("code", stage.op)), { title: stage.place }),
+    parameters(stage),
+    make(
+      "div.result",
+      shown.slice(0, changed.length ? undefined : 1).map((field) => [picture(field), value(field)]).flat(),
+      changed.filter((field) => !field.picture).map(value),
+      !changed.length && !stage.error && make("span.quiet", "No change this time"),
+      stage.error && problem(stage.error),
+    ),
+  );
+}
+
+export function trace(stages) {
+  const pictured = stages.some((stage) => stage.fields.some((field) => field.picture));
+  return make(pictured ? "ol.stages" : "ol.stages.written", stages.map(stageCard));
+}
