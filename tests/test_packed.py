@@ -6,6 +6,7 @@ import json
 import os
 import signal
 import time
+from itertools import islice
 
 import numpy as np
 import pytest
@@ -153,6 +154,54 @@ def test_mistakes_are_named(tokenizer, tmp_path, line, settings, message):
     documents = sources.Jsonl(write(tmp_path / "t.jsonl", line))
     with pytest.raises(SpecError, match=message):
         reader_of(sources.Packed(documents, tokenizer, 8, **{"eos_token": END} | settings))
+
+
+def test_a_mix_resumes_on_another_world_size_after_its_small_source_has_wrapped(
+    client, host, tokenizer, tmp_path
+):
+    corpora = [prose(300), prose(20, seed=1)]
+    files = [write_jsonl(tmp_path / f"{n}.jsonl", texts) for n, texts in enumerate(corpora)]
+    write(files[1], files[1].read_text() + "not JSON")
+    packed = [sources.Packed(sources.Jsonl(file), tokenizer, 32, END) for file in files]
+    large, small = (expected_rows(tokenizer, texts, 32) for texts in corpora)
+    name = host(Pipeline(sources.Mix(packed, [70, 30], 240)).shuffle().on_error("skip"))
+
+    def run(world_size, batch_size, steps, state=None):
+        """Each row with its origin, in the order of their positions, and the state after."""
+        ranks = []
+        for rank in range(world_size):
+            with client.loader(
+                name, rank=rank, world_size=world_size, batch_size=batch_size
+            ) as loader:
+                if state:
+                    loader.load_state_dict(state)
+                samples = [s for batch in islice(loader.forever(), steps) for s in batch.unbatch()]
+                ranks.append(
+                    zip([int(s["origin"]) for s in samples], triples(samples), strict=True)
+                )
+                after = loader.state_dict()
+        return [row for rows in zip(*ranks, strict=True) for row in rows], after
+
+    before, state = run(2, 6, 15)
+    assert sum(origin for origin, _ in before) > len(small)
+    rows = before + run(3, 4, 45, state)[0]
+    assert rows == run(1, 60, 12)[0]
+    assert sum(origin for origin, _ in rows[:240]) == 72
+    for number, expected in enumerate((large, small)):
+        own, size = [row for origin, row in rows if origin == number], len(expected)
+        passes = [own[start : start + size] for start in range(0, len(own) - size + 1, size)]
+        assert passes
+        assert all(sorted(each) == sorted(expected) for each in passes)
+
+
+def test_a_split_is_packed_and_a_mix_is_not(tokenizer, tmp_path):
+    documents = sources.Jsonl(write_jsonl(tmp_path / "t.jsonl", prose(60)))
+    part = sources.Split(documents, "validation", 0.3)
+    texts = [sample["text"] for sample in read_all(part)]
+    rows = read_all(sources.Packed(part, tokenizer, 32, END))
+    assert triples(rows) == expected_rows(tokenizer, texts, 32)
+    with pytest.raises(SpecError, match="mix the packed ones"):
+        reader_of(sources.Packed(sources.Mix([documents] * 2, [1, 2], 9), tokenizer, 32, END))
 
 
 def test_the_tokens_count_against_the_spool_limit(tokenizer, tmp_path):

@@ -7,8 +7,10 @@ from collections.abc import Callable
 from pathlib import Path
 
 from feedline._errors import DataError, SpecError
+from feedline._specs.composite_sources import Composite
 from feedline._specs.explain import misplaced
 from feedline._specs.pipeline import PipelineSpec
+from feedline._specs.source import Source
 from feedline._specs.token_specs import Packed
 from feedline_service.grouping import write_groups
 from feedline_service.index import Index, IndexWriter, digest
@@ -30,16 +32,14 @@ def scan_inputs(spec: PipelineSpec) -> object:
         if needs_tables(spec.transforms)
         else None
     )
-    source = spec.source._document()
-    inputs = [source, spec.source._code_version(), chain, spec.batch.group_by]
-    return [*inputs, spec.on_error] if _packs(source) else inputs
+    inputs = [spec.source._document(), spec.source._code_version(), chain, spec.batch.group_by]
+    return [*inputs, spec.on_error] if _packs(spec.source) else inputs
 
 
-def _packs(document: object) -> bool:
+def _packs(source: Source) -> bool:
     """Whether a source, or one within it, tokenises its samples while it is indexed."""
-    if isinstance(document, dict):
-        return document.get("type") == Packed._name or _packs(list(document.values()))
-    return isinstance(document, list) and any(map(_packs, document))
+    members = source._members().values() if isinstance(source, Composite) else ()
+    return isinstance(source, Packed) or any(map(_packs, members))
 
 
 async def build_index(
@@ -54,7 +54,7 @@ async def build_index(
     with state.scratch() as folder:
         async with contextlib.AsyncExitStack() as stack:
             spread: Spread = map
-            if _packs(spec.source._document()):
+            if _packs(spec.source):
                 spread = await stack.enter_async_context(lend(workers, site.limits))
             indexer = WorkerProcess()
             stack.callback(indexer.stop)

@@ -5,10 +5,11 @@ from typing import Annotated, ClassVar, Self
 
 from pydantic import Field, model_validator
 
+from feedline._specs.composite_sources import Wrapper
 from feedline._specs.op import Op
 from feedline._specs.source import Source
 from feedline._specs.text_ops import TextOp
-from feedline._specs.values import AS_DOCUMENT, Count, DataPath, FieldName, parsed_by
+from feedline._specs.values import Count, DataPath, FieldName
 
 _Length = Annotated[Count, Field(le=1 << 24)]
 
@@ -46,7 +47,7 @@ class Tokenize(TextOp, name="tokenize"):
         return self
 
 
-class Packed(Source, name="packed"):
+class Packed(Wrapper, name="packed"):
     """The text of `source`, tokenised once and cut into rows of `length` tokens.
 
     The fields are `input_ids`, `segment_ids` and `position_ids`, all int32. Each document ends with
@@ -59,15 +60,8 @@ class Packed(Source, name="packed"):
         "path": "give a source, such as source: {type: jsonl, path: ...}",
     }
 
-    source: Annotated[Source, parsed_by(Source), AS_DOCUMENT]
     tokenizer: DataPath
     length: _Length
     eos_token: str | None
     add_special_tokens: bool = True
     field: FieldName = "text"
-
-    def _code_version(self) -> str:
-        return self.source._code_version()
-
-    def _for_reading(self) -> Self:
-        return self.model_copy(update={"source": self.source._for_reading()})

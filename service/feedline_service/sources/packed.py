@@ -12,11 +12,12 @@ from collections.abc import Iterator
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
+from typing import Any
 
 import numpy as np
 
 from feedline._errors import DataError, SpecError
-from feedline._specs.explain import suggest
+from feedline._specs.explain import misplaced, parts_of, suggest
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.source import Source
 from feedline._wire.tensors import Array
@@ -49,11 +50,7 @@ class PackedReader(Reader[Packed], reads=Packed):
         with _indexed(documents, scan) as folder:
             reader = open_source(documents, Index(folder), scan.site)
             found = reader.index.summary
-            if source.field not in found.fields:
-                hint = suggest(source.field, found.fields)
-                raise SpecError(f"field: its source has no field {source.field!r}; {hint}")
-            if (field := found.fields[source.field]).kind and (complaint := unless_one_text(field)):
-                raise SpecError(f"field: {source.field!r} {complaint}")
+            _check_documents(reader, source.field)
             job = Tokenizing(
                 documents._for_reading(),
                 folder,
@@ -61,8 +58,7 @@ class PackedReader(Reader[Packed], reads=Packed):
                 source.field,
                 definition,
                 source.add_special_tokens,
-                None if ends_itself else eos,
-                dtype,
+                np.array([] if eos is None or ends_itself else [eos], dtype),
             )
             for tokens in tokenize_all(job, len(reader), scan):
                 for tokens_before, complaint in tokens.faults:
@@ -122,6 +118,20 @@ def _narrowest(largest: int) -> str:
     return "uint16" if largest < 1 << 16 else "uint32"
 
 
+def _check_documents(reader: Reader[Any], name: str) -> None:
+    fields = reader.index.summary.fields
+    if name not in fields:
+        raise misplaced(f"the source has no field {name!r}; {suggest(name, fields)}", ("field",))
+    if fields[name].kind and (complaint := unless_one_text(fields[name])):
+        raise misplaced(f"{name!r} {complaint}", ("field",))
+    if reader.shares:
+        raise misplaced(
+            "packing takes each document once, so weights would be lost; "
+            "pack each source, and mix the packed ones",
+            ("source",),
+        )
+
+
 def _text_alone(packed: Packed) -> Source:
     """Other columns would cost time, and a null in one would lose a good document."""
     source = packed.source
@@ -134,8 +144,12 @@ def _text_alone(packed: Packed) -> Source:
 def _indexed(source: Source, scan: Scan) -> Iterator[Path]:
     """A passing index beside the real one, since it may hold a whole unpacked corpus."""
     with tempfile.TemporaryDirectory(dir=scan.index._folder, ignore_cleanup_errors=True) as name:
-        writer = IndexWriter(folder := Path(name))
-        writer.finish(scan_source(source, replace(scan, index=writer)))
+        writer = IndexWriter(folder := Path(name), size_before=scan.index.size)
+        try:
+            writer.finish(scan_source(source, replace(scan, index=writer)))
+        except SpecError as error:
+            reason, place = parts_of(error)
+            raise misplaced(reason, ("source", *place)) from None
         yield folder
 
 

@@ -53,8 +53,8 @@ class Tokenizing:
     field: str
     definition: str
     add_special_tokens: bool
-    appended: int | None
-    dtype: str
+    ending: Array
+    """What is put after each document. Its type is that of the result."""
 
     @cached_property
     def _reader(self) -> Reader[Any]:
@@ -69,7 +69,7 @@ class Tokenizing:
 
     def __call__(self, ids: range) -> Tokens:
         reader, encode = self._reader, load(self.definition).encode
-        documents: list[Array] = [np.empty(0, self.dtype)]
+        documents = [self.ending[:0]]
         ends: list[int] = []
         faults, total, started = [], 0, time.perf_counter()
         for sample_id in ids:
@@ -78,18 +78,16 @@ class Tokenizing:
                 if not isinstance(text, str):
                     raise BadSampleError(f"{self.field!r} is not one text")
                 if text and len(tokens := encode(text, self.add_special_tokens)):
-                    documents.append(tokens)
-                    ends.append(total := total + len(tokens) + (self.appended is not None))
+                    documents += (tokens, self.ending)
+                    ends.append(total := total + len(tokens) + len(self.ending))
             except BadSampleError as error:
                 faults.append(Fault(total, f"{reader.name(sample_id)} cannot be packed: {error}"))
             except (OSError, ChangedDataError) as error:
                 raise DataError(f"cannot read {reader.name(sample_id)}: {error}") from None
             if time.perf_counter() > started + _LONGEST_TASK_SECONDS:
                 break
-        values = np.concatenate(documents, dtype=self.dtype, casting="unsafe")
+        values = np.concatenate(documents, dtype=self.ending.dtype, casting="unsafe")
         bounds, done = np.array(ends, np.int64), sample_id + 1 - ids.start
-        if self.appended is not None:
-            values = np.insert(values, bounds - np.arange(1, len(ends) + 1), self.appended)
         return Tokens(values, bounds, faults, done, ids[done:], time.perf_counter() - started)
 
 
