@@ -2,10 +2,13 @@
 
 Indexing sorts the samples into buckets. Each epoch shuffles within the buckets, cuts the whole into
 runs, and shuffles the runs. Like the plain shuffle, any position is found without the others.
+
+A weighted source has an order of its own, so the same is done to one window of that at a time.
 """
 
 import os
 from collections.abc import Callable
+from functools import lru_cache
 from pathlib import Path
 from typing import Any
 
@@ -17,20 +20,20 @@ from feedline._wire.tensors import Array
 from feedline_service.failures import BadSampleError
 from feedline_service.fields import Field
 from feedline_service.imaging.decode import open_image
+from feedline_service.interleaving import Interleaving
 from feedline_service.order import permute
 from feedline_service.rng import Rng
 from feedline_service.sources.reader import Reader
 
 _IDS, _BOUNDS = "group-ids.npy", "group-bounds.npy"
 _BUCKETS_PER_DOUBLING = 8
+_RUNS_IN_A_WINDOW = 64
+_LARGEST_WINDOW = 1 << 16
+_POSITIONS_REMEMBERED = 1 << 20
 
 
 def write_groups(reader: Reader[Any], by: str, folder: Path, report: Callable[[int], None]) -> str:
     """Returns the digest of what it wrote."""
-    if reader.shares:
-        raise SpecError(
-            "batch.group_by cannot yet reorder a mix or a balanced source; leave it out"
-        )
     measures = reader.indexed_measures(by)
     if measures is None:
         measures = _measure_each(reader, by, report)
@@ -41,16 +44,19 @@ def write_groups(reader: Reader[Any], by: str, folder: Path, report: Callable[[i
         if by == "aspect"
         else (np.log2(measures + 1.0) * _BUCKETS_PER_DOUBLING).astype(int)
     )
-    ids = np.argsort(buckets, kind="stable").astype(np.int64)
-    bounds = np.concatenate([[0], np.unique(buckets, return_counts=True)[1].cumsum()]).astype(
-        np.int64
-    )
+    ids, bounds = _sorted_by(buckets)
     for name, array in ((_IDS, ids), (_BOUNDS, bounds)):
         with (folder / name).open("wb") as file:
             np.save(file, array)
             file.flush()
             os.fsync(file.fileno())
-    return Groups(folder, 1).digest()
+    return Groups.stored_in(folder, 1).digest()
+
+
+def _sorted_by(buckets: Array) -> tuple[Array, Array]:
+    """The places in order of bucket, and where each bucket begins and ends among them."""
+    bounds = np.concatenate([[0], np.unique(buckets, return_counts=True)[1].cumsum()])
+    return np.argsort(buckets, kind="stable").astype(np.int64), bounds.astype(np.int64)
 
 
 def _measure_each(reader: Reader[Any], by: str, report: Callable[[int], None]) -> Array:
@@ -92,9 +98,18 @@ def _aspect(value: Any, field: Field, reader: Reader[Any]) -> float:
 
 
 class Groups:
-    def __init__(self, folder: Path, run: int) -> None:
-        self._ids, self._bounds = np.load(folder / _IDS, "r"), np.load(folder / _BOUNDS)
-        self._run = run
+    def __init__(self, ids: Array, bounds: Array, run: int) -> None:
+        self._ids, self._bounds, self._run = ids, bounds, run
+
+    @classmethod
+    def stored_in(cls, folder: Path, run: int) -> "Groups":
+        return cls(np.load(folder / _IDS, "r"), np.load(folder / _BOUNDS), run)
+
+    def buckets(self) -> Array:
+        """Each sample's."""
+        sizes, buckets = np.diff(self._bounds), np.empty(len(self._ids), np.uint16)
+        buckets[self._ids] = np.repeat(np.arange(len(sizes), dtype=np.uint16), sizes)
+        return buckets
 
     def digest(self) -> str:
         return "".join(
@@ -122,3 +137,35 @@ class Groups:
             here = buckets == bucket
             slots[here] = start + permute(slots[here] - start, end - start, buckets_seed, bucket)
         return self.in_order(slots)
+
+
+class GroupedInterleaving:
+    def __init__(self, order: Interleaving, groups: Groups, run: int) -> None:
+        if run > _LARGEST_WINDOW:
+            raise SpecError(
+                f"batch.group_size: at most {_LARGEST_WINDOW:,} for a mix or a balanced source"
+            )
+        self._order, self._buckets, self._run = order, groups.buckets(), run
+        self._size = run * min(_RUNS_IN_A_WINDOW, _LARGEST_WINDOW // run)
+        self._window = lru_cache(_POSITIONS_REMEMBERED // self._size)(self._make_window)
+
+    def at(self, positions: Array, seed: int, epoch: int) -> tuple[Array, Array]:
+        windows, within = np.divmod(positions, self._size)
+        found = np.empty((2, len(positions)), np.int64)
+        for number in np.unique(windows).tolist():
+            here = windows == number
+            found[:, here] = self._window(number, seed, epoch)[:, within[here]]
+        return found[0], found[1]
+
+    def _make_window(self, number: int, seed: int, epoch: int) -> Array:
+        start = number * self._size
+        places = np.arange(min(self._size, self._order.length - start))
+        ids, occurrences = self._order.at(start + places, seed, epoch)
+        groups = Groups(*_sorted_by(self._buckets[ids]), self._run)
+        key = Rng(seed, epoch, number, 0).bits()
+        moved = ids[
+            groups.shuffled(places, key, 0) if self._order.shuffle else groups.in_order(places)
+        ]
+        # Copies of a sample may have passed each other, and are still counted in order.
+        occurrences[np.argsort(moved, kind="stable")] = occurrences[np.argsort(ids, kind="stable")]
+        return np.stack([moved, occurrences])

@@ -12,7 +12,7 @@ import numpy as np
 
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.fingerprint import Fingerprint
-from feedline_service.grouping import Groups
+from feedline_service.grouping import GroupedInterleaving, Groups
 from feedline_service.index import digest
 from feedline_service.interleaving import Interleaving
 from feedline_service.mixing import Mixer
@@ -43,14 +43,18 @@ class Hosted:
             runner.index.summary,
             runner.reader.name,
         )
-        self.samples, shares = runner.reader.epoch_length, runner.reader.shares
-        self._interleaving = shares and Interleaving(shares, spec.shuffle)
+        self.samples = runner.reader.epoch_length
         self.paddings = plan_padding(spec.batch, self.plan.fields)
         batch = spec.batch
         self.mixer = (
             Mixer.of(batch.mix, self.plan.fields, self.summary.about) if batch.mix else None
         )
-        self._groups = Groups(index_folder, batch.group_size) if batch.group_by else None
+        self._groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
+        self._weighted: Interleaving | GroupedInterleaving | None = None
+        if shares := runner.reader.shares:
+            self._weighted = Interleaving(shares, spec.shuffle)
+            if self._groups:
+                self._weighted = GroupedInterleaving(self._weighted, self._groups, batch.group_size)
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner.tables.by_path, runner.code["kernels"])
         self.seconds_per_sample: float | None = None
@@ -86,8 +90,8 @@ class Hosted:
     def draw(self, seed: int, epoch: int, positions: Sequence[int]) -> Draw:
         """The samples at these positions of an epoch's order."""
         ids = np.array(positions, np.int64)
-        if self._interleaving:
-            ids, occurrences = self._interleaving.at(ids, seed, epoch)
+        if self._weighted:
+            ids, occurrences = self._weighted.at(ids, seed, epoch)
             return Draw(seed, epoch, ids.tolist(), occurrences.tolist())
         if self._groups:
             ids = (

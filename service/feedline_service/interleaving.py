@@ -28,17 +28,17 @@ class _Block(NamedTuple):
 
 class Interleaving:
     def __init__(self, shares: Shares, shuffle: bool) -> None:
-        self._shares, self._shuffle = shares, shuffle
+        self._shares, self.shuffle = shares, shuffle
         self._firsts = np.cumsum(shares.sizes) - shares.sizes
-        self._length = shares.epoch_length
+        self.length = shares.epoch_length
         # Making a block takes a step for each pool, so it is given at least as many positions.
         size = max(_BLOCK, len(shares.sizes))
-        self._blocks = max(1, self._length // size)
+        self._blocks = max(1, self.length // size)
         self._block = lru_cache(max(4, _POSITIONS_REMEMBERED // size))(self._make_block)
 
     def at(self, positions: Array, seed: int, epoch: int) -> tuple[Array, Array]:
         """The samples' ids, and how often each has come before in the epoch."""
-        pools, turns = self._turns(positions, _key(seed, epoch, b"blocks") if self._shuffle else 0)
+        pools, turns = self._turns(positions, _key(seed, epoch, b"blocks") if self.shuffle else 0)
         sizes = self._shares.sizes[pools]
         # In Python's integers, since a late epoch times a count can pass 64 bits.
         before = epoch * self._shares.counts[pools].astype(object)
@@ -46,7 +46,7 @@ class Interleaving:
         first_place = (before % sizes).astype(np.int64)
         passes, places = np.divmod(first_place + turns, sizes)
         in_first_pass = places
-        if self._shuffle:
+        if self.shuffle:
             of_pool = hashed(pools, _key(seed, 0, b"passes"))
             places = permute_each(places, sizes, hashed(first_pass + passes.astype("u8"), of_pool))
             in_first_pass = places.copy()
@@ -70,7 +70,7 @@ class Interleaving:
         return pools, turns
 
     def _block_at(self, position: int, key: int) -> _Block:
-        number = position * self._blocks // self._length  # Rounding moves a block a little.
+        number = position * self._blocks // self.length  # Rounding moves a block a little.
         while True:
             block = self._block(number, key)
             if block.start <= position < block.start + len(block.pools):
@@ -91,7 +91,7 @@ class Interleaving:
         start = int(before.sum())
         times = (
             hashed(start + np.arange(len(pools)), _key(key, 0, b"turns"))
-            if self._shuffle
+            if self.shuffle
             else (turns - before[pools] + 0.5) / here[pools]
         )
         pools = pools[np.argsort(times, kind="stable")]

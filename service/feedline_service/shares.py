@@ -77,7 +77,7 @@ class Shares:
         counts = np.bincount(pools, minlength=len(self.sizes)) / self.sizes * self.counts
         return Shares.of_pools(pools, np.maximum(counts.round(), self.counts > 0).astype(np.int64))
 
-    def balanced(self, classes: Array, epoch_length: int, power: float) -> "Shares":
+    def balanced(self, classes: Array, epoch_length: int | None, power: float) -> "Shares":
         """Shares the epoch among the classes. Within one, the pools keep their proportions."""
         pairs, pools, sizes = np.unique(
             classes * len(self.sizes) + self.pools(), return_inverse=True, return_counts=True
@@ -86,6 +86,10 @@ class Shares:
         natural = sizes * (self.counts / self.sizes)[pool_before]
         of_class = np.bincount(class_of, natural)
         weights = np.where(of_class > 0, of_class**power, 0)
+        if epoch_length is None:
+            # Else the same classes would have the odd sample in every epoch.
+            step = 1 if power else int(np.count_nonzero(weights)) or 1
+            epoch_length = -(-self.epoch_length // step) * step
         counts = apportion(epoch_length, weights, lambda _: f"one of {len(weights):,} classes")
         if len(pairs) > len(counts):
             within = np.split(natural, np.flatnonzero(np.diff(class_of)) + 1)

@@ -5,6 +5,8 @@ import numpy as np
 from feedline import sources
 from support.data import write_photos
 
+PARTS = ("train", "validation", "test")
+
 
 def numbered(folder, first, count, **columns):
     """A file of arrays whose field `number` counts from `first`."""

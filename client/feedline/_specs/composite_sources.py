@@ -153,7 +153,7 @@ class Balanced(Wrapper, name="balanced"):
     """A mix of the classes of `source`, which are the values of `field`.
 
     A class's weight is its size to the `power`, so by default all are equal. An epoch has so many
-    `samples`, by default as many as the source's.
+    `samples`, by default as many as the source's, rounded up so that equal classes stay equal.
     """
 
     _replaced_keys: ClassVar[Mapping[str, str]] = {

@@ -16,9 +16,10 @@ from feedline._specs.values import (
     unwrapped,
 )
 
-_Number = Annotated[StrictInt | float, BeforeValidator(unwrapped), expecting("a number")]
+_Integer = Annotated[StrictInt, Field(ge=-(1 << 63), lt=1 << 64)]
+_Number = Annotated[_Integer | float, BeforeValidator(unwrapped), expecting("a number")]
 _Value = Annotated[
-    StrictBool | StrictInt | StrictStr | float,
+    StrictBool | _Integer | StrictStr | float,
     BeforeValidator(unwrapped),
     expecting("a number or text"),
 ]

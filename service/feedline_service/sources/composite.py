@@ -244,7 +244,7 @@ class BalancedReader(_CompositeReader[Balanced], reads=Balanced):
             raise DataError(stored.warnings()[0])
         layout = _narrowed(stored, good)
         before = layout.shares or Shares.once_each(len(good))
-        shares = before.balanced(classes[good], source.samples or before.epoch_length, source.power)
+        shares = before.balanced(classes[good], source.samples, source.power)
         return replace(layout, shares=shares, picked=good if stored.unreadable else None)
 
 
