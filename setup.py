@@ -1,4 +1,4 @@
-"""Only the optional C extension is declared here; the rest is in pyproject.toml."""
+"""Only the optional C extensions are declared here; the rest is in pyproject.toml."""
 
 from setuptools import Extension, setup
 
@@ -13,7 +13,15 @@ setup(
             libraries=["jpeg"],
             optional=True,
             py_limited_api=True,
-        )
+        ),
+        Extension(
+            "feedline_service.imaging._resample",
+            [f"{IMAGING}/_resample.c"],
+            # A fused multiply and add would round the weights differently.
+            extra_compile_args=["-O3", "-ffp-contract=off"],
+            optional=True,
+            py_limited_api=True,
+        ),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

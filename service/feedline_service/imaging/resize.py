@@ -20,6 +20,10 @@ try:
     import cykooz_resizer as simd
 except ImportError:
     simd = None
+try:
+    from feedline_service.imaging._resample import resize_rgb
+except ImportError:
+    resize_rgb = None  # type: ignore[assignment]
 
 Size = tuple[int, int]
 CAN_RESIZE_WITH_SIMD = simd is not None
@@ -52,6 +56,11 @@ class Resampler:
     def resize(self, pixels: Array, height: int, width: int) -> Array:
         if pixels.shape[:2] == (height, width):
             return pixels
+        size = (height, width)
+        if (
+            fused := self._fused(pixels, (0, 0), pixels.shape[:2], size, Window(0, 0, *size))
+        ) is not None:
+            return fused
         if self.interpolation == "nearest" and not self._is_opencv:
             return resize_nearest(pixels, height, width)
         if pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
@@ -71,9 +80,27 @@ class Resampler:
 
     def resize_part(self, needed: Array, old: Size, new: Size, part: Window) -> Array:
         """Equals `part.of(resize(image, *new))`, given only the image's `needed_window`."""
+        window = self.needed_window(old, new, part)
+        if (fused := self._fused(needed, window[:2], old, new, part)) is not None:
+            return fused
         image = np.zeros((*old, needed.shape[2]), needed.dtype)
-        self.needed_window(old, new, part).of(image)[:] = needed
+        window.of(image)[:] = needed
         return part.of(self.resize(image, *new))
+
+    def _fused(
+        self, pixels: Array, corner: Size, old: Size, new: Size, part: Window
+    ) -> Array | None:
+        name = self.interpolation
+        if (
+            CAN_FUSE_RESIZES
+            and self.antialias
+            and name in _PILLOW_FILTERS
+            and pixels.dtype == np.uint8
+        ):
+            made = np.empty((part.height, part.width, 3), np.uint8)
+            if resize_rgb(pixels, corner, old, made, part[:2], new, name == "bicubic"):
+                return made
+        return None
 
     def _resize(self, pixels: Array, height: int, width: int) -> Array:
         name = self.interpolation
@@ -137,3 +164,19 @@ def _simd_resizer(interpolation: str) -> tuple[Any, Any]:
         simd.FilterType.bilinear if interpolation == "bilinear" else simd.FilterType.catmull_rom
     )
     return simd.Resizer(), simd.ResizeOptions(simd.ResizeAlg.convolution(kernel), use_alpha=False)
+
+
+def _extension_agrees_with_library() -> bool:
+    """The fingerprint names the library, so the extension may stand in only for its very bytes."""
+    pattern = (np.arange(61 * 47 * 3) ** 2 % 251).astype(np.uint8).reshape(61, 47, 3)
+    made = np.empty((23, 59, 3), np.uint8)
+    return all(
+        resize_rgb(pattern, (0, 0), (61, 47), made, (0, 0), (23, 59), name == "bicubic")
+        and made.tobytes() == _resize_with_simd(pattern, 23, 59, name).tobytes()
+        for name in _PILLOW_FILTERS
+    )
+
+
+CAN_FUSE_RESIZES = (
+    CAN_RESIZE_WITH_SIMD and resize_rgb is not None and _extension_agrees_with_library()
+)

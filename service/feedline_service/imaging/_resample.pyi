@@ -1,0 +1,13 @@
+from feedline._wire.tensors import Array
+
+def resize_rgb(
+    source: Array,
+    source_corner: tuple[int, int],
+    old_size: tuple[int, int],
+    target: Array,
+    target_corner: tuple[int, int],
+    new_size: tuple[int, int],
+    cubic: bool,
+    /,
+) -> bool:
+    """Fills a window of the resized image from a window of the old one, or declines to."""
