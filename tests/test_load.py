@@ -94,8 +94,8 @@ def test_hundreds_of_abandoned_streams_leave_nothing(probed):
     wait_until(lambda: not probed.buffered_bytes and len(process.net_connections()) == 1)
     tasks, descriptors, memory = tasks_of(probed), process.num_fds(), process.memory_info().rss
     with contextlib.ExitStack() as streams:
-        for name in ["bulky", "slow"] * 150:
-            streams.enter_context(probed.open(f"/v1/pipelines/{name}/stream"))
+        for seed, name in enumerate(["bulky", "slow"] * 150):
+            streams.enter_context(probed.open(f"/v1/pipelines/{name}/stream?seed={seed}"))
         wait_until(lambda: process.memory_info().rss > memory + (300 << 20), seconds=120)
         assert tasks_of(probed) > tasks + 600
     wait_until(lambda: tasks_of(probed) <= tasks and process.num_fds() <= descriptors)

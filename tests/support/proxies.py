@@ -7,6 +7,7 @@ import struct
 import subprocess
 import tempfile
 import threading
+import time
 from collections import deque
 from dataclasses import dataclass
 from pathlib import Path
@@ -31,7 +32,8 @@ class Fault:
 class FaultyProxy:
     """Each new connection takes the next of `faults`, if there is one."""
 
-    def __init__(self, port):
+    def __init__(self, port, bytes_per_second=None):
+        self._bytes_per_second = bytes_per_second
         self.faults = deque()
         self.connections = 0
         self._port, self._sockets = port, set()
@@ -57,7 +59,7 @@ class FaultyProxy:
             up, down = (fault, None) if fault and fault.upstream else (None, fault)
             requests = threading.Thread(target=_copy, args=(client, server, up), daemon=True)
             requests.start()
-            _copy(server, client, down)
+            _copy(server, client, down, self._bytes_per_second)
             requests.join()
         self._sockets.discard(client)
 
@@ -70,7 +72,7 @@ class FaultyProxy:
         self.hang_up()
 
 
-def _copy(source, sink, fault):
+def _copy(source, sink, fault, bytes_per_second=None):
     passed = 0
     with contextlib.suppress(OSError):
         sink.setsockopt(socket.IPPROTO_TCP, socket.TCP_NODELAY, 1)
@@ -90,6 +92,8 @@ def _copy(source, sink, fault):
                 data[at] ^= fault.mask
             sink.sendall(data)
             passed += len(data)
+            if bytes_per_second:
+                time.sleep(len(data) / bytes_per_second)
     _shut_down(source, sink)
 
 
