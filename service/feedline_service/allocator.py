@@ -3,6 +3,8 @@
 import ctypes
 import platform
 
+from feedline_service.workers.outbox import release_spare_slots
+
 _M_TRIM_THRESHOLD, _M_MMAP_THRESHOLD = -1, -3
 
 
@@ -16,5 +18,6 @@ def keep_freed_memory() -> None:
 
 def return_freed_memory() -> None:
     """For when the work is over. Otherwise one small block would pin the heap at its peak."""
+    release_spare_slots()
     if platform.libc_ver()[0] == "glibc":
         ctypes.CDLL(None).malloc_trim(0)

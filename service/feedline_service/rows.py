@@ -9,6 +9,7 @@ import numpy as np
 from feedline._wire.masks import pack_masks
 from feedline._wire.payload import Encoding
 from feedline._wire.tensors import Array
+from feedline_service.workers.outbox import outbox
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ class Packed:
 
     @classmethod
     def _of_arrays(cls, samples: Sequence[Array]) -> Self:
-        values = np.empty(sum(sample.size for sample in samples), samples[0].dtype)
+        values = outbox.empty(sum(sample.size for sample in samples), samples[0].dtype)
         start = 0
         for sample in samples:
             # The one copy, which also carries out any transposition or crop that is still a view.

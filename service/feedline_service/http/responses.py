@@ -4,7 +4,7 @@ import asyncio
 import json
 import logging
 import time
-from collections.abc import Awaitable, Callable, Iterable, Sequence
+from collections.abc import Awaitable, Callable, Iterable, Iterator, Sequence
 
 from starlette.responses import JSONResponse, Response
 from starlette.types import Receive, Scope, Send
@@ -13,14 +13,13 @@ from feedline._errors import FeedlineError, UnavailableError, to_problem
 from feedline._wire.digests import HEADER, content_digest
 from feedline._wire.frames import MEDIA_TYPE, Kind, frame_header
 from feedline_service.http.problems import unexpected
-from feedline_service.http.server import abort_connection
+from feedline_service.http.server import abort_connection, write_body
 from feedline_service.lookahead import Lookahead
 
 _log = logging.getLogger("feedline")
 _HEARTBEAT_SECONDS = 0.5
 _WATCH_SECONDS = 0.5
-# uvicorn waits for the socket only between sends, and copies each send whole.
-_SLICE_BYTES = 1 << 20
+_SLICE_BYTES = 1 << 20  # A reader's progress shows only between slices.
 
 Patience = Callable[[], float]
 """The seconds for which a reader may take nothing, as things stand."""
@@ -45,6 +44,7 @@ class _WatchedResponse(Response):
 
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         # After a disconnect `send` returns as if all were well; only `receive` tells.
+        self._scope = scope
         answering = asyncio.create_task(self._answer(send))
         tasks = [answering, asyncio.create_task(_disconnect(receive))]
         try:
@@ -72,12 +72,14 @@ class _WatchedResponse(Response):
         await send({"type": "http.response.start", "status": 200, "headers": raw})
 
     async def _write(self, send: Send, pieces: Iterable[bytes | memoryview]) -> None:
-        for piece in pieces:
-            for start in range(0, len(piece), _SLICE_BYTES):
-                self._blocked_since = time.monotonic()
-                body = piece[start : start + _SLICE_BYTES]
-                await send({"type": "http.response.body", "body": body, "more_body": True})
+        for parts in _slices(pieces):
+            self._blocked_since = time.monotonic()
+            await self._write_slice(send, parts)
         self._blocked_since = None
+
+    async def _write_slice(self, send: Send, parts: Sequence[bytes | memoryview]) -> None:
+        for body in parts:
+            await send({"type": "http.response.body", "body": body, "more_body": True})
 
     async def _end(self, send: Send) -> None:
         self._blocked_since = time.monotonic()
@@ -126,6 +128,9 @@ class FrameResponse(_WatchedResponse):
             await self._send_error(send, unexpected(error))
         await self._end(send)
 
+    async def _write_slice(self, send: Send, parts: Sequence[bytes | memoryview]) -> None:
+        await write_body(self._scope, parts)
+
     async def _send_next(self, send: Send) -> None:
         if self._stopping.is_set():
             raise UnavailableError("the server is shutting down")
@@ -141,6 +146,20 @@ class FrameResponse(_WatchedResponse):
         self, send: Send, kind: Kind, payload: Sequence[bytes | memoryview] = ()
     ) -> None:
         await self._write(send, (frame_header(kind, payload), *payload))
+
+
+def _slices(pieces: Iterable[bytes | memoryview]) -> Iterator[list[bytes | memoryview]]:
+    parts: list[bytes | memoryview] = []
+    room = _SLICE_BYTES
+    for piece in pieces:
+        while len(piece) >= room:
+            yield [*parts, piece[:room]]
+            parts, piece, room = [], piece[room:], _SLICE_BYTES
+        if piece:
+            parts.append(piece)
+            room -= len(piece)
+    if parts:
+        yield parts
 
 
 async def _disconnect(receive: Receive) -> None:

@@ -2,6 +2,7 @@
 
 import asyncio
 import socket
+from collections.abc import Sequence
 from types import FrameType
 from typing import Any
 
@@ -15,12 +16,17 @@ _HEAD_BYTES = 64 << 10
 _HEAD_SECONDS = 10
 _GRACE_SECONDS = 5
 _LAST_SECONDS = 2
-_ABORT = "feedline.abort"
+_CONNECTION = "feedline.connection"
 
 
 def abort_connection(scope: Scope) -> None:
     """Closing it would wait for the reader to take what is already buffered."""
-    scope["extensions"][_ABORT]["call"]()
+    scope["extensions"][_CONNECTION]["abort"]()
+
+
+async def write_body(scope: Scope, pieces: Sequence[bytes | memoryview]) -> None:
+    """Sends more of a body of unknown length. uvicorn would copy it to frame it as a chunk."""
+    await scope["extensions"][_CONNECTION]["write"](pieces)
 
 
 class _Connection(HttpToolsProtocol):
@@ -48,7 +54,9 @@ class _Connection(HttpToolsProtocol):
 
     def on_message_begin(self) -> None:
         super().on_message_begin()
-        self.scope["extensions"] = {_ABORT: {"call": self.transport.abort}}
+        self.scope["extensions"] = {
+            _CONNECTION: {"abort": self.transport.abort, "write": self._write_chunk}
+        }
         self._head_bytes, self._in_head = 0, True
         self._expect_head()
 
@@ -56,6 +64,12 @@ class _Connection(HttpToolsProtocol):
         self._in_head = False
         self._stop_expecting()
         super().on_headers_complete()
+
+    async def _write_chunk(self, pieces: Sequence[bytes | memoryview]) -> None:
+        if self.flow.write_paused and not self.transport.is_closing():
+            await self.flow.drain()
+        if not self.transport.is_closing():
+            self.transport.writelines([b"%x\r\n" % sum(map(len, pieces)), *pieces, b"\r\n"])
 
     def _expect_head(self) -> None:
         if self._head_deadline is None:

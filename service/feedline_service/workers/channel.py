@@ -1,45 +1,57 @@
 """Messages between the server and its own worker processes, over a private socket pair.
 
-Large arrays are not pickled: their memory is written to the socket as it is, and read straight
-into the buffer that later goes to the network. Nothing lives in /dev/shm, so nothing can fill it
-or be left behind.
+Large arrays are not pickled. Those in the worker's outbox are only pointed to. The others' memory
+is written to the socket as it is, and read straight into the buffer that goes to the network.
 """
 
 import asyncio
 import pickle
 import socket
 import struct
-from collections.abc import Generator
+from collections.abc import Callable, Generator, Sequence
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
-_PREFIX = struct.Struct("<QQ")  # bytes of pickle, number of raw buffers
+from feedline_service.workers.outbox import Span, outbox
+
+_PREFIX = struct.Struct("<QQQ")  # bytes of pickle, number of raw buffers, bytes of outbox used
+_BUFFER = struct.Struct("<qQ")  # start in the outbox, or _FOLLOWS; length
+_FOLLOWS = -1
 _RAW_FROM_BYTES = 4096
+
+Shared = Callable[[int, Sequence[Span]], list[memoryview]]
+"""Takes the bytes of outbox used and the spans within them, and gives their views."""
 
 
 def _encode(message: object, dumps: Any) -> list[bytes | memoryview]:
-    raw: list[memoryview] = []
+    places: list[bytes] = []
+    following: list[memoryview] = []
 
     def keep_in_pickle(buffer: pickle.PickleBuffer) -> bool:
-        if large := buffer.raw().nbytes >= _RAW_FROM_BYTES:
-            raw.append(buffer.raw())
-        return not large
+        if (raw := buffer.raw()).nbytes < _RAW_FROM_BYTES:
+            return True
+        if not (span := outbox.span_of(raw)):
+            following.append(raw)
+        places.append(_BUFFER.pack(*span or (_FOLLOWS, len(raw))))
+        return False
 
     body = dumps(message, protocol=5, buffer_callback=keep_in_pickle)
-    sizes = struct.pack(f"<{len(raw)}Q", *map(len, raw))
-    return [_PREFIX.pack(len(body), len(raw)) + sizes + body, *raw]
+    prefix = _PREFIX.pack(len(body), len(places), outbox.used)
+    return [b"".join([prefix, *places, body]), *following]
 
 
-def _decode() -> Generator[memoryview, int, Any]:
+def _decode(shared: Shared | None) -> Generator[memoryview, int, Any]:
     """Yields the space to read into, and is told how many bytes came."""
-    body_size, count = _PREFIX.unpack((yield from _fill(_PREFIX.size)))
-    head = yield from _fill(8 * count + body_size)
+    body_size, count, used = _PREFIX.unpack((yield from _fill(_PREFIX.size)))
+    head = yield from _fill(_BUFFER.size * count + body_size)
+    places = list(_BUFFER.iter_unpack(head[: _BUFFER.size * count]))
+    views = iter(shared(used, [at for at in places if at[0] != _FOLLOWS]) if shared else ())
     raw = []
-    for size in struct.unpack_from(f"<{count}Q", head):
-        raw.append((yield from _fill(size)))
-    return pickle.loads(head[8 * count :], buffers=raw)
+    for start, size in places:
+        raw.append((yield from _fill(size)) if start == _FOLLOWS else next(views))
+    return pickle.loads(head[_BUFFER.size * count :], buffers=raw)
 
 
 def _fill(size: int) -> Generator[memoryview, int, memoryview]:
@@ -57,7 +69,7 @@ def send(connection: socket.socket, message: object) -> None:
 
 
 def receive(connection: socket.socket) -> Any:
-    decoder = _decode()
+    decoder = _decode(None)
     space = next(decoder)
     try:
         while True:
@@ -72,11 +84,15 @@ async def send_async(connection: socket.socket, message: object) -> None:
         await asyncio.get_running_loop().sock_sendall(connection, piece)
 
 
-async def receive_async(connection: socket.socket) -> Any:
-    loop, decoder = asyncio.get_running_loop(), _decode()
+async def receive_async(connection: socket.socket, shared: Shared | None) -> Any:
+    loop, decoder = asyncio.get_running_loop(), _decode(shared)
     space = next(decoder)
     try:
         while True:
-            space = decoder.send(await loop.sock_recv_into(connection, space))
+            try:  # What has come already need not wait for a turn of the loop.
+                count = connection.recv_into(space)
+            except BlockingIOError:
+                count = await loop.sock_recv_into(connection, space)
+            space = decoder.send(count)
     except StopIteration as done:
         return done.value

@@ -13,6 +13,7 @@ from typing import Any
 from feedline._errors import FeedlineError
 from feedline_service.allocator import keep_freed_memory
 from feedline_service.workers import channel
+from feedline_service.workers.outbox import outbox
 
 _PR_SET_PDEATHSIG = 1
 _REPORT_INTERVAL = 0.1
@@ -25,6 +26,7 @@ def main() -> None:
     keep_freed_memory()
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
+    outbox.open(int(sys.argv[2]))
     try:
         while True:
             channel.send(connection, _answer(connection))
@@ -34,7 +36,9 @@ def main() -> None:
 
 def _answer(connection: socket.socket) -> tuple[str, Any]:
     try:
-        function, args, wants_progress = channel.receive(connection)
+        outbox.begin_call(None)
+        function, args, wants_progress, slot = channel.receive(connection)
+        outbox.begin_call(slot)
         return "result", function(*args, *([_reporter(connection)] if wants_progress else []))
     except FeedlineError as error:
         return "error", error

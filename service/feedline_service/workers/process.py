@@ -8,10 +8,12 @@ import socket
 import subprocess
 import sys
 from collections.abc import Callable
+from functools import partial
 from typing import Any, TypeVar
 
 from feedline_service.workers import channel
 from feedline_service.workers.interface import WorkerLostError
+from feedline_service.workers.outbox import Slots
 
 T = TypeVar("T")
 
@@ -33,15 +35,18 @@ class WorkerProcess:
 
     def __init__(self) -> None:
         self._connection, theirs = socket.socketpair()
-        with theirs:
+        self._slots = Slots()
+        descriptors = [theirs.fileno(), self._slots.descriptor]
+        with theirs, contextlib.ExitStack() as stack:
+            stack.callback(self._slots.close_descriptor)
             with contextlib.suppress(OSError):
                 theirs.setsockopt(socket.SOL_SOCKET, socket.SO_SNDBUF, _SOCKET_BUFFER_BYTES)
             search_path = os.pathsep.join(os.path.abspath(folder) for folder in sys.path)
             code = "from feedline_service.workers.child import main; main()"
             self._process = subprocess.Popen(
-                [sys.executable, "-P", "-c", code, str(theirs.fileno())],
+                [sys.executable, "-P", "-c", code, *map(str, descriptors)],
                 stdin=subprocess.DEVNULL,
-                pass_fds=[theirs.fileno()],
+                pass_fds=[each for each in descriptors if each >= 0],
                 env={**os.environ, **_ENVIRONMENT, "PYTHONPATH": search_path},
                 process_group=0,  # Out of reach of the terminal's Ctrl-C.
             )
@@ -55,13 +60,16 @@ class WorkerProcess:
         on_progress: Callable[[int], object] | None = None,
     ) -> T:
         """With `on_progress`, the function gets one more argument to report to."""
+        slot = None if on_progress else self._slots.lend()
+        shared = None if slot is None else partial(self._slots.receive, slot)
+        call = (function, args, bool(on_progress), slot)
         try:
             async with asyncio.timeout(timeout):
-                await channel.send_async(self._connection, (function, args, bool(on_progress)))
-                kind, value = await channel.receive_async(self._connection)
+                await channel.send_async(self._connection, call)
+                kind, value = await channel.receive_async(self._connection, shared)
                 while on_progress and kind == "progress":
                     on_progress(value)
-                    kind, value = await channel.receive_async(self._connection)
+                    kind, value = await channel.receive_async(self._connection, None)
         except TimeoutError:
             raise WorkerLostError(f"took more than {timeout:g} s", timed_out=True) from None
         except (EOFError, OSError):
@@ -85,6 +93,7 @@ class WorkerProcess:
 
     def stop(self) -> None:
         self._connection.close()
+        self._slots.release_spare()
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)

@@ -1,0 +1,129 @@
+"""Memory that a worker and the server both map, so that pixels need not cross their socket.
+
+It is an anonymous file: nothing in /dev/shm can fill up, and nothing outlives the two processes.
+The server lends the worker one slot for each call. What finds no room there is sent as usual.
+"""
+
+import contextlib
+import mmap
+import os
+import sys
+import threading
+import weakref
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import DTypeLike
+
+from feedline._wire.tensors import Array
+
+_SLOT_BYTES = 32 << 20
+_SLOTS = 64
+_SPARE_SLOTS = 8  # They keep their pages, since a fresh page costs more than filling it.
+_WORTH_SHARING_BYTES = 1 << 16
+_ALIGNMENT = 64
+
+Span = tuple[int, int]
+"""A start within the slot, and a length."""
+
+
+class Slots:
+    """The server's side."""
+
+    def __init__(self) -> None:
+        self.descriptor = -1
+        self._owner = os.getpid()  # A trainer's forked child must leave the pages alone.
+        self._free: list[int] = []
+        self._resident = [0] * _SLOTS
+        # A slot comes back on whichever thread drops its last view, even during a collection.
+        self._lock = threading.RLock()
+        if sys.platform == "linux":
+            try:
+                self.descriptor = os.memfd_create("feedline")
+                os.ftruncate(self.descriptor, _SLOTS * _SLOT_BYTES)
+                self._memory = mmap.mmap(self.descriptor, 0)
+                self._free = list(reversed(range(_SLOTS)))
+            except OSError:  # Such as a limit on the size of files.
+                self.close_descriptor()
+        _all_slots.add(self)
+
+    def close_descriptor(self) -> None:
+        with contextlib.suppress(OSError):
+            os.close(self.descriptor)
+        self.descriptor = -1
+
+    def lend(self) -> int | None:
+        with self._lock:
+            return self._free.pop() if self._free else None
+
+    def receive(self, slot: int, used: int, spans: Sequence[Span]) -> list[memoryview]:
+        """Views of what the worker wrote. The slot is free again once they have all gone."""
+        with self._lock:
+            self._resident[slot] = max(self._resident[slot], used)
+            if spans and self._resident[slot] > 4 * used:
+                self._shrink(slot, used)
+        if not spans:
+            self._take_back(slot)
+            return []
+        lease = np.frombuffer(self._memory, np.uint8, used, slot * _SLOT_BYTES)
+        weakref.finalize(lease, self._take_back, slot).atexit = False
+        return [lease.data[start : start + length] for start, length in spans]
+
+    def _take_back(self, slot: int) -> None:
+        with self._lock:
+            self._free.append(slot)
+            if len(self._free) > _SPARE_SLOTS:
+                self._shrink(self._free[-_SPARE_SLOTS - 1], 0)
+
+    def release_spare(self) -> None:
+        with self._lock:
+            for slot in self._free[-_SPARE_SLOTS:]:
+                self._shrink(slot, 0)
+
+    def _shrink(self, slot: int, size: int) -> None:
+        kept = size + -size % mmap.PAGESIZE
+        if sys.platform == "linux" and self._resident[slot] > kept and self._owner == os.getpid():
+            start = slot * _SLOT_BYTES + kept
+            self._memory.madvise(mmap.MADV_REMOVE, start, _SLOT_BYTES - kept)
+            self._resident[slot] = kept
+
+
+_all_slots: weakref.WeakSet[Slots] = weakref.WeakSet()
+
+
+def release_spare_slots() -> None:
+    for slots in list(_all_slots):
+        slots.release_spare()
+
+
+class Outbox:
+    """The worker's side. In any other process it is never opened, and `empty` is NumPy's."""
+
+    def __init__(self) -> None:
+        self._memory = self._slot = np.empty(0, np.uint8)
+        self.used = 0
+
+    def open(self, descriptor: int) -> None:
+        if descriptor >= 0:
+            self._memory = np.frombuffer(mmap.mmap(descriptor, 0), np.uint8)
+            os.close(descriptor)
+
+    def begin_call(self, slot: int | None) -> None:
+        start = len(self._memory) if slot is None else slot * _SLOT_BYTES
+        self._slot, self.used = self._memory[start : start + _SLOT_BYTES], 0
+
+    def empty(self, count: int, dtype: DTypeLike) -> Array:
+        """For a part of this call's result, and no use after the call."""
+        size = count * np.dtype(dtype).itemsize
+        start = self.used + -self.used % _ALIGNMENT
+        if size < _WORTH_SHARING_BYTES or start + size > len(self._slot):
+            return np.empty(count, dtype)
+        self.used = start + size
+        return self._slot[start : self.used].view(dtype)
+
+    def span_of(self, buffer: memoryview) -> Span | None:
+        start = np.frombuffer(buffer, np.uint8).ctypes.data - self._slot.ctypes.data
+        return (start, len(buffer)) if 0 <= start < self.used else None
+
+
+outbox = Outbox()
