@@ -107,10 +107,10 @@ class _Relay:
         tasks: deque[asyncio.Task[Any]] = deque()
         try:
             with connection, contextlib.suppress(EOFError, ConnectionError):
-                pickled = await channel.receive_async(connection)
+                pickled = await channel.receive_async(connection, None)
                 function = _Function(xxhash.xxh3_128_hexdigest(pickled), pickled)
                 while True:
-                    items = await channel.receive_async(connection)
+                    items = await channel.receive_async(connection, None)
                     tasks.extend(asyncio.create_task(self._run(function, each)) for each in items)
                     await channel.send_async(connection, await tasks.popleft())
         finally:
