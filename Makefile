@@ -3,8 +3,9 @@ VENV ?= .venv
 BIN := $(VENV)/bin
 RECIPE ?= imagenet
 SECONDS_EACH ?= 120
+PEERS := .venv-peers .venv-peers-mindspore .venv-peers-tensorflow
 
-.PHONY: demo test lint chaos fuzz bench check-image reference clean
+.PHONY: demo test lint chaos fuzz bench peers targets check-image reference clean
 
 demo: $(VENV)/.service
 	$(BIN)/feedline demo $(if $(DATA),"$(DATA)")
@@ -27,6 +28,11 @@ fuzz: $(VENV)/.dev
 bench: $(VENV)/.service .venv-peers/.installed
 	$(BIN)/python benchmarks/peers.py --peers-python .venv-peers/bin/python $(RECIPE) "$(DATA)"
 
+peers: $(PEERS:=/.installed)
+
+targets: $(VENV)/.dev peers
+	$(BIN)/python benchmarks/targets.py "$(DATA)" $(FLAGS)
+
 check-image:
 	docker/check-image
 
@@ -34,7 +40,7 @@ reference: $(VENV)/.dev
 	$(BIN)/python -m pip install --quiet --group reference
 
 clean:
-	rm -rf $(VENV) .venv-peers build feedline-demo
+	rm -rf $(VENV) $(PEERS) build feedline-demo
 
 $(VENV)/.service: pyproject.toml setup.py $(wildcard service/feedline_service/imaging/*.[ch])
 	$(PYTHON) -m venv $(VENV)
@@ -47,7 +53,7 @@ $(VENV)/.dev: $(VENV)/.service
 	touch $@
 
 # The peers live apart, so that they and Feedline cannot change each other's libraries.
-.venv-peers/.installed: benchmarks/peers.txt
-	$(PYTHON) -m venv .venv-peers
-	.venv-peers/bin/python -m pip install --quiet --requirement $<
+.venv-%/.installed: benchmarks/%.txt
+	$(PYTHON) -m venv $(@D)
+	$(@D)/bin/python -m pip install --quiet --requirement $<
 	touch $@

@@ -75,8 +75,11 @@ def server(root: Path | str, *flags: str) -> Iterator[str]:
 
 
 @contextlib.contextmanager
-def image_set(folder: Path, count: int) -> Iterator[Path]:
-    """`count` JPEGs in class folders, taken evenly from `folder` and repeated if it has fewer."""
+def image_set(folder: Path, count: int, *, in_order: bool = False) -> Iterator[Path]:
+    """`count` JPEGs in class folders, taken evenly from `folder` and repeated if it has fewer.
+
+    `in_order` names them so that a loader which does not shuffle meets all before any repeat.
+    """
     files = sorted(file for file in folder.rglob("*") if file.suffix.lower() in (".jpg", ".jpeg"))
     if not files:
         sys.exit(f"{folder} holds no JPEGs")
@@ -85,7 +88,8 @@ def image_set(folder: Path, count: int) -> Iterator[Path]:
             file = files[
                 number * len(files) // count if len(files) > count else number % len(files)
             ]
-            copy = Path(scratch, "images", file.parent.name, f"{number}.jpg")
+            name = f"{number // 256:04}/{number:07}" if in_order else f"{file.parent.name}/{number}"
+            copy = Path(scratch, "images", f"{name}.jpg")
             copy.parent.mkdir(parents=True, exist_ok=True)
             shutil.copyfile(file, copy)
         yield Path(scratch, "images")

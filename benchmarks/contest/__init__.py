@@ -1,0 +1,1 @@
+"""What `targets.py` is made of: contenders' processes, the rows' measurements, and the results."""

@@ -1,0 +1,86 @@
+"""The rows that compare rates."""
+
+import statistics
+from dataclasses import asdict, replace
+from functools import partial
+from itertools import count
+
+from contenders.feedline import serving
+from contenders.recipe import Recipe
+from contest.arena import Arena, say
+from contest.rows import JOBS, PEERS
+
+
+def imagenet(arena: Arena, row: str) -> dict:
+    kind, _, plain = row.partition("-")
+    recipe = Recipe(kind, arena.images, antialias=not plain)
+    names = ["feedline", *PEERS, *(["tf-data-service"] if kind == "train" else [])]
+    return race(arena, row, dict.fromkeys(names, recipe))
+
+
+def cache(arena: Arena, row: str) -> dict:
+    """Once the uncached row has all the peers, only its fastest two run again."""
+    uncached = Recipe("train", arena.images, antialias=row == "cache")
+    rates = arena.earlier.get(row.replace("cache", "train"), {})
+    peers = list(PEERS)
+    if all(name in rates for name in peers) and not arena.options.only:
+        peers = sorted(peers, key=lambda name: statistics.median(rates[name]["runs"]))[-2:]
+    cached = dict.fromkeys(["feedline", "tf-data-cache"], replace(uncached, cache=True))
+    return race(arena, row, cached | dict.fromkeys(peers, uncached))
+
+
+def small(arena: Arena, row: str) -> dict:
+    names = ["feedline", "pytorch", "pytorch-by-hand"]
+    return race(arena, row, dict.fromkeys(names, Recipe("small", arena.small_arrays)))
+
+
+def jobs(arena: Arena, _: str) -> dict:
+    """Trainers in processes of their own, started together on a seed that no turn has had."""
+    trainers, seeds = [arena.new_player("feedline") for _ in range(JOBS)], count()
+
+    def turn(name: str, size: int) -> dict[str, float]:
+        seed = next(seeds)
+        for trainer in trainers[:size]:
+            trainer.ask("join", url, seed, arena.options.seconds)
+        return {name: sum(trainer.answer()["rate"] for trainer in trainers[:size])}
+
+    with serving(Recipe("train", arena.images)) as url:
+        turn("warming up", JOBS)
+        runs = arena.interleave([partial(turn, "jobs", JOBS), partial(turn, "one-job", 1)])
+    return {name: {"runs": rates} for name, rates in runs.items()}
+
+
+def race(arena: Arena, row: str, recipes: dict[str, Recipe]) -> dict:
+    entries = {
+        name: open_fastest(arena, row, name, recipes[name]) for name in arena.chosen(recipes)
+    }
+
+    def turn(name: str) -> dict[str, float]:
+        return {name: arena.player(name).call("turn", arena.options.seconds)["rate"]}
+
+    runs = arena.interleave(partial(turn, name) for name in entries)
+    for name in entries:
+        arena.player(name).call("close")
+    return {name: entry | {"runs": runs[name]} for name, entry in entries.items()}
+
+
+def open_fastest(arena: Arena, row: str, name: str, recipe: Recipe) -> dict:
+    """Tries each set-up once, and leaves the fastest open. The trials are not among its runs."""
+    setups = arena.player(name).call("setups", asdict(recipe))
+    # An uncached peer in a cache row does just what it did in the training row.
+    tried_in = row if recipe.cache else row.replace("cache", "train")
+    kept = arena.earlier.get(tried_in, {}).get(name, {})
+    if (arena.options.keep_setups or tried_in != row) and kept.get("setup") in setups:
+        arena.open(name, recipe, kept["setup"])
+        return {"setup": kept["setup"], "trials": kept["trials"]}
+    if len(setups) == 1:
+        arena.open(name, recipe, *setups)
+        return {"setup": setups[0], "trials": {}}
+    trials = {}
+    for setup in setups:
+        player = arena.open(name, recipe, setup)
+        trials[setup] = player.call("turn", arena.options.seconds)["rate"]
+        say(f"trial: {name} ({setup}): {trials[setup]:,.0f}")
+    if (fastest := max(trials, key=trials.get)) != setups[-1]:
+        arena.open(name, recipe, fastest)
+    return {"setup": fastest, "trials": trials}

@@ -1,0 +1,88 @@
+"""What each row is called, and the ratios that it should reach."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+PEERS = ("dali", "mindspore", "grain", "tf-data", "pytorch")
+JOBS = 4
+OFFSETS = {"start": 0, "third": 1 / 3, "end": 1}
+"""How far into an epoch a stream begins."""
+
+TITLES = {
+    "feedline": "Feedline",
+    "dali": "DALI on the CPU",
+    "mindspore": "MindSpore",
+    "grain": "Grain",
+    "tf-data": "tf.data",
+    "tf-data-cache": "tf.data with cache()",
+    "tf-data-service": "tf.data service",
+    "pytorch": "PyTorch DataLoader",
+    "pytorch-by-hand": "DataLoader, NumPy by hand",
+    "socket": "A bare socket read",
+    "jobs": f"{JOBS} jobs together",
+    "one-job": "One job",
+    "total": "All of Feedline",
+    "workers": "Workers",
+    "server": "Server",
+    "trainer": "Trainer",
+    "floor": "Entropy decoding alone",
+    "start": "At an epoch's start",
+    "third": "A third of the way in",
+    "end": "At its last batch",
+    "work": "One batch's work over the pool",
+    "torch-alone": "A process that only imports torch",
+    "early": "First epochs",
+    "late": "Last epochs",
+}
+
+
+@dataclass(frozen=True)
+class Goal:
+    """The highest median among `ours`, divided by the highest among `theirs`."""
+
+    ours: Sequence[str]
+    theirs: Sequence[str]
+    least: float | None = None
+    most: float | None = None
+
+
+@dataclass(frozen=True)
+class Row:
+    title: str
+    unit: str
+    goals: Sequence[Goal]
+
+
+RATE = "images a second"
+_US = ["feedline"]
+_TRAIN = [Goal(_US, PEERS, least=1.5), Goal(_US, ["tf-data-service"], least=2.5)]
+_VALIDATE = [Goal(_US, PEERS, least=1.15)]
+_CACHE = [Goal(_US, PEERS, least=4.5), Goal(_US, ["tf-data-cache"], least=1)]
+
+ROWS = {
+    "train": Row("Training, antialiased", RATE, _TRAIN),
+    "train-plain": Row("Training, plain resize", RATE, _TRAIN),
+    "validate": Row("Validation, antialiased", RATE, _VALIDATE),
+    "validate-plain": Row("Validation, plain resize", RATE, _VALIDATE),
+    "cache": Row("Cache warm, antialiased", RATE, _CACHE),
+    "cache-plain": Row("Cache warm, plain resize", RATE, _CACHE),
+    "small": Row(
+        "32 by 32 arrays",
+        RATE,
+        [Goal(_US, ["pytorch"], least=3), Goal(_US, ["pytorch-by-hand"], least=3)],
+    ),
+    "jobs": Row("Jobs on one pipeline", RATE, [Goal(["jobs"], ["one-job"], least=2.5)]),
+    "receive": Row("Trainer's CPU to receive", "µs an image", [Goal(_US, ["socket"], most=1.5)]),
+    "costs": Row(
+        "CPU, uncached",
+        "µs an image",
+        [
+            Goal(["server"], ["total"], most=0.05),
+            Goal(["workers"], ["floor"]),
+            Goal(["total"], ["floor"]),
+        ],
+    ),
+    "first-batch": Row("First batch", "ms", [Goal(list(OFFSETS), ["work"], most=1.5)]),
+    "memory": Row("Memory (PSS)", "MB", [Goal(_US, ["pytorch"], most=1)]),
+    "epochs": Row("Memory over epochs", "MB", [Goal(["late"], ["early"], most=1.05)]),
+}
