@@ -11,7 +11,7 @@ from contest.rows import ROWS, TITLES
 
 HEADLINE = ["train", "train-plain", "validate", "validate-plain", "cache", "cache-plain"]
 COLUMNS, MARGIN, GUTTER = 2, 28, 36
-PANEL, LABELS, FIGURES = 424, 168, 46
+PANEL, LABELS, FIGURES = 424, 168, 54
 HEADING, PITCH, BAR, BELOW = 50, 24, 15, 22
 # It brings its own background, so it is readable even where the page's theme is not the system's.
 STYLE = """
@@ -42,7 +42,7 @@ def panel(row: str, entries: dict) -> Iterator[str]:
     yield text(0, 33, ROWS[row].unit.replace("images", "Images"))
     if outcome := next(results.outcomes(row, entries), None):
         yield text(PANEL, 14, f"{outcome.ratio:.2f}\N{MULTIPLICATION SIGN}", "ratio end")
-        yield text(PANEL, 33, f"against {TITLES[outcome.theirs]}", "end")
+        yield text(PANEL, 33, TITLES[outcome.theirs], "end")
     scale = (PANEL - LABELS - FIGURES) / max(max(entry["runs"]) for entry in entries.values())
     for place, name in enumerate(sorted(entries, key=lambda name: -results.median(entries[name]))):
         runs, median = entries[name]["runs"], results.median(entries[name])

@@ -1,4 +1,7 @@
-"""tf.data, with its own `cache()` after decoding where the recipe asks for a cache."""
+"""tf.data, with its own `cache()` after decoding where the recipe asks for a cache.
+
+Batches keep TensorFlow's layout, with channels last in memory, which spares it a transposition.
+"""
 
 from functools import partial
 
@@ -38,7 +41,7 @@ def window(recipe: Recipe, shape: tf.Tensor) -> tf.Tensor:
 
 
 def sample(recipe: Recipe, stored: tf.Tensor) -> tf.Tensor:
-    """From cached pixels or a file's name, to float32 with channels first."""
+    """From cached pixels or a file's name, to float32."""
     if recipe.cache:
         top, left, height, width = tf.unstack(window(recipe, tf.shape(stored)), 4)
         image = tf.slice(stored, [top, left, 0], [height, width, 3])
@@ -47,16 +50,13 @@ def sample(recipe: Recipe, stored: tf.Tensor) -> tf.Tensor:
         crop = window(recipe, tf.image.extract_jpeg_shape(file))
         image = tf.image.decode_and_crop_jpeg(file, crop, channels=3)
     image = tf.image.resize(image, [SIZE, SIZE], antialias=recipe.antialias)
-    if recipe.kind == "train":
-        image = tf.image.random_flip_left_right(image)
-    return tf.transpose(image, [2, 0, 1])
+    return tf.image.random_flip_left_right(image) if recipe.kind == "train" else image
 
 
 def normalised(images: tf.Tensor) -> tf.Tensor:
-    # Whole planes of constants, since broadcasting within an image is slow.
+    # Whole images of constants, since broadcasting three channels is slow.
     mean, scale = (
-        np.repeat(np.float32(each), SIZE * SIZE).reshape(3, SIZE, SIZE)
-        for each in (MEAN, np.reciprocal(STD))
+        np.tile(np.float32(each), (SIZE, SIZE, 1)) for each in (MEAN, np.reciprocal(STD))
     )
     return (images - mean) * scale
 
@@ -69,12 +69,14 @@ def dataset(recipe: Recipe, calls: int, finish=normalised) -> tf.data.Dataset:
     rows = rows.map(
         lambda stored: finish(sample(recipe, stored)), calls, deterministic=not recipe.shuffle
     )
-    return rows.batch(recipe.batch, drop_remainder=True).prefetch(2)
+    options = tf.data.Options()
+    options.threading.max_intra_op_parallelism = 1
+    return rows.batch(recipe.batch, drop_remainder=True).prefetch(2).with_options(options)
 
 
 def arrays(rows: tf.data.Dataset) -> Batches:
     for images in rows:
-        yield np.from_dlpack(images)  # `.numpy()` would copy.
+        yield np.from_dlpack(images).transpose(0, 3, 1, 2)  # `.numpy()` would copy.
 
 
 def setups(recipe: Recipe) -> Setups:
