@@ -11,13 +11,13 @@ from driver import fuzz
 from PIL import Image
 
 from feedline_service.failures import BadSampleError
-from feedline_service.imaging.jpeg import SIGNATURE, Jpeg
+from feedline_service.imaging.jpeg import SCALES, SIGNATURE, Jpeg
 
 MODES = ("rgb", "bgr", "gray")
 
 
 def check(data: bytes) -> None:
-    """The first five bytes choose the mode and the window."""
+    """The first five bytes choose the mode, the scale and the window."""
     if len(data) < 5:
         return
     mode, choices, file = MODES[data[0] % 3], data[1:5], data[5:]
@@ -26,13 +26,14 @@ def check(data: bytes) -> None:
     except BadSampleError:
         decode_region(file, mode, 0, 0, 1, 1, bytearray(1 if mode == "gray" else 3))
         return
-    height, width, channels = jpeg.shape
-    if not file.startswith(SIGNATURE) or height * width > 1 << 18:
+    if not file.startswith(SIGNATURE) or jpeg.shape[0] * jpeg.shape[1] > 1 << 18:
         return
+    jpeg = jpeg.reduced(scale := SCALES[data[0] // 3 % len(SCALES)])
+    height, width, channels = jpeg.shape
     top, left = height * choices[0] // 256, width * choices[1] // 256
     rows, columns = (height - top) * choices[2] // 256 + 1, (width - left) * choices[3] // 256 + 1
     pixels = np.empty((rows, columns, channels), np.uint8)
-    if decode_region(file, mode, top, left, rows, columns, pixels):
+    if decode_region(file, mode, top, left, rows, columns, pixels, scale):
         whole = jpeg.decode()  # If this raises, a crop would pass a sample that is bad.
         assert np.array_equal(pixels, whole[top : top + rows, left : left + columns])
 

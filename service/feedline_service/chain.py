@@ -34,8 +34,11 @@ class Step:
     """False promises that the same sample always gives the same result, which may be cached."""
     origin: "Origin | None" = None
     run_lazily: Run | None = None
-    """Like `run`, but may leave a JPEG undecoded for a step that `takes_lazy`."""
+    """Like `run`, but may leave an image's pixels unmade for a step that `takes_lazy`."""
     takes_lazy: bool = False
+    reduces: bool = False
+    """It lets the first step that `resizes` its lazy image choose the scale of decoding."""
+    resizes: bool = False
     finish: finishing.Step | None = None
     """The same work as an instruction that a client can follow."""
     run_if_deferred: Run | None = None

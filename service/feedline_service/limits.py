@@ -24,6 +24,7 @@ class Limits:
     max_buffer_bytes: int = 4 << 30
     max_record_bytes: int = 1 << 30
     max_spool_bytes: int = 1 << 40
+    max_cache_bytes: int = 64 << 30
     sample_timeout: float = 60.0
     stall_timeout: float = 30.0
     allow_hub: bool = False

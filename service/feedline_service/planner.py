@@ -43,7 +43,16 @@ class Plan:
 def plain_plan(ops: Sequence[Op], fields: Fields, limits: Limits, tables: Tables) -> Plan:
     chain = Chain(fields, limits, tables)
     chain.extend(ops)
-    return Plan(chain.steps, {}, chain.fields, chain.notes)
+    plan = Plan(chain.steps, {}, chain.fields, chain.notes)
+    reducing = [position for position, step in enumerate(plan.steps) if step.reduces]
+    plan.notes.warnings += [
+        f"reduced has no effect on {plan.steps[position].op}: a resize must follow it, with "
+        "nothing but crops between"
+        for position in reducing
+        if scale_setter(plan.steps, position) is None
+    ]
+    # There, fusing is no rewrite but what the spec asks for.
+    return _fuse_geometry(plan) if reducing else plan
 
 
 def make_plan(ops: Sequence[Op], fields: Fields, limits: Limits, tables: Tables) -> Plan:
@@ -53,15 +62,32 @@ def make_plan(ops: Sequence[Op], fields: Fields, limits: Limits, tables: Tables)
     return plan
 
 
-def _decode_only_crops(plan: Plan) -> Plan:
-    """Leaves a JPEG undecoded for a geometric step, which decodes only the window that it keeps."""
+def _fuse_geometry(plan: Plan) -> Plan:
+    """Leaves an image lazy between decoding, crops and resizes, so only what is kept is made."""
     steps, rewrites = list(plan.steps), list(plan.rewrites)
     for position, step in enumerate(steps):
-        readers = (later for later in steps[position + 1 :] if later.touches & step.touches)
-        if step.run_lazily and (reader := next(readers, None)) and reader.takes_lazy:
+        taker = _lazy_taker(steps, position)
+        if taker is not None and step.run_lazily and step.run is not step.run_lazily:
             steps[position] = replace(step, run=step.run_lazily)
-            rewrites.append(f"{step.op} is fused with {reader.op}.")
+            rewrites.append(
+                f"{step.op} is fused with {steps[taker].op}, and makes only the pixels that are "
+                "kept."
+            )
     return replace(plan, steps=steps, rewrites=rewrites)
+
+
+def _lazy_taker(steps: Sequence[Step], position: int) -> int | None:
+    """Where the next step on the same image is, if that can take it lazy."""
+    for later in range(position + 1, len(steps)):
+        if steps[later].touches & steps[position].touches:
+            return later if steps[later].takes_lazy else None
+    return None
+
+
+def scale_setter(steps: Sequence[Step], position: int) -> int | None:
+    """Where the resize is that sets the scale for the step that `reduces` at this position."""
+    taker = _lazy_taker(steps, position)
+    return taker if taker is None or steps[taker].resizes else scale_setter(steps, taker)
 
 
 def _defer_widening(plan: Plan) -> Plan:
@@ -109,4 +135,4 @@ def _width(field: Field) -> int:
     return np.dtype(field.dtype or "uint8").itemsize
 
 
-REWRITES: Sequence[Callable[[Plan], Plan]] = (_decode_only_crops, _defer_widening)
+REWRITES: Sequence[Callable[[Plan], Plan]] = (_fuse_geometry, _defer_widening)

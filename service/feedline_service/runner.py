@@ -15,6 +15,8 @@ from feedline._batch import SkippedSample
 from feedline._errors import ConflictError, DataError, SpecError
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.tensors import Array
+from feedline_service.caching.folder import CacheFolder
+from feedline_service.caching.samples import SampleCache, Start
 from feedline_service.costs import Cost, Stopwatch
 from feedline_service.eager import apply_to_body
 from feedline_service.failures import BadSampleError, ChangedDataError
@@ -26,6 +28,7 @@ from feedline_service.rng import Rng
 from feedline_service.rows import Packed, Rows
 from feedline_service.sources import open_source
 from feedline_service.sources.reader import Site
+from feedline_service.state import cache_beside
 from feedline_service.tables import StoredTables
 from feedline_service.values import field_of
 
@@ -45,13 +48,20 @@ class Recipe:
     site: Site
     code: Mapping[str, object] | None = None
     """What the server runs, and so what each worker must."""
+    moved_from: Path | None = None
+
+    @property
+    def cache_folder(self) -> CacheFolder:
+        """The server's, which a worker on another machine can use only if it sees that too."""
+        path = cache_beside(self.moved_from or self.folder)
+        return CacheFolder(path, self.site.limits.max_cache_bytes)
 
     def moved_to(self, folder: Path) -> "Recipe":
-        return replace(self, folder=folder)
+        return replace(self, folder=folder, moved_from=self.moved_from or self.folder)
 
     def open(self) -> "Runner":
         """For a worker. The server makes a Runner too, but runs none of the user's code."""
-        runner = Runner(self)
+        runner = Runner(self, in_worker=True)
         for part, expected in (self.code or {}).items():
             if (found := runner.code[part]) != expected:
                 raise ConflictError(
@@ -82,13 +92,20 @@ Outcome = Rows | SkippedSample
 
 
 class Runner:
-    def __init__(self, recipe: Recipe) -> None:
+    def __init__(self, recipe: Recipe, *, in_worker: bool = False) -> None:
         spec, self.index = recipe.spec, Index(recipe.folder)
         self.reader = open_source(spec.source, self.index, recipe.site)
         self.tables = StoredTables(recipe.folder)
         self.plan = make_plan(
             spec.transforms, self.index.summary.fields, recipe.site.limits, self.tables
         )
+        self._cache = None
+        if spec.cache:
+            self._cache = SampleCache(
+                recipe.cache_folder, self.reader, self.plan.steps, _KERNELS_REVISION
+            )
+            if not in_worker:
+                self.plan = self._cache.claimed_for(self.plan)
 
     @property
     def code(self) -> dict[str, object]:
@@ -104,11 +121,12 @@ class Runner:
             Rng(draw.seed, draw.epoch, *each)
             for each in zip(draw.ids, draw.occurrences, strict=True)
         ]
-        early: Sequence[Future[Sample] | None] = [None] * len(rngs)
+        if self._cache:
+            self._cache.begin_task()
+        early: Sequence[Future[Start] | None] = [None] * len(rngs)
         if self.reader.is_remote:
             early = [
-                _readers().submit(self.reader.read, *each)
-                for each in zip(draw.ids, rngs, strict=True)
+                _readers().submit(self._start, *each) for each in zip(draw.ids, rngs, strict=True)
             ]
         # Waiting on storage is no measure of the work, and would make tasks ever smaller.
         clock = time.thread_time if self.reader.is_remote else time.perf_counter
@@ -132,17 +150,25 @@ class Runner:
             self.plan, self.index.summary.fields, body, seed, self.reader.site.limits
         )
 
+    def _start(self, sample_id: int, rng: Rng) -> Start:
+        if self._cache:
+            return self._cache.start(sample_id, rng)
+        return self.reader.read(sample_id, rng), self.plan.steps, False
+
     def _sample(
-        self, sample_id: int, rng: Rng, early: Future[Sample] | None, watch: Stopwatch
+        self, sample_id: int, rng: Rng, early: Future[Start] | None, watch: Stopwatch
     ) -> Sample | SkippedSample:
         pauses = iter(_READ_PAUSES)
         watch.begin_sample()
         while True:
             try:
                 rng.enter(b"")
-                sample = early.result() if early else self.reader.read(sample_id, rng)
+                sample, steps, is_hit = early.result() if early else self._start(sample_id, rng)
                 watch.end_reading()
-                watch.run(self.plan.steps, sample, rng)
+                if self._cache:
+                    watch.cost.cache_hits += is_hit
+                    watch.cost.cache_misses += not is_hit
+                watch.run(steps, sample, rng)
                 return sample
             except BadSampleError as error:
                 name = self.reader.name(sample_id)

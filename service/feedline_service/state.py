@@ -116,6 +116,11 @@ class StateFolder:
         return self.path / shelf / f"{name}.json"
 
 
+def cache_beside(index_path: Path) -> Path:
+    """Where the caches are, in the state folder that holds this index."""
+    return index_path.parents[1] / "cache"
+
+
 def _stamp(file: Path) -> Stamp:
     facts = file.stat()
     return facts.st_ino, facts.st_mtime_ns

@@ -16,6 +16,7 @@ _LIMITS = {
     "max_buffer_bytes": "of all the batches that the server holds at once",
     "max_record_bytes": "of a stored record",
     "max_spool_bytes": "of a source's spool",
+    "max_cache_bytes": "of all the caches in the state folder",
     "sample_timeout": "for a worker to make a sample",
     "stall_timeout": "for a caller to send or read more",
 }

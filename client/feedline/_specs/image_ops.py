@@ -2,7 +2,7 @@
 
 from typing import Literal, Self
 
-from pydantic import model_validator
+from pydantic import Field, model_validator
 
 from feedline._specs.op import FieldOp
 from feedline._specs.values import (
@@ -24,10 +24,13 @@ class Decode(FieldOp, name="decode"):
     """Turns an image file's bytes into uint8 pixels, HWC. The format is told by content.
 
     `orientation: apply` turns the picture upright by its EXIF tag. `gray` gives one channel.
+    `reduced` lets a large JPEG be decoded at a half, a quarter or an eighth of its size, where a
+    resize follows that would not then enlarge it. That is quicker, and changes pixels slightly.
     """
 
     mode: Literal["rgb", "bgr", "gray"] = "rgb"
     orientation: Literal["apply", "ignore"] = "apply"
+    reduced: bool = Field(default=False, kw_only=True)
 
 
 class Resize(FieldOp, name="resize"):

@@ -23,6 +23,7 @@ typedef struct {
 
 typedef struct {
     JDIMENSION top, left, height, width;
+    unsigned scale; /* The region is of the picture with its sides divided by this. */
 } Region;
 
 static void decline(j_common_ptr codec) { longjmp(((Errors *)codec->err)->escape, 1); }
@@ -45,11 +46,14 @@ static int is_ordinary(j_decompress_ptr codec) {
 
 static int read_region(j_decompress_ptr codec, Region region, J_COLOR_SPACE space, Py_buffer *out) {
     jpeg_read_header(codec, TRUE);
-    if (!is_ordinary(codec) || region.top + region.height > codec->image_height ||
-        region.left + region.width > codec->image_width)
-        return 0;
+    if (!is_ordinary(codec)) return 0;
     codec->out_color_space = space;
+    codec->scale_num = 1;
+    codec->scale_denom = region.scale;
     jpeg_start_decompress(codec);
+    if (region.top + region.height > codec->output_height ||
+        region.left + region.width > codec->output_width)
+        return 0;
     const size_t channels = (size_t)codec->output_components;
     const size_t row_bytes = region.width * channels;
     if (row_bytes * region.height != (size_t)out->len) return 0;
@@ -61,7 +65,7 @@ static int read_region(j_decompress_ptr codec, Region region, J_COLOR_SPACE spac
     JSAMPARRAY strip = codec->mem->alloc_sarray((j_common_ptr)codec, JPOOL_IMAGE,
                                                 codec->output_width * (JDIMENSION)channels, 1);
     jpeg_crop_scanline(codec, &start, &span);
-    const JDIMENSION mcu_width = DCTSIZE * (JDIMENSION)codec->max_h_samp_factor;
+    const JDIMENSION mcu_width = DCTSIZE / region.scale * (JDIMENSION)codec->max_h_samp_factor;
     take_over_entropy_decoding(codec, start / mcu_width, (start + span - 1) / mcu_width + 1);
     if (region.top && jpeg_skip_scanlines(codec, region.top) != region.top) return 0;
     for (JDIMENSION row = 0; row < region.height; row++) {
@@ -95,11 +99,13 @@ static int within_jpeg_limits(int start, int length) {
 static PyObject *decode_region(PyObject *Py_UNUSED(module), PyObject *args) {
     Py_buffer file, out;
     const char *mode;
-    int top, left, height, width, done = 0;
-    if (!PyArg_ParseTuple(args, "y*siiiiw*", &file, &mode, &top, &left, &height, &width, &out))
+    int top, left, height, width, scale = 1, done = 0;
+    if (!PyArg_ParseTuple(args, "y*siiiiw*|i", &file, &mode, &top, &left, &height, &width, &out,
+                          &scale))
         return NULL;
-    if (within_jpeg_limits(top, height) && within_jpeg_limits(left, width)) {
-        const Region region = {top, left, height, width};
+    if (within_jpeg_limits(top, height) && within_jpeg_limits(left, width) && scale > 0 &&
+        DCTSIZE % scale == 0) {
+        const Region region = {top, left, height, width, scale};
         const J_COLOR_SPACE space = !strcmp(mode, "gray")  ? JCS_GRAYSCALE
                                     : !strcmp(mode, "bgr") ? JCS_EXT_BGR
                                                            : JCS_EXT_RGB;

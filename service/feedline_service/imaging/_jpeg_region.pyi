@@ -2,5 +2,13 @@ import numpy as np
 from numpy.typing import NDArray
 
 def decode_region(
-    file: bytes, mode: str, top: int, left: int, height: int, width: int, out: NDArray[np.uint8], /
+    file: bytes,
+    mode: str,
+    top: int,
+    left: int,
+    height: int,
+    width: int,
+    out: NDArray[np.uint8],
+    scale: int = 1,
+    /,
 ) -> bool: ...

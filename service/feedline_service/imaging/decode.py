@@ -37,10 +37,6 @@ def open_image(
         raise BadSampleError(f"the image is truncated or damaged: {error}") from None
 
 
-def pixels_of(image: Jpeg | Array) -> Array:
-    return image.decode() if isinstance(image, Jpeg) else image
-
-
 def _decode_other(file: bytes, mode: str, limits: Limits, upright: bool) -> Array:
     image: Image.Image = Image.open(io.BytesIO(file), formats=_FORMATS)
     limits.check_pixels(image.height, image.width)

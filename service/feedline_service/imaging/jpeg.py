@@ -1,5 +1,6 @@
 """A JPEG whose header has been read, and whose pixels can be decoded whole or in part."""
 
+import copy
 import re
 import struct
 
@@ -15,18 +16,28 @@ try:
 except ImportError:
     decode_region = None  # type: ignore[assignment]
 
+_OPENCV_SCALES = {
+    8: cv2.IMREAD_REDUCED_GRAYSCALE_8,  # With a colour mode's flag beside it, it gives colour.
+    4: cv2.IMREAD_REDUCED_GRAYSCALE_4,
+    2: cv2.IMREAD_REDUCED_GRAYSCALE_2,
+    1: 0,
+}
+SCALES = tuple(_OPENCV_SCALES)
+"""What the decoder can divide the sides by, from the most."""
 
-def _extension_agrees_with_opencv() -> bool:
+
+def _extension_agrees_with_opencv(scale: int) -> bool:
     """It links whichever libjpeg the system has, so it is checked before it is trusted."""
     pattern = (np.arange(64 * 64 * 3) ** 2 % 251).astype(np.uint8).reshape(64, 64, 3)
     file = cv2.imencode(".jpg", pattern)[1]
-    window, pixels = Window(19, 21, 23, 20), np.empty((23, 20, 3), np.uint8)
-    whole = np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR_RGB))
-    decoded = decode_region(file.tobytes(), "rgb", *window, pixels)
+    window = Window(*(side // scale for side in (19, 21, 23, 20)))
+    pixels = np.empty((window.height, window.width, 3), np.uint8)
+    whole = np.asarray(cv2.imdecode(file, cv2.IMREAD_COLOR_RGB | _OPENCV_SCALES[scale]))
+    decoded = decode_region(file.tobytes(), "rgb", *window, pixels, scale)
     return decoded and np.array_equal(pixels, window.of(whole))
 
 
-CAN_DECODE_REGIONS = decode_region is not None and _extension_agrees_with_opencv()
+CAN_DECODE_REGIONS = decode_region is not None and all(map(_extension_agrees_with_opencv, SCALES))
 SIGNATURE = b"\xff\xd8\xff"
 
 # A marker that has a length. Searching for it passes over stray bytes, as libjpeg does.
@@ -43,10 +54,32 @@ _OPENCV_MODES = {
 class Jpeg:
     def __init__(self, file: bytes, mode: str, *, upright: bool, op: str | None = None) -> None:
         self._file, self._mode, self._op = file, mode, op
-        self._stored_size, exif = _read_header(file)
+        (self._stored_size, exif), self._scale = _read_header(file), 1
         self._orientation = read_orientation(exif) if upright else AS_STORED
+
+    @property
+    def shape(self) -> tuple[int, int, int]:
         height, width = self._stored_size[:: -1 if self._orientation.transpose else 1]
-        self.shape = (height, width, 1 if mode == "gray" else 3)
+        return height, width, 1 if self._mode == "gray" else 3
+
+    def reduced(self, scale: int) -> "Jpeg":
+        """The picture with its sides divided by one of SCALES, and rounded up."""
+        smaller, (height, width) = copy.copy(self), self._stored_size
+        smaller._scale, smaller._stored_size = scale, (-(-height // scale), -(-width // scale))
+        return smaller
+
+    def reduced_window(self, window: Window, scale: int) -> Window:
+        """The window of the reduced picture whose edges are nearest to this one's."""
+        turn, (height, width) = self._orientation, self._stored_size
+        # Rounding up adds to the stored bottom and right, which a flip brings to the front.
+        leads = (-height % scale * turn.flip_rows, -width % scale * turn.flip_columns)
+        above, before = leads[::-1] if turn.transpose else leads
+        top, left = window.top + above, window.left + before
+        top, left, bottom, right = (
+            (edge + scale // 2) // scale
+            for edge in (top, left, top + window.height, left + window.width)
+        )
+        return Window(top, left, bottom - top, right - left)
 
     def decode(self) -> Array:
         return self._orientation.upright(self._decode_stored())
@@ -54,12 +87,15 @@ class Jpeg:
     def decode_window(self, window: Window) -> Array:
         stored = self._orientation.stored_window(window, *self._stored_size)
         pixels = np.empty((stored.height, stored.width, self.shape[2]), np.uint8)
-        if not (CAN_DECODE_REGIONS and decode_region(self._file, self._mode, *stored, pixels)):
+        file, mode, scale = self._file, self._mode, self._scale
+        if not (CAN_DECODE_REGIONS and decode_region(file, mode, *stored, pixels, scale)):
             pixels = stored.of(self._decode_stored())
         return self._orientation.upright(pixels)
 
     def _decode_stored(self) -> Array:
-        flags = _OPENCV_MODES[self._mode] | cv2.IMREAD_IGNORE_ORIENTATION
+        flags = (
+            _OPENCV_MODES[self._mode] | _OPENCV_SCALES[self._scale] | cv2.IMREAD_IGNORE_ORIENTATION
+        )
         pixels = cv2.imdecode(np.frombuffer(self._file, np.uint8), flags)
         if pixels is None or pixels.shape[:2] != self._stored_size:
             raise BadSampleError(

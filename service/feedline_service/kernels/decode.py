@@ -1,8 +1,11 @@
 from feedline import ops
+from feedline._wire.tensors import Array
 from feedline_service.chain import Chain, kernel
 from feedline_service.failures import BadSampleError
 from feedline_service.fields import Field, Sample, SizedFile
-from feedline_service.imaging.decode import open_image, pixels_of
+from feedline_service.imaging.decode import open_image
+from feedline_service.imaging.jpeg import Jpeg
+from feedline_service.imaging.lazy import undecoded
 from feedline_service.imaging.resize import OPENCV, PILLOW
 from feedline_service.rng import Rng
 
@@ -13,10 +16,9 @@ def decode(op: ops.Decode, chain: Chain) -> None:
     chain.require(name, _unless_a_file)
     upright = op.orientation == "apply"
 
-    def run_lazily(sample: Sample, _: Rng) -> None:
-        file = sample[name]
+    def opened(file: bytes | Array) -> Jpeg | Array:
         data = file if isinstance(file, bytes) else file.tobytes()
-        sample[name] = image = open_image(data, op.mode, limits, upright=upright, op=label)
+        image = open_image(data, op.mode, limits, upright=upright, op=label)
         if isinstance(file, SizedFile) and (size := image.shape[:2]) != file.size:
             other = "ignore" if upright else "apply"
             raise BadSampleError(
@@ -28,14 +30,19 @@ def decode(op: ops.Decode, chain: Chain) -> None:
                     else ""
                 )
             )
+        return image
 
-    def run(sample: Sample, rng: Rng) -> None:
-        run_lazily(sample, rng)
-        sample[name] = pixels_of(sample[name])
+    def run(sample: Sample, _: Rng) -> None:
+        image = opened(sample[name])
+        sample[name] = image.decode() if isinstance(image, Jpeg) else image
+
+    def run_lazily(sample: Sample, _: Rng) -> None:
+        image = opened(sample[name])
+        sample[name] = undecoded(image, may_reduce=op.reduced) if isinstance(image, Jpeg) else image
 
     chain.notes.implementations |= {OPENCV, PILLOW}
     image = Field("image", "uint8", (None, None, 1 if op.mode == "gray" else 3), "hwc", op.mode)
-    chain.add(run, {name: image}, run_lazily=run_lazily, is_random=False)
+    chain.add(run, {name: image}, run_lazily=run_lazily, reduces=op.reduced, is_random=False)
 
 
 def _unless_a_file(field: Field) -> str | None:

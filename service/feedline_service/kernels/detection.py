@@ -35,7 +35,7 @@ def random_shortest_size(op: ops.RandomShortestSize, chain: Chain) -> None:
         )
         scene.resize(max(next(sides), 1), max(next(sides), 1), resampler)
 
-    add_move(chain, op.field, move, (None, None))
+    add_move(chain, op.field, move, (None, None), resizes=True)
 
 
 @kernel(ops.ScaleJitter)
@@ -47,7 +47,7 @@ def scale_jitter(op: ops.ScaleJitter, chain: Chain) -> None:
         scale = min(target[0] / height, target[1] / width) * rng.uniform(*op.scale_range)
         scene.resize(max(int(height * scale), 1), max(int(width * scale), 1), resampler)
 
-    add_move(chain, op.field, move, (None, None))
+    add_move(chain, op.field, move, (None, None), resizes=True)
 
 
 @kernel(ops.RandomIoUCrop)
@@ -70,7 +70,7 @@ def random_iou_crop(op: ops.RandomIoUCrop, chain: Chain) -> None:
                     scene.crop(window)
                     return
 
-    add_move(chain, op.field, move, (None, None))
+    add_move(chain, op.field, move, (None, None), crops=True)
 
 
 def _draw_window(op: ops.RandomIoUCrop, rows: int, columns: int, rng: Rng) -> Window | None:

@@ -41,7 +41,12 @@ def resize(op: ops.Resize, chain: Chain) -> None:
     height, width, _ = chain.image(op.field).height_width_channels
     size: Shape = op.size if isinstance(op.size, tuple) else (None, None)
     add_move(
-        chain, op.field, move, target(height, width) if height and width else size, is_random=False
+        chain,
+        op.field,
+        move,
+        target(height, width) if height and width else size,
+        resizes=True,
+        is_random=False,
     )
 
 
@@ -72,7 +77,7 @@ def center_crop(op: ops.CenterCrop, chain: Chain) -> None:
         spare_rows, spare_columns = _spare(scene, size)
         scene.crop(Window(round(spare_rows / 2), round(spare_columns / 2), *size))
 
-    add_move(chain, op.field, move, size, is_random=False)
+    add_move(chain, op.field, move, size, crops=True, is_random=False)
 
 
 @kernel(ops.RandomCrop)
@@ -88,7 +93,7 @@ def random_crop(op: ops.RandomCrop, chain: Chain) -> None:
         spare_rows, spare_columns = _spare(scene, size, "resize first, or set pad_if_needed")
         scene.crop(Window(rng.below(spare_rows + 1), rng.below(spare_columns + 1), *size))
 
-    add_move(chain, op.field, move, size)
+    add_move(chain, op.field, move, size, crops=True)
 
 
 def _spare(scene: Scene, size: tuple[int, ...], fix: str = "resize first") -> tuple[int, int]:
@@ -109,7 +114,7 @@ def random_resized_crop(op: ops.RandomResizedCrop, chain: Chain) -> None:
         scene.crop(_draw_window(op, *scene.size, rng))
         scene.resize(height, width, resampler)
 
-    add_move(chain, op.field, move, size)
+    add_move(chain, op.field, move, size, resizes=True)
 
 
 def _draw_window(op: ops.RandomResizedCrop, rows: int, columns: int, rng: Rng) -> Window:
@@ -165,7 +170,8 @@ def crop_mirror_normalize(op: ops.CropMirrorNormalize, chain: Chain) -> None:
         if rng.chance(op.mirror):
             scene.flip(axis=1)
 
-    add_move(chain, op.field, move, size, flips=op.mirror > 0, is_random=0 < op.mirror < 1)
+    flips, is_random = op.mirror > 0, 0 < op.mirror < 1
+    add_move(chain, op.field, move, size, flips=flips, crops=bool(size), is_random=is_random)
     add_normalize(chain, op.field, fixed(op.mean), fixed(op.std))
     if chain.fields[op.field].layout != op.layout:
         add_transpose(chain, op.field, op.layout)

@@ -2,6 +2,7 @@
 
 from collections.abc import Callable
 from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import cv2
@@ -12,8 +13,7 @@ from feedline._specs.values import PaddingMode
 from feedline._wire.tensors import Array
 from feedline_service.chain import Chain
 from feedline_service.fields import Field, Fields, Sample, Shape
-from feedline_service.imaging.decode import pixels_of
-from feedline_service.imaging.jpeg import Jpeg
+from feedline_service.imaging.lazy import Lazy, cropped, pixels_of, resized
 from feedline_service.imaging.orientation import Window
 from feedline_service.imaging.resize import OPENCV, Resampler
 from feedline_service.imaging.warp import warp
@@ -24,12 +24,12 @@ from feedline_service.rng import Rng
 
 
 class Scene:
-    """One sample's image, HWC whatever its layout, and decoded no sooner than it must be."""
+    """One sample's image, HWC whatever its layout, and computed no sooner than it must be."""
 
-    def __init__(self, image: Jpeg | Array, field: Field, limits: Limits) -> None:
+    def __init__(self, image: Lazy | Array, field: Field, limits: Limits) -> None:
         self._field, self._limits = field, limits
         is_chw = isinstance(image, np.ndarray) and field.layout == "chw"
-        self._image = np.asarray(image).transpose(1, 2, 0) if is_chw else image
+        self._image: Lazy | Array = np.asarray(image).transpose(1, 2, 0) if is_chw else image
         self.annotations: Annotations | None = None
 
     @property
@@ -54,15 +54,17 @@ class Scene:
     def result(self) -> Array:
         return self.pixels.transpose(2, 0, 1) if self._field.layout == "chw" else self.pixels
 
+    def lazy_result(self) -> Lazy | Array:
+        return self.result() if self._field.layout == "chw" else self._image
+
     def crop(self, window: Window) -> None:
-        image = self._image
-        self._image = image.decode_window(window) if isinstance(image, Jpeg) else window.of(image)
+        self._image = cropped(self._image, window)
         if self.annotations:
             self.annotations.reframe(window)
 
     def resize(self, height: int, width: int, resampler: Resampler) -> None:
         self._limits.check_pixels(height, width)
-        self._image = resampler.resize(self.pixels, height, width)
+        self._image = resized(self._image, height, width, resampler)
         if self.annotations:
             self.annotations.resize(height, width)
 
@@ -127,7 +129,10 @@ def add_move(
     flips: bool = False,
     **traits: Any,
 ) -> None:
-    """Adds a geometric step, which leaves the image at `size`, or else at the size it had."""
+    """Adds a geometric step, which leaves the image at `size`, or else at the size it had.
+
+    A step that `crops` or `resizes` takes and leaves lazy images, and so fuses with its like.
+    """
     *old_size, channels = chain.image(name).height_width_channels
     size, lying_on_it = size or tuple(old_size), chain.annotations_on(name)
     changed = {name: chain.fields[name].as_image((*size, channels))}
@@ -183,17 +188,26 @@ def check_colorable(dtype: str | None, channels: int | None) -> None:
 
 
 def _add_step(
-    chain: Chain, name: str, move: Move, changed: Fields, lying_on_it: Fields, **traits: Any
+    chain: Chain,
+    name: str,
+    move: Move,
+    changed: Fields,
+    lying_on_it: Fields,
+    *,
+    crops: bool = False,
+    **traits: Any,
 ) -> None:
     field, limits = chain.fields[name], chain.limits
 
-    def run(sample: Sample, rng: Rng) -> None:
+    def run(sample: Sample, rng: Rng, lazily: bool = False) -> None:
         scene = Scene(sample[name], field, limits)
         if lying_on_it:
             scene.annotations = Annotations(sample, lying_on_it, scene.size)
         move(scene, rng)
-        sample[name] = scene.result()
+        sample[name] = scene.lazy_result() if lazily else scene.result()
         if scene.annotations:
             scene.annotations.store()
 
-    chain.add(run, changed, takes_lazy=True, spares=frozenset(lying_on_it), **traits)
+    if crops or traits.get("resizes"):
+        traits |= {"takes_lazy": True, "run_lazily": partial(run, lazily=True)}
+    chain.add(run, changed, spares=frozenset(lying_on_it), **traits)

@@ -45,12 +45,20 @@ class VocReader(AnnotatedReader[Voc], reads=Voc):
     def scan(cls, source: Voc, scan: Scan) -> Summary:
         return _VocScan(source, scan).write()
 
+    def _mask_file(self, sample_id: int) -> tuple[str, int]:
+        size, name = os.fsdecode(self.index.blob("mask_file", sample_id)).split(" ", 1)
+        return name, int(size)
+
+    def stamp(self, sample_id: int) -> int | None:
+        masks = [f"{self.top}/{self._mask_file(sample_id)[0]}"] if self.source.masks else []
+        return self.site.roots.stamp(self._image_path(sample_id), *masks)
+
     def read(self, sample_id: int, rng: Rng) -> Sample:
         sample = super().read(sample_id, rng)
         if self.source.masks:
-            size, name = os.fsdecode(self.index.blob("mask_file", sample_id)).split(" ", 1)
+            name, size = self._mask_file(sample_id)
             self.site.limits.check_pixels(*sample["image"].size)
-            file = self.site.roots.read(f"{self.top}/{name}", int(size))
+            file = self.site.roots.read(f"{self.top}/{name}", size)
             sample["mask"] = _read_mask(file, printable(name), sample["image"].size)
         return sample
 

@@ -1,0 +1,102 @@
+"""The folder that holds every cache, within one budget for all the servers that share it.
+
+A cache is two files, `KEY.samples` and `KEY.claim`. Each server that hosts a pipeline holds a
+shared lock on its claim, which the system drops however the server ends.
+"""
+
+import contextlib
+import errno
+import fcntl
+import os
+import time
+from collections.abc import Iterator
+from dataclasses import dataclass
+from io import FileIO
+from pathlib import Path
+
+_LOCK_PATIENCE, _LOCK_PAUSE = 1.0, 0.0002
+_MOST_LEFT_FREE = 8 << 30
+_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
+
+
+@dataclass(frozen=True)
+class CacheFolder:
+    path: Path
+    budget: int
+
+    def samples_path(self, key: str) -> Path:
+        return self.path / f"{key}.samples"
+
+    def _claim_path(self, key: str) -> Path:
+        return self.path / f"{key}.claim"
+
+    def claim(self, key: str) -> FileIO:
+        """Keeps the cache from being reclaimed until the result is closed."""
+        self.path.mkdir(exist_ok=True)
+        with self.locked(), contextlib.ExitStack() as unless_claimed:
+            claim = unless_claimed.enter_context(self._claim_path(key).open("a+b", 0))
+            if _try_lock(claim):  # Nobody can say what befell the files while they lay unused.
+                claim.truncate(0)
+                claim.write(os.urandom(16))
+            fcntl.flock(claim, fcntl.LOCK_SH | fcntl.LOCK_NB)
+            unless_claimed.pop_all()
+        return claim
+
+    def tenure(self, key: str) -> bytes:
+        """Names this unbroken spell of the cache's use, on this machine since it started.
+
+        Within one, whatever was written is what will be read, whether or not it is on disk yet.
+        """
+        boot = _BOOT_ID.read_bytes() if _BOOT_ID.exists() else os.fsencode(os.uname().nodename)
+        return self._claim_path(key).read_bytes() + boot
+
+    @contextlib.contextmanager
+    def locked(self) -> Iterator[None]:
+        """It gives up in time, so that a stopped process cannot hold up the others for long."""
+        deadline = time.monotonic() + _LOCK_PATIENCE
+        with (self.path / "lock").open("ab", 0) as lock:
+            while not _try_lock(lock):
+                if time.monotonic() > deadline:
+                    raise TimeoutError(errno.ETIMEDOUT, "another process holds its lock")
+                time.sleep(_LOCK_PAUSE)
+            yield
+
+    def make_room(self, wanted: int, key: str) -> int:
+        """The bytes that a cache may grow by, after removing unclaimed ones if that is too few.
+
+        The caller holds the lock.
+        """
+        with os.scandir(self.path) as entries:
+            caches = {
+                entry.name.removesuffix(".samples"): entry.stat()
+                for entry in entries
+                if entry.name.endswith(".samples")
+            }
+        disk = os.statvfs(self.path)
+        left_free = min(disk.f_blocks * disk.f_frsize // 20, _MOST_LEFT_FREE)
+        room = min(
+            self.budget - sum(facts.st_size for facts in caches.values()),
+            disk.f_bavail * disk.f_frsize - left_free,
+        )
+        for other in sorted(caches.keys() - {key}, key=lambda name: caches[name].st_mtime):
+            if room < wanted and self._remove_if_unclaimed(other):
+                room += caches[other].st_size
+        return room
+
+    def _remove_if_unclaimed(self, key: str) -> bool:
+        with self._claim_path(key).open("ab", 0) as claim:
+            if not _try_lock(claim):
+                return False
+            # An idle worker may still have it open, which would keep its space from the disk.
+            os.truncate(self.samples_path(key), 0)
+            self.samples_path(key).unlink()
+            self._claim_path(key).unlink()
+            return True
+
+
+def _try_lock(file: FileIO) -> bool:
+    try:
+        fcntl.flock(file, fcntl.LOCK_EX | fcntl.LOCK_NB)
+    except BlockingIOError:
+        return False
+    return True
