@@ -287,7 +287,7 @@ def test_a_full_cache_gains_in_proportion_and_yields_only_when_unused(roots, tmp
         assert compare(server, first, "first", epochs=4) == [0, 10, 10, 10]
         assert compare(server, second, "second") == [0, 0]
         assert compare(server, first, "first") == [10, 10]
-        server.client.delete("first")
+        server.client.put("first", first, replace=True)  # Now with no cache.
         fills(second, "second")
         assert sum(file.stat().st_size for file in cache_files(server)) <= budget
         fills(bitmaps("second"), "second")  # Every entry is now out of date.

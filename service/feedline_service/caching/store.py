@@ -39,7 +39,7 @@ class Store:
         self._path = folder.samples_path(key)
         self._descriptor = os.open(self._path, os.O_RDWR | os.O_CREAT, 0o666)
         self._mapped = memoryview(b"")
-        self._room, self._full_until = 0, 0.0
+        self._room, self._full_until = 0, time.monotonic()  # So the first entry asks for room.
 
     def __del__(self) -> None:
         if hasattr(self, "_descriptor"):
@@ -77,7 +77,7 @@ class Store:
                 return False
             self._write(_SLOT.pack(*_Slot()), self._place(sample_id))
             self._waste(slot.length)
-        if self._full_until and time.monotonic() > self._full_until:
+        if self._full_until and time.monotonic() >= self._full_until:
             with self._folder.locked():
                 self._ask_for(size)
         return not self._full_until or size <= self._room

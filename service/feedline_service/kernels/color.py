@@ -50,7 +50,9 @@ def random_lighting(op: ops.RandomLighting, chain: Chain) -> None:
 @kernel(ops.Grayscale)
 def grayscale(op: ops.Grayscale, chain: Chain) -> None:
     channels = op.num_output_channels
-    add_recolor(chain, op.field, lambda pixels, _: color.gray(pixels, channels), channels)
+    add_recolor(
+        chain, op.field, lambda pixels, _: color.gray(pixels, channels), channels, is_random=False
+    )
 
 
 @kernel(ops.RandomGrayscale)

@@ -161,7 +161,11 @@ def _moved(field: Field, size: Shape) -> Field:
 
 
 def add_recolor(
-    chain: Chain, name: str, recolor: Callable[[Array, Rng], Array], channels: int | None = None
+    chain: Chain,
+    name: str,
+    recolor: Callable[[Array, Rng], Array],
+    channels: int | None = None,
+    **traits: Any,
 ) -> None:
     """Adds a step that maps uint8 RGB (or grey) pixels to others of the same size."""
     field = colorable(chain, name)
@@ -170,7 +174,8 @@ def add_recolor(
     def move(scene: Scene, rng: Rng) -> None:
         scene.rgb = recolor(scene.rgb, rng)
 
-    _add_step(chain, name, move, {name: field.as_image((*size, channels or old_channels))}, {})
+    changed = {name: field.as_image((*size, channels or old_channels))}
+    _add_step(chain, name, move, changed, {}, **traits)
 
 
 def colorable(chain: Chain, name: str) -> Field:
