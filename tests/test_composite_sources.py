@@ -6,9 +6,11 @@ import shutil
 from collections import Counter
 
 import numpy as np
+import pyarrow as pa
 import pytest
 from hypothesis import assume, given, settings
 from hypothesis import strategies as st
+from pyarrow import parquet
 
 from feedline import DataError, Pipeline, SpecError, sources
 from feedline.sources import Balanced, Concat, Filter, Mix, Split
@@ -210,6 +212,20 @@ def test_class_lists_that_disagree_are_matched_as_told(tmp_path):
     assert reader_of(more).index.summary.about["classes"] == {"cat": 0, "dog": 1, "eel": 2}
 
 
+def test_classes_count_under_another_field_name_too(tmp_path):
+    both = []
+    for names in (["cat", "dog"], ["dog", "cat"]):
+        info = {"info": {"features": {"kind": {"_type": "ClassLabel", "names": names}}}}
+        rows = pa.table({"kind": [0, 1]}, metadata={"huggingface": json.dumps(info)})
+        parquet.write_table(rows, file := tmp_path / f"{names[0]}.parquet")
+        both.append(sources.Parquet(file, fields=["kind"]))
+    assert field_of(Filter(both[1], {"kind": "cat"}), "kind") == [1]
+    with pytest.raises(SpecError, match="its class 'dog' has the label 0"):
+        reader_of(Concat(both))
+    with pytest.raises(SpecError, match="needs a field named label"):
+        reader_of(Concat(both, classes="by_name"))
+
+
 def test_instances_are_relabelled_but_not_masks(tmp_path):
     write_voc(tmp_path / "a", "x", [("mug", 1, 1, 9, 9)])
     write_voc(tmp_path / "b", "y", [("mug", 1, 1, 9, 9), ("jug", 2, 2, 9, 9)])
@@ -329,6 +345,7 @@ ROWS = table(label=[0, 1, 1], text=["a", "b", "c"], box=np.zeros((3, 2)))
         (Concat([table(x=[1]), table(x=[0.5])]), "'x' is float64, but that of .* is int64"),
         (Concat([table(x=[1]), table(x=[[1]])]), r"'x' is int64 of shape \[1\]"),
         (Mix([table(origin=[1])], [1], 1), "^origin: the data has a field 'origin' already"),
+        (Mix([table(origin=[1])], [1], 1, fields="origin"), "^origin: the data has a field"),
         (Mix([ROWS, ROWS], [99, 1], 10), r"sources\[1\] would never be drawn.* raise samples"),
         (Balanced(ROWS, samples=1), "one of 2 classes would never be drawn"),
         (Balanced(table(3)), "^field: the source has no field 'label'"),

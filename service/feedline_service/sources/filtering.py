@@ -24,7 +24,8 @@ def meeting(where: Mapping[str, Condition], stored: FieldValues) -> Array:
     reader, summary = stored.reader, stored.reader.index.summary
     tests = {}
     for name, condition in where.items():
-        classes = summary.about.get("classes") if name == label_field(summary.fields) else None
+        is_label = label_field(summary.fields) in (name, None)
+        classes = summary.about.get("classes") if is_label else None
         try:
             tests[name] = [
                 _test(key, operand, stored.type_of(name), classes)

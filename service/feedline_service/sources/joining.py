@@ -38,10 +38,10 @@ def joint_fields(source: Joined, members: Sequence[Summary]) -> Fields:
     ]
     fields = {}
     for name in dict.fromkeys(names):
-        if name == source.origin and source.fields:
-            continue
         if name == source.origin:
-            raise misplaced(f"the data has a field {name!r} already; name another", ("origin",))
+            if any(name in each.fields and name not in origins_of(each) for each in members):
+                raise misplaced(f"the data has a field {name!r} already; name another", ("origin",))
+            continue
         for number, member in enumerate(members):
             if name not in member.fields:
                 shared = [n for n in member.fields if all(n in other.fields for other in members)]
@@ -97,7 +97,14 @@ def joint_classes(
     if all(classes == lists[0] for classes in lists):
         return lists[0], unchanged
     if not label_field(fields):
-        return {}, unchanged
+        # Classes may also name the values of a field that is called something else.
+        is_left_out = any(label_field(member.fields) for member in members)
+        if is_left_out or all(field.is_strings for field in fields.values()):
+            return {}, unchanged
+        if source.classes == "by_name":
+            raise misplaced(
+                "by_name needs a field named label; rename it in each source's fields", ("classes",)
+            )
     if source.classes == "by_name":
         return _by_name(lists, fields)
     joint: Classes = {}
