@@ -6,7 +6,6 @@ With --lines, it indexes that many lines instead, and reports the peak memory.
 
 import argparse
 import contextlib
-import itertools
 import json
 import os
 import random
@@ -18,13 +17,14 @@ import tempfile
 import time
 from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor, wait
+from functools import partial
 from pathlib import Path
 
 import numpy as np
 
 from harness import CORES, pin_cores, server
 
-LENGTH, BATCH, SHARDS, EOS = 1024, 32, 8, "<|endoftext|>"
+LENGTH, SHARDS, EOS = 1024, 8, "<|endoftext|>"
 LATER_EPOCHS = 3
 Epoch = Callable[[], int]
 
@@ -42,22 +42,22 @@ def write_corpus(folder: Path, text: Path, documents: int, words_each: int) -> N
                 file.write(json.dumps({"text": " ".join(drawn[:count])}) + "\n")
 
 
-def pipeline(root: Path):
+def pipeline(root: Path, batch: int = 32):
     from feedline import Pipeline, ops, sources
 
     rows = sources.Packed(sources.Jsonl(root / "text"), root / "tokenizer.json", LENGTH, EOS)
     wide = Pipeline(rows).map(ops.Cast("int64", field="input_ids"))
-    return wide.shuffle().batch(BATCH, last="drop")
+    return wide.shuffle().batch(batch, last="drop")
 
 
 @contextlib.contextmanager
-def ours(root: Path) -> Iterator[Callable[[], Epoch]]:
+def ours(root: Path, batch: int) -> Iterator[Callable[[], Epoch]]:
     import torch
 
     from feedline import Client
 
     def prepare() -> Epoch:
-        client.put("gpt2", pipeline(root))
+        client.put("gpt2", pipeline(root, batch))
         loader = client.loader("gpt2")
         return lambda: sum(torch.from_numpy(batch["input_ids"]).numel() for batch in loader)
 
@@ -68,9 +68,12 @@ def ours(root: Path) -> Iterator[Callable[[], Epoch]]:
 
 @contextlib.contextmanager
 def theirs(
-    root: Path, processes: int, workers: int, segments: bool
+    root: Path, batch: int, *, processes: int, workers: int, arrow: bool, segments: bool
 ) -> Iterator[Callable[[], Epoch]]:
-    """The recipe of `run_clm.py`, tuned: one fused map, NumPy for lists, and whole-batch reads."""
+    """One fused map on NumPy arrays, then a whole batch a read.
+
+    With `arrow`, a collate function of our own bypasses the library's slow formatters.
+    """
     import datasets
     import pyarrow as pa
     import tokenizers
@@ -94,12 +97,12 @@ def theirs(
         )
 
     def collate(table: pa.Table) -> dict[str, torch.Tensor]:
-        batch = {
+        columns = {
             name: table[name].combine_chunks().flatten().to_numpy().reshape(-1, LENGTH)
             for name in table.column_names
         }
         types = {"input_ids": torch.int64}
-        return {name: torch.tensor(rows, dtype=types.get(name)) for name, rows in batch.items()}
+        return {name: torch.tensor(rows, dtype=types.get(name)) for name, rows in columns.items()}
 
     def prepare() -> Epoch:
         nonlocal tokenizer, eos
@@ -113,10 +116,10 @@ def theirs(
         )
         order = torch.utils.data.RandomSampler(rows)
         loader = torch.utils.data.DataLoader(
-            rows,
+            rows if arrow else rows.with_format("torch"),
             batch_size=None,
-            sampler=torch.utils.data.BatchSampler(order, BATCH, drop_last=True),
-            collate_fn=collate,
+            sampler=torch.utils.data.BatchSampler(order, batch, drop_last=True),
+            collate_fn=collate if arrow else None,
             num_workers=workers,
             persistent_workers=workers > 0,
         )
@@ -133,18 +136,28 @@ def theirs(
         yield prepare
 
 
-def contenders() -> dict[str, Callable[[Path], contextlib.AbstractContextManager]]:
-    found = {"Feedline": ours}
-    for segments, processes in itertools.product((True, False), (0, CORES)):
-        fields = "the same fields" if segments else "`input_ids` alone"
-        name = f"datasets, {fields}, num_proc and num_workers {processes}"
-        found[name] = lambda root, n=processes, s=segments: theirs(root, n, n, s)
-    return found
+CONTENDERS = {
+    "Feedline": ours,
+    **{
+        f"datasets, {'Arrow' if arrow else 'torch format'}, "
+        f"{'3 fields' if segments else 'ids alone'}, "
+        f"num_proc {processes}, num_workers {workers}": partial(
+            theirs, processes=processes, workers=workers, arrow=arrow, segments=segments
+        )
+        for arrow, segments, processes, workers in [
+            (False, True, 0, 0),
+            (False, True, CORES, CORES),
+            (True, True, 0, 0),
+            (True, True, CORES, CORES),
+            (True, False, CORES, 0),
+        ]
+    },
+}
 
 
-def time_one(name: str, root: Path) -> None:
+def time_one(name: str, root: Path, batch: int) -> None:
     """Imports and the server's start are not timed."""
-    with contenders()[name](root) as prepare:
+    with CONTENDERS[name](root, batch) as prepare:
         time.sleep(2)
         started = time.perf_counter()
         epoch = prepare()
@@ -154,11 +167,11 @@ def time_one(name: str, root: Path) -> None:
     print(json.dumps([first, later]))
 
 
-def race(root: Path, rounds: int) -> None:
-    rates: dict[str, list[list[float]]] = {name: [] for name in contenders()}
+def race(root: Path, batch: int, rounds: int) -> None:
+    rates: dict[str, list[list[float]]] = {name: [] for name in CONTENDERS}
     for number in range(rounds):
         for name in list(rates)[:: -1 if number % 2 else 1]:
-            command = [sys.executable, __file__, str(root), f"--only={name}"]
+            command = [sys.executable, __file__, str(root), f"--only={name}", f"--batch={batch}"]
             said = subprocess.check_output(command, env=os.environ | {"HF_HUB_OFFLINE": "1"})
             rates[name].append(json.loads(said.splitlines()[-1]))
             print(f"round {number + 1}: {name}: {rates[name][-1]}", file=sys.stderr)
@@ -202,13 +215,14 @@ if __name__ == "__main__":
     parser.add_argument("text", type=Path, help="a file of real text, to draw documents from")
     parser.add_argument("--documents", type=int, default=100_000, help="of about 600 words")
     parser.add_argument("--lines", type=int, help="of about 20 words")
+    parser.add_argument("--batch", type=int, default=32, help="rows of 1,024 tokens")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     pin_cores()
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     if arguments.only:
-        sys.exit(time_one(arguments.only, arguments.text))
+        sys.exit(time_one(arguments.only, arguments.text, arguments.batch))
     from huggingface_hub import hf_hub_download
 
     with tempfile.TemporaryDirectory() as scratch:
@@ -219,4 +233,4 @@ if __name__ == "__main__":
             index_only(Path(scratch))
         else:
             write_corpus(Path(scratch, "text"), arguments.text, arguments.documents, 600)
-            race(Path(scratch), arguments.rounds)
+            race(Path(scratch), arguments.batch, arguments.rounds)

@@ -6,6 +6,6 @@ source:
   length: 1024
   eos_token: <|endoftext|>
 transforms:
-  - {op: cast, field: input_ids, dtype: int64}    # PyTorch's losses want it; the client does it
+  - {op: cast, field: input_ids, dtype: int64}    # PyTorch's losses want it
 batch: {size: 16, last: drop}
 shuffle: true
