@@ -12,6 +12,7 @@ from feedline import DataError, Pipeline, SpecError, ops, sources
 from support.annotated import write_coco, write_voc
 from support.data import MEAN, STD, encode, record, training, write, write_numbered, write_photos
 from support.servers import Server, wait_until
+from test_dask import on_dask
 
 CROP = [ops.RandomResizedCrop(24), ops.RandomHorizontalFlip()]
 PLUGIN = """
@@ -262,6 +263,12 @@ def test_the_folder_may_be_deleted_under_a_server(server, folder):
     expected, _ = epoch(server.client, "plain", 2)
     shutil.rmtree(server.state / "cache")
     assert epoch(server.client, "pipeline", 2) == (expected, 0)
+
+
+def test_a_dask_worker_that_sees_the_state_folder_uses_it(roots, folder):
+    with on_dask(roots) as (cluster, server):
+        cluster.add_worker(1)
+        assert compare(server, training(folder)) == [0, 12]
 
 
 def test_writes_that_fail_cost_only_speed(roots, folder):

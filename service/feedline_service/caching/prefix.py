@@ -6,6 +6,7 @@ from typing import Any
 
 from feedline._version import VERSION
 from feedline_service.chain import Step
+from feedline_service.fields import Fields
 from feedline_service.index import digest
 from feedline_service.planner import scale_setter
 from feedline_service.sources.reader import Reader
@@ -35,7 +36,8 @@ def cache_key(reader: Reader[Any], steps: Sequence[Step], kernels_revision: int)
     site, summary = reader.site, reader.index.summary
     parts = [
         [VERSION, kernels_revision],
-        [reader.source._document(), reader.source._code_version(), summary.content, len(reader)],
+        [reader.source._document(), reader.source._code_version(), len(reader)],
+        [summary.content, summary.private, _described(summary.fields)],
         # A hit must never give what reading the sample would have refused.
         [site.roots.folders, site.limits.max_pixels, site.limits.max_record_bytes],
         [_identity(step) for step in steps],
@@ -45,5 +47,9 @@ def cache_key(reader: Reader[Any], steps: Sequence[Step], kernels_revision: int)
 
 def _identity(step: Step) -> object:
     origin = step.origin
-    given = {name: asdict(field) for name, field in step.before.items()}
-    return [given, origin and [origin.op._document(), origin.number, origin.inputs]]
+    made_by = origin and [origin.op._document(), origin.number, origin.inputs]
+    return [_described(step.before), made_by]
+
+
+def _described(fields: Fields) -> object:
+    return {name: asdict(field) for name, field in fields.items()}
