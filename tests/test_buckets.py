@@ -15,6 +15,7 @@ import feedline
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from support.annotated import write_coco, write_voc
 from support.data import record, training, write
+from support.datasets import write_doc_files, write_parquet
 from support.proxies import Fault, FaultyProxy
 from support.records import ofrecord, tfrecord
 from support.servers import Server
@@ -31,6 +32,10 @@ SOURCES = {
     "text": sources.Text("a line #1 + 50%.txt"),
     "arrays": sources.Arrays("arrays"),
     "coco": sources.Coco("coco/images", "coco/instances.json", masks=True),
+    "webdataset braces": sources.WebDataset("captions/{00000..00003}.tar"),
+    "parquet": sources.Parquet("tables"),
+    "jsonl": sources.Jsonl("reviews.jsonl"),
+    "csv": sources.Csv("birds/train.csv", root="birds/photos"),
     "voc": sources.Voc("voc", masks=True),
 }
 
@@ -67,6 +72,10 @@ def files(tmp_path_factory, photos):
     (folder / "arrays").mkdir()
     np.save(folder / "arrays/x.npy", np.arange(12).reshape(4, 3))
     np.savez(folder / "arrays/more.npz", y=np.arange(4))
+    write_doc_files(folder)
+    for way in ("none", "zstd"):
+        images = [file.read_bytes() for file in sorted(photos.rglob("00*.jpg"))]
+        write_parquet(folder / f"tables/{way}.parquet", {"image": images}, compression=way)
     write_coco(folder / "coco")
     write_voc(folder / "voc", "a", [("dog", 1, 1, 9, 9)])
     return folder

@@ -3,7 +3,8 @@
 import json
 import math
 import os
-from collections.abc import Iterable
+import re
+from collections.abc import Iterable, Mapping
 from pathlib import Path
 from typing import TYPE_CHECKING, Any
 
@@ -15,6 +16,25 @@ MAX_DEPTH = 64
 _TOO_DEEP = f"the spec is nested more than {MAX_DEPTH} deep"
 _OWN_FILE_BYTES = 64 << 20
 _BYTES_A_VALUE = 8  # Beside its text, since many short values cost more than one long one.
+_LONGEST_HINTED = 1000
+_LAST_COMMA = re.compile(r",\s*[]}]")
+_PASTING_SLIPS = {
+    "^```": "is a Markdown fence; remove it",
+    "[\xa0\u2007\u200b\u202f\u3000]": "has a no-break or invisible space; retype it",
+    "[\u2018\u2019\u201c\u201d]": "has curly quotes; use straight ones",
+}
+_BACKSLASH = {r'"[^"]*\\[^"\\/nt]': "has a backslash in quotes; write paths with /"}
+_YAML_SLIPS = {
+    **_PASTING_SLIPS,
+    r"^ *\t": "is indented with a tab; use spaces",
+    r"path: *[^'\" ]*(\{[^ ]*\}|\[[^ ]*\]|\?)|path: *\*": "has a pattern; put the path in quotes",
+    **_BACKSLASH,
+}
+_JSON_SLIPS = {
+    **_PASTING_SLIPS,
+    r"(^|\s)(//|/\*|#)": "has a comment, which JSON does not allow; YAML does",
+    **_BACKSLASH,
+}
 
 
 def read_document(path: str | os.PathLike[str]) -> Any:
@@ -38,7 +58,16 @@ def parse_document(text: bytes, *, is_json: bool, max_bytes: int = _OWN_FILE_BYT
         if "nesting depth" in str(error.problem):  # libyaml looks ahead, and may see it first.
             raise SpecError(_TOO_DEEP) from None
         line = error.problem_mark.line + 1 if error.problem_mark else 1
-        raise SpecError(f"not valid YAML at line {line}: {error.problem}") from None
+        marks = filter(None, (error.problem_mark, error.context_mark))
+        hint = _hint(text, [mark.line for mark in marks], _YAML_SLIPS)
+        raise SpecError(f"not valid YAML at line {line}: {error.problem}{hint}") from None
+    except json.JSONDecodeError as error:
+        # Pythons differ on whether the fault is at the comma or at the bracket after it.
+        comma = error.doc.rfind(",", 0, error.pos + 1)
+        is_last = comma >= 0 and _LAST_COMMA.match(error.doc, comma)
+        hint = "; JSON allows no comma after the last item" if is_last else ""
+        hint = hint or _hint(text, [error.lineno - 1], _JSON_SLIPS)
+        raise SpecError(f"not valid JSON: {error}{hint}") from None
     except RecursionError:
         raise SpecError(_TOO_DEEP) from None
     except Exception as error:  # PyYAML raises many types for a value that belies its tag.
@@ -46,6 +75,17 @@ def parse_document(text: bytes, *, is_json: bool, max_bytes: int = _OWN_FILE_BYT
         raise SpecError(f"not valid {'JSON' if is_json else 'YAML'}: {reason}") from None
     _check_depth(document)
     return document
+
+
+def _hint(text: bytes, numbers: Iterable[int], slips: Mapping[str, str]) -> str:
+    """What a person has likely done on these lines, which a parser's message seldom says."""
+    lines = text.splitlines()
+    for number in numbers:
+        line = b"".join(lines[number : number + 1])[:_LONGEST_HINTED].decode("utf-8-sig", "replace")
+        for slip, hint in slips.items():
+            if re.search(slip, line):
+                return f"; line {number + 1} {hint}"
+    return ""
 
 
 def _unique(pairs: Iterable[tuple[Any, Any]]) -> dict[Any, Any]:

@@ -19,6 +19,7 @@ from feedline._specs.field_spec import FieldSpec
 from feedline._specs.values import listed
 from feedline._wire.tensors import Array
 from feedline.sources import Arrays
+from feedline_service import buckets
 from feedline_service.fields import Sample
 from feedline_service.index import Summary, digest
 from feedline_service.rng import Rng
@@ -93,6 +94,18 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
             name: conform(to_value(read_row(sample_id)), spec, name)
             for name, (read_row, spec) in self._columns.items()
         }
+
+    @cached_property
+    def _files(self) -> list[str]:
+        columns = self.index.summary.private.values()
+        return [self.site.roots.locate(column["path"]) for column in columns if "path" in column]
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return any(map(buckets.is_url, self._files))
+
+    def stamp(self, sample_id: int) -> int | None:
+        return self.site.roots.stamp(*self._files)
 
     def name(self, sample_id: int) -> str:
         return f"row {sample_id} of {self.source.path or 'the arrays'}"

@@ -2,19 +2,24 @@
 
 from abc import abstractmethod
 from collections.abc import Iterable, Iterator, Mapping
+from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, NamedTuple
 
 from feedline._errors import SpecError
 from feedline._specs.explain import suggest
 from feedline._specs.field_spec import FieldSpec
-from feedline_service.failures import BadSampleError
+from feedline_service.failures import BadSampleError, ChangedDataError
 from feedline_service.fields import Field, Sample
 from feedline_service.index import Summary, digest
 from feedline_service.rng import Rng
-from feedline_service.sources.reader import Reader, SourceT
-from feedline_service.sources.spans import SpanReader
+from feedline_service.sources.files import reading
+from feedline_service.sources.reader import SourceT
+from feedline_service.sources.spans import SpannedReader
 from feedline_service.values import blank_of, conform, is_blank
+
+_PLAIN_TYPES: dict[str | None, type] = {"text": str, "bytes": bytes}
+_READS_AT_ONCE, _VALUES_AT_ONCE = 32, 1024
 
 
 class Column(NamedTuple):
@@ -75,14 +80,10 @@ def with_columns(found: Summary, columns: list[Column], content: object, **about
     )
 
 
-class ColumnReader(Reader[SourceT]):
+class ColumnReader(SpannedReader[SourceT]):
     @abstractmethod
     def values(self, sample_id: int, columns: list[Column]) -> Iterable[Any]:
         """As they are stored, before they are held to the fields' types."""
-
-    @cached_property
-    def spans(self) -> SpanReader:
-        return SpanReader(self.index, self.site)
 
     @cached_property
     def columns(self) -> list[Column]:
@@ -104,11 +105,20 @@ class ColumnReader(Reader[SourceT]):
 
     def indexed_values(self, field: str) -> Iterable[Any]:
         alone = [column for column in self.columns if column.name == field]
-        for sample_id in range(len(self)):
+
+        def value(sample_id: int) -> Any:
             try:
-                yield self._read(sample_id, alone)[field]
+                return self._read(sample_id, alone)[field]
             except BadSampleError:
-                yield None
+                return None
+            except (OSError, ChangedDataError):
+                with reading(self.name(sample_id)):
+                    raise
+
+        with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
+            spread: Any = threads.map if self.is_remote else map
+            for start in range(0, len(self), _VALUES_AT_ONCE):
+                yield from spread(value, range(len(self))[start : start + _VALUES_AT_ONCE])
 
     def _read(self, sample_id: int, columns: list[Column]) -> Sample:
         sample = {}
@@ -122,6 +132,3 @@ class ColumnReader(Reader[SourceT]):
             else:
                 sample[name] = conform(value, self._types[name], name)
         return sample
-
-
-_PLAIN_TYPES: dict[str | None, type] = {"text": str, "bytes": bytes}

@@ -23,7 +23,6 @@ _FORMS = re.compile(
 )
 _PATTERNS = {mark: re.compile(pattern) for mark, pattern in _NUMBER.items()}
 _TRUTHS = {"true": 1, "false": 0, "yes": 1, "no": 0}
-_FRACTION = {mark: re.compile(rf"[{mark}]\d*[1-9]|[eE]-") for mark in ".,"}
 
 
 class Tally:
@@ -31,9 +30,10 @@ class Tally:
 
     def __init__(self) -> None:
         self._forms: Counter[str] = Counter()
-        self._fractions: set[str] = set()
         self._doubtful = ""
-        self._marks: set[str] = set()
+        # The decimal marks by which some cell is written as a float, and by which it is not whole.
+        self._floats: set[str] = set()
+        self._fractions: set[str] = set()
 
     def add(self, cells: Iterable[str], separator: str) -> None:
         for cell, count in Counter(cells).items():
@@ -43,8 +43,11 @@ class Tally:
             self._forms[form] += count
             if form in ("either", "point", "comma"):
                 self._doubtful = self._doubtful or (cell if form == "either" else "")
-                self._marks.update(mark for mark in ".," if mark in cell)
-                self._fractions.update(m for m in ".," if _FRACTION[m].search(cell))
+                for mark in {".", ","} - self._fractions:
+                    if _PATTERNS[mark].fullmatch(cell):
+                        number = _number(cell, mark)
+                        self._floats.update([mark] if isinstance(number, float) else [])
+                        self._fractions.update([mark] if number % 1 else [])
 
     def is_numbers(self, *, is_label: bool) -> bool:
         """Whether most cells are. Leading zeros and great length mark an id, which is text."""
@@ -62,15 +65,20 @@ class Tally:
 
     def dtype(self, mark: str, *, is_label: bool) -> str:
         # Pandas writes whole labels as 1.0 once one of them is missing.
-        is_whole = mark not in self._fractions and (is_label or mark not in self._marks)
-        return "int64" if is_whole else "float64"
+        return "float64" if mark in (self._fractions if is_label else self._floats) else "int64"
 
 
 def number_in(cell: str, mark: str) -> Array:
+    if cell.isdecimal() and len(cell) < 19:
+        return np.array(int(cell))
     if cell.lower() in _TRUTHS:
         return np.array(_TRUTHS[cell.lower()])
     if not _PATTERNS[mark].fullmatch(cell):
         raise BadSampleError(f"is {cell[:40]!r}, which is not a number")
+    return np.array(_number(cell, mark))
+
+
+def _number(cell: str, mark: str) -> int | float:
     plain = re.sub(rf"[^-\deE{mark}]", "", cell.replace("\u2212", "-")).replace(mark, ".")
-    is_whole = plain.lstrip("-").isdigit() and len(plain) < 19
-    return np.array(int(plain) if is_whole else float(plain))
+    is_whole = plain.lstrip("-").isdigit() and len(plain) < 20
+    return int(plain) if is_whole else float(plain)

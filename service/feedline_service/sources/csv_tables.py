@@ -5,7 +5,7 @@ import io
 import re
 from collections import Counter
 from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice
+from itertools import chain, islice, takewhile
 from typing import NamedTuple
 
 from feedline._errors import DataError
@@ -14,6 +14,7 @@ from feedline_service.sources.spans import Stretch, refuse_other_format
 
 _SEPARATORS = ",;\t| "
 _LINES_SURVEYED = 200
+_MOST_TITLES = 5
 _MAX_CELL = 1 << 24
 _HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
 
@@ -55,21 +56,20 @@ def open_table(file: Stretch, separator: str | None, known: Collection[str]) -> 
         head[0], separator = "\n", separator or hint[1]
     separator = separator or max(_SEPARATORS, key=lambda each: _merit(head, each))
     first = _first_rows(head, separator)
-    header, start = _find_header(first, known)
-    width = max((len(row.cells) for row in first[start:]), default=0)
-    names = list(map(plain_name, header)) or [f"column_{n + 1}" for n in range(width)]
-    first_line = first[start].line if start < len(first) else len(head) + 1
+    header, top = _find_header(first, known)
+    first = [row for row in first if row.line > top]
+    names = list(map(plain_name, header)) or [f"column_{n + 1}" for n in range(_usual_width(first))]
 
     def rows() -> Iterator[Row]:
         for row in _rows(chain(head, lines), separator, file.name):
             # Joined files repeat their header.
-            if row.line >= first_line and row.cells != header and not _is_remark(row, len(names)):
+            if row.line > top and row.cells != header and not _is_remark(row, len(names)):
                 if len(row.cells) > len(names):
                     fault = f"it has {len(row.cells)} cells, not {len(names)}"
                     row = row._replace(fault=f"{fault}; quote cells that hold {separator!r}")
                 yield row
 
-    return Table(names, separator, first[start:], rows())
+    return Table(names, separator, first, rows())
 
 
 def _lines(file: Stretch) -> Iterator[str]:
@@ -78,7 +78,8 @@ def _lines(file: Stretch) -> Iterator[str]:
         for number, line in enumerate(text, 1):
             if "\0" in line or not (line.isascii() or _is_unicode(line)):
                 refuse_other_format(file)
-                raise DataError(f"{file.name}, line {number} is not UTF-8; save it as CSV UTF-8")
+                fault = "holds a zero byte, as UTF-16 does" if "\0" in line else "is not UTF-8"
+                raise DataError(f"{file.name}, line {number} {fault}; save it as CSV UTF-8")
             yield line.removeprefix("\ufeff")
 
 
@@ -118,18 +119,17 @@ def _first_rows(head: list[str], separator: str) -> list[Row]:
 
 def _merit(head: list[str], separator: str) -> tuple[int, bool, int]:
     """How well a separator frees paths, and cuts rows to one width. Ties go to the first."""
-    rows = [row.cells for row in _first_rows(head, separator)]
-    paths = sum(any(map(is_image_path, cells)) for cells in rows)
+    rows = _first_rows(head, separator)
+    paths = sum(any(map(is_image_path, row.cells)) for row in rows)
     if separator == " ":  # Names and sentences hold spaces too, so only a path's end shows it.
         return paths - 1, False, 0
-    width, count = max(Counter(map(len, rows)).items(), key=lambda pair: pair[::-1], default=(0, 0))
-    return paths, width > 1, count * (1 + (width > 1 and _is_first(rows, width)))
+    width = _usual_width(rows)
+    return paths, width > 1, sum(len(row.cells) == width for row in rows)
 
 
-def _is_first(rows: list[list[str]], width: int) -> bool:
-    """Whether the first row of that width could be a header. Decimal commas cut none."""
-    cells = next(cells for cells in rows if len(cells) == width)
-    return not any(re.search(r"\d$", cell) for cell in cells[:-1])
+def _usual_width(rows: list[Row]) -> int:
+    widths = Counter(len(row.cells) for row in rows)
+    return max(widths, key=lambda width: (widths[width], width), default=0)
 
 
 def _is_remark(row: Row, width: int) -> bool:
@@ -137,19 +137,19 @@ def _is_remark(row: Row, width: int) -> bool:
 
 
 def _find_header(rows: list[Row], known: Collection[str]) -> tuple[list[str], int]:
-    """The header's cells, if there is one, and where the data begins. Titles may stand above."""
-    filled = [sum(map(bool, row.cells)) for row in rows]
-    paths = [n for n, row in enumerate(rows) if any(map(is_image_path, row.cells))]
-    width = Counter(len(row.cells) for row in rows[::-1]).most_common(1)[0][0] if rows else 0
-    candidates = [
-        number
-        for number, row in enumerate(rows[: paths[0] if paths else None])
-        if len(row.cells) >= width and filled[number] >= min(2, width)
-    ]
-    named = [n for n in candidates if any(letters_of(cell) in known for cell in rows[n].cells)]
-    if not candidates:
-        return [], paths[0] if paths else 0
-    if paths and not named and any(cell.isdigit() for cell in rows[candidates[-1]].cells[1:2]):
-        return [], candidates[0]
-    number = named[0] if named else candidates[-1 if paths else 0]
-    return rows[number].cells, number + 1
+    """The header's cells, if there is one, and the last line above the data, titles included."""
+    width = _usual_width(rows)
+    above = list(takewhile(lambda row: not any(map(is_image_path, row.cells)), rows))
+    has_paths = len(above) < len(rows)
+    several = [row for row in above if sum(map(bool, row.cells)) >= min(2, width)]
+    for row in several if has_paths else several[:_MOST_TITLES]:
+        if any(letters_of(cell) in known for cell in row.cells):
+            return row.cells, row.line
+    wide = [row for row in several if len(row.cells) >= width]
+    if wide and not has_paths:
+        return wide[0].cells, wide[0].line
+    if wide and not any(map(str.isdigit, wide[-1].cells)):
+        return wide[-1].cells, wide[-1].line
+    # A row that lacks its path must show as a bad one, and not pass for a title.
+    titles = list(takewhile(lambda row: len(row.cells) < width or _is_remark(row, width), above))
+    return [], titles[-1].line if titles else 0

@@ -4,13 +4,14 @@ import contextlib
 import json
 from collections import Counter, defaultdict
 from collections.abc import Iterator
-from typing import Any
+from typing import Any, Literal
 
 import msgspec
 import numpy as np
 
 from feedline._errors import SpecError
 from feedline._specs.field_spec import FieldSpec
+from feedline._wire.tensors import Array
 from feedline_service.failures import BadSampleError
 from feedline_service.fields import Field
 from feedline_service.sources.columns import no_such_key
@@ -19,6 +20,8 @@ from feedline_service.values import is_blank
 
 _BOM = b"\xef\xbb\xbf"
 _DEEPEST_KEY = 8
+Wish = Literal["json", "numbers", None]
+"""Beyond what is stored: any value as its JSON text, or numbers even if they are in quotes."""
 
 
 def parse(text: bytes) -> Any:
@@ -50,21 +53,24 @@ def pick(document: Any, key: str) -> Any:
     raise KeyError(key)
 
 
-def value_at(document: Any, key: str, *, as_json: bool = False) -> Any:
-    """Text, a list of texts or an array. With `as_json`, anything else is given as JSON."""
+def value_at(document: Any, key: str, wish: Wish = None) -> Any:
+    """Text, a list of texts or an array."""
     try:
         value = pick(document, key)
     except (KeyError, RecursionError):
         raise BadSampleError(f"it has no key {key!r}") from None
-    if isinstance(value, str):
+    if isinstance(value, str) and wish != "numbers":
         return value
     named = repr(key) if key else "the value"
-    if value is None or (isinstance(value, list) and None in value and not as_json):
+    if value is None or (isinstance(value, list) and None in value and wish != "json"):
         raise BadSampleError(f"{named} {'is' if value is None else 'holds a'} null")
-    if as_json:
+    if wish == "json":
         return json.dumps(value, ensure_ascii=False)
+    if isinstance(value, str):
+        return _number_in(value, named)
     if isinstance(value, list) and all(isinstance(member, str) for member in value):
-        return value
+        is_quoted = value and wish == "numbers"
+        return np.array([_number_in(member, named) for member in value]) if is_quoted else value
     with contextlib.suppress(ValueError):
         if (array := np.array(value)).dtype.kind in "biuf":
             return array
@@ -74,9 +80,17 @@ def value_at(document: Any, key: str, *, as_json: bool = False) -> Any:
     )
 
 
-def as_json(spec: FieldSpec, field: Field) -> bool:
-    """Whether the user has asked for one text, whatever the value is."""
-    return spec.dtype == "text" and not field.shape
+def _number_in(text: str, named: str) -> Array:
+    for dtype in (np.int64, np.float64):
+        with contextlib.suppress(ValueError, OverflowError):
+            return np.array(dtype(text))
+    raise BadSampleError(f"{named} is {text[:40]!r}, which is not a number")
+
+
+def wish_of(spec: FieldSpec, field: Field) -> Wish:
+    if spec.dtype == "text" and not field.shape:
+        return "json"
+    return "numbers" if field.dtype else None
 
 
 def keys_in(document: Any, depth: int = _DEEPEST_KEY) -> Iterator[str]:

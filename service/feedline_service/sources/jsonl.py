@@ -44,12 +44,12 @@ class JsonlReader(ColumnReader[Jsonl], reads=Jsonl):
         columns = []
         for name, key, spec in wanted(source.fields, keys, {}):
             field = declare(survey.type_of(key, spec, "the first lines have no key"), spec)
-            columns.append(Column(name, key, field, json_values.as_json(spec, field)))
+            columns.append(Column(name, key, field, json_values.wish_of(spec, field)))
         return with_columns(found, columns, found.content, warnings=warnings)
 
     def values(self, sample_id: int, columns: list[Column]) -> list[Any]:
         line = _parse_object(self.spans.read(sample_id))
-        return [json_values.value_at(line, column.key, as_json=column.how) for column in columns]
+        return [json_values.value_at(line, column.key, column.how) for column in columns]
 
     def name(self, sample_id: int) -> str:
         return "{}, line {}".format(*self.spans.place(sample_id))

@@ -2,6 +2,7 @@
 
 import os
 import re
+import unicodedata
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
@@ -105,6 +106,10 @@ class CsvReader(ColumnReader[Csv], reads=Csv):
         names = (column.how[0] for column in self.columns if column.how[1] == "file")
         return [cell.decode() for name in names if (cell := self.index.blob(name, sample_id))]
 
+    def stamp(self, sample_id: int) -> int | None:
+        paths = (self._path(sample_id, cell) for cell in self._file_cells(sample_id))
+        return self.site.roots.stamp(*paths)
+
     def name(self, sample_id: int) -> str:
         files = ", ".join(self._file_cells(sample_id))
         return "{}, line {}".format(*self.spans.place(sample_id)) + (f" ({files})" if files else "")
@@ -112,6 +117,11 @@ class CsvReader(ColumnReader[Csv], reads=Csv):
 
 def _folder(source: Csv, table: str) -> str:
     return source.root or os.path.dirname(table) or "."
+
+
+def _composed(name: str) -> str:
+    """macOS writes an accent apart from its letter, and the name is still the same."""
+    return unicodedata.normalize("NFC", name)
 
 
 def _joined(folder: str, cell: str) -> str:
@@ -150,7 +160,7 @@ class _Tables:
 
     def split(self, file: Stretch) -> Iterator[Spans]:
         keys = [spec.key or name for name, spec in (self._source.fields or {}).items()]
-        known = {*map(letters_of, keys), *_PATH_NAMES, *_FILE_NAMES, *_LABEL_NAMES}
+        known = {*map(letters_of, keys), *_PATH_NAMES, *_FILE_NAMES, *_LABEL_NAMES, *_TEXT_NAMES}
         table = open_table(file, self._source.separator, known)
         if not table.first_rows:
             return
@@ -185,6 +195,7 @@ class _Tables:
             ]
             self._scan.index.extend(f"{column.array}.sizes", sizes)
         elif column.spec.dtype != "text":
+            cells = list(map(_composed, cells)) if column.is_label else cells
             good = [cell for cell, row in zip(cells, rows, strict=True) if not row.fault]
             column.tally.add(good, table.separator)
             if column.is_label and len(column.distinct) <= _MOST_CLASSES:
@@ -234,7 +245,8 @@ class _Tables:
         if cells.is_files:
             warnings += _about_missing_files(cells)
             return "file", None, Field("bytes")
-        tally, dtype, given = cells.tally, cells.spec.dtype, self._source.class_indexing
+        tally, dtype = cells.tally, cells.spec.dtype
+        given = {_composed(k): label for k, label in (self._source.class_indexing or {}).items()}
         is_numbers = tally.is_numbers(is_label=cells.is_label)
         if cells.is_label and (given or not (is_numbers or dtype == "bool")):
             warnings += _about_classes(cells, given)
@@ -291,7 +303,7 @@ def _about_missing_files(cells: _Cells) -> list[str]:
     return [warning] if cells.missing else []
 
 
-def _about_classes(cells: _Cells, given: dict[str, int] | None) -> list[str]:
+def _about_classes(cells: _Cells, given: dict[str, int]) -> list[str]:
     if given:
         if cells.distinct.isdisjoint(given):
             name = next(iter(given))
@@ -302,6 +314,7 @@ def _about_classes(cells: _Cells, given: dict[str, int] | None) -> list[str]:
         raise SpecError(f"{cells.key!r} has over {_MOST_CLASSES:,} classes; declare dtype: text")
     spellings: dict[str, str] = {}
     for name in sorted(cells.distinct):
-        if (other := spellings.setdefault(name.casefold(), name)) != name:
+        letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+        if (other := spellings.setdefault(letters or name, name)) != name:
             return [f"{other!r} and {name!r} are two classes; class_indexing can make them one"]
     return []

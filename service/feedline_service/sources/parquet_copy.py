@@ -1,6 +1,6 @@
 """Copies Parquet columns into the index's flat arrays, a few megabytes at a time."""
 
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterator
 from typing import Any
 
@@ -8,11 +8,13 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.compute as pc
 import pyarrow.parquet as pq
+import xxhash
 
 from feedline._errors import DataError, SpecError
 from feedline._wire.tensors import Array
 from feedline.sources import Parquet
 from feedline_service.fields import Field
+from feedline_service.index import digest
 from feedline_service.sources.columns import Column, no_such_key, wanted
 from feedline_service.sources.parquet_schema import Leaf, aliases_of, is_list, leaves_of
 from feedline_service.sources.reader import Scan
@@ -29,7 +31,7 @@ class Copier:
         self._source, self._scan, self._rows = source, scan, 0
         self._first, self._leaves = "", dict[str, Leaf]()
         self._totals: Counter[str] = Counter()
-        self._telling: dict[str, None] = {}
+        self._hashes: dict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
         self.columns: list[Column] = []
         self.usable: dict[str, int] = {}
         """How many rows have a value for each key."""
@@ -42,8 +44,8 @@ class Copier:
             raise DataError(f"{file.name} is not a whole Parquet file: {error}") from None
 
     def digest(self) -> str:
-        """It leaves out where files' bytes are kept, which is no property of the data."""
-        return self._scan.index.digest_of(*self._telling)
+        """Of the values, whether they are kept in the index or read in place."""
+        return digest({name: each.hexdigest() for name, each in self._hashes.items()})
 
     def classes(self, columns: list[Column]) -> dict[str, int]:
         """Those of `label`, or else of the only field that has any."""
@@ -134,25 +136,30 @@ class Copier:
             return
         values = values.cast(pa.large_string()) if kind == "text" else values
         values = values.cast(pa.large_binary()).fill_null(b"")
+        data, sizes = _bytes_of(values)
+        self._hashes[name].update(data.data)
+        self._extend(f"{name}.sizes", sizes)
+        index = self._scan.index
         if kind == "bytes" and not axes:
-            offsets = finder.offsets_of(values)
-            self._extend(f"{name}.sizes", pc.binary_length(values).to_numpy())
-            self._scan.index.extend(f"{name}.offsets", offsets)
-            values = pc.if_else(offsets < 0, values, pa.scalar(b"", pa.large_binary()))
-        else:
-            self._telling |= dict.fromkeys([name, f"{name}.ends"])
-        self._store_strings(name, values)
-
-    def _store_strings(self, name: str, strings: Any) -> None:
-        """Laid out as `IndexWriter.extend_blobs` does it, with no object made for each."""
-        index, (_, bounds, data) = self._scan.index, strings.buffers()
-        bounds = np.frombuffer(bounds, np.int64)[strings.offset :][: len(strings) + 1]
-        index.extend(f"{name}.ends", index.size_of(name) + bounds[1:] - bounds[0])
-        index.extend(name, np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], np.uint8)
+            index.extend(f"{name}.offsets", offsets := finder.offsets_of(values))
+            nothing = pa.scalar(b"", pa.large_binary())
+            data, sizes = _bytes_of(pc.if_else(offsets < 0, values, nothing))
+        # As `extend_blobs` lays them out, with no object made for each.
+        index.extend(f"{name}.ends", index.size_of(name) + np.cumsum(sizes))
+        index.extend(name, data, np.uint8)
 
     def _extend(self, name: str, values: Any, dtype: str = "int64") -> None:
-        self._telling[name] = None
+        self._hashes[name].update(np.ascontiguousarray(values, dtype).data)
         self._scan.index.extend(name, values, dtype)
+
+
+def _bytes_of(strings: Any) -> tuple[Array, Array]:
+    """All of their bytes, and each one's size."""
+    _, bounds, data = strings.buffers()
+    if not len(strings):
+        return np.zeros(0, np.uint8), np.zeros(0, np.int64)
+    bounds = np.frombuffer(bounds, np.int64)[strings.offset :][: len(strings) + 1]
+    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], np.diff(bounds)
 
 
 def _flattened(values: Any, path: tuple[str, ...]) -> tuple[Any, list[Array], Array]:

@@ -64,7 +64,7 @@ def _leaves(
         side = getattr(kind, "list_size", None)
         yield from _leaves(path, kind.value_type, (*shape, side), feature)
     elif not pa.types.is_struct(kind):
-        yield key, Leaf(path, _field_of(kind, shape), feature)
+        yield key, Leaf(path, _field_of(kind, shape), feature, not key.startswith("__"))
     elif sorted(member.name for member in kind) == ["bytes", "path"]:
         # How Hugging Face stores a file, be it an image or a sound.
         file, name = (_field_of(kind.field(part).type, shape) for part in ("bytes", "path"))

@@ -17,9 +17,9 @@ from feedline_service.index import Summary, digest
 from feedline_service.rng import Rng
 from feedline_service.sources import features, record_framing
 from feedline_service.sources.mindspore_schema import read_schema
-from feedline_service.sources.reader import Reader, Scan
+from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import (
-    SpanReader,
+    SpannedReader,
     Spans,
     Stretch,
     is_not_a_side_file,
@@ -30,7 +30,7 @@ from feedline_service.values import conform, declare
 _RECORDS_SURVEYED = 64
 
 
-class _RecordReader(Reader[TFRecord | OFRecord]):
+class _RecordReader(SpannedReader[TFRecord | OFRecord]):
     framing: ClassVar[record_framing.Framing]
     format: ClassVar[features.FeatureFormat]
 
@@ -67,16 +67,12 @@ class _RecordReader(Reader[TFRecord | OFRecord]):
         )
 
     @cached_property
-    def _spans(self) -> SpanReader:
-        return SpanReader(self.index, self.site)
-
-    @cached_property
     def _specs(self) -> dict[str, FieldSpec]:
         stored = self.index.summary.private["fields"]
         return {name: FieldSpec._parse(document) for name, document in stored.items()}
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
-        record = self.format.parse(self.framing.unwrap(self._spans.read(sample_id)))
+        record = self.format.parse(self.framing.unwrap(self.spans.read(sample_id)))
         sample = {}
         for name, spec in self._specs.items():
             if (key := spec.key or name) not in record:
@@ -85,7 +81,7 @@ class _RecordReader(Reader[TFRecord | OFRecord]):
         return sample
 
     def name(self, sample_id: int) -> str:
-        return "{}, the record at offset {}".format(*self._spans.place(sample_id))
+        return "{}, the record at offset {}".format(*self.spans.place(sample_id))
 
 
 class TFRecordReader(_RecordReader, reads=TFRecord):

@@ -7,7 +7,7 @@ import bisect
 import os
 import zlib
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from functools import cache
+from functools import cache, cached_property
 from typing import Any, BinaryIO, NamedTuple
 
 import numpy as np
@@ -16,10 +16,11 @@ from numpy.typing import ArrayLike
 from feedline._errors import DataError
 from feedline._specs.values import listed
 from feedline._wire.tensors import Array
+from feedline_service import buckets
 from feedline_service.index import Index, Summary, digest
 from feedline_service.roots import printable
 from feedline_service.sources.files import find_files, reading
-from feedline_service.sources.reader import Scan, Site
+from feedline_service.sources.reader import Reader, Scan, Site, SourceT
 
 GZIP_SIGNATURE = b"\x1f\x8b"
 _REPACK = "; unpack it, or use gzip"
@@ -166,6 +167,17 @@ class SpanReader:
             return self._index["spool"][start + offset : start + offset + length].tobytes()
         return self._roots.read(self._real_path(file["path"]), file["size"], offset, length)
 
+    def stamp(self, sample_id: int) -> int | None:
+        file = self._file_of(sample_id)
+        if file["spooled_at"] is not None:
+            return 0
+        return self._roots.stamp(self._real_path(file["path"]))
+
+    def is_remote(self) -> bool:
+        unspooled = (file["path"] for file in self._files if file["spooled_at"] is None)
+        one_a_folder = {os.path.dirname(path): path for path in unspooled}.values()
+        return any(buckets.is_url(self._real_path(path)) for path in one_a_folder)
+
     def path(self, sample_id: int) -> str:
         return str(self._file_of(sample_id)["path"])
 
@@ -174,3 +186,18 @@ class SpanReader:
 
     def _file_of(self, sample_id: int) -> dict[str, Any]:
         return self._files[bisect.bisect_right(self._firsts, sample_id) - 1]
+
+
+class SpannedReader(Reader[SourceT]):
+    """A source that `scan_spans` has indexed."""
+
+    @cached_property
+    def spans(self) -> SpanReader:
+        return SpanReader(self.index, self.site)
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return self.spans.is_remote()
+
+    def stamp(self, sample_id: int) -> int | None:
+        return self.spans.stamp(sample_id)

@@ -3,7 +3,6 @@
 import codecs
 from collections.abc import Iterator
 from dataclasses import replace
-from functools import cached_property
 
 import numpy as np
 
@@ -14,9 +13,9 @@ from feedline_service.failures import BadSampleError
 from feedline_service.fields import Field, Sample
 from feedline_service.index import Summary
 from feedline_service.rng import Rng
-from feedline_service.sources.reader import Reader, Scan
+from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import (
-    SpanReader,
+    SpannedReader,
     Spans,
     Stretch,
     is_gzip,
@@ -29,7 +28,7 @@ _BLOCK_BYTES = 1 << 22
 _CR, _LF, _SPACE, _TAB = b"\r\n \t"
 
 
-class TextReader(Reader[Text], reads=Text):
+class TextReader(SpannedReader[Text], reads=Text):
     @classmethod
     def scan(cls, source: Text, scan: Scan) -> Summary:
         found = scan_spans(
@@ -42,18 +41,14 @@ class TextReader(Reader[Text], reads=Text):
         )
         return replace(found, fields={"text": Field("text")})
 
-    @cached_property
-    def _spans(self) -> SpanReader:
-        return SpanReader(self.index, self.site)
-
     def read(self, sample_id: int, rng: Rng) -> Sample:
-        return {"text": decoded(self._spans.read(sample_id))}
+        return {"text": decoded(self.spans.read(sample_id))}
 
     def indexed_measures(self, by: str) -> Array | None:
         return self.index["lengths"] if by == "length" else None
 
     def name(self, sample_id: int) -> str:
-        return "{}, line {}".format(*self._spans.place(sample_id))
+        return "{}, line {}".format(*self.spans.place(sample_id))
 
 
 def decoded(text: bytes) -> str:

@@ -89,13 +89,13 @@ class WebDatasetReader(ColumnReader[WebDataset], reads=WebDataset):
             if not name:
                 yield printable(self.index.blob("keys", sample_id))
                 continue
-            (offset, _, is_packed), (_, form, inner, as_json) = members[name], column.how
+            (offset, _, is_packed), (_, form, inner, wish) = members[name], column.how
             try:
                 data = _unpacked(files[offset], self.site.limits) if is_packed else files[offset]
                 if form == "json":
                     if name not in documents:
                         documents[name] = json_values.parse(data)
-                    yield json_values.value_at(documents[name], inner, as_json=as_json)
+                    yield json_values.value_at(documents[name], inner, wish)
                 else:
                     yield _parsed(data, form)
             except BadSampleError as error:
@@ -249,7 +249,7 @@ class _Shards:
             form = "json" if spec.dtype else "text"
         stored = self._type_of(extensions[0], form, inner, spec)
         field = declare(stored, spec)
-        return Column(name, key, field, [extensions, form, inner, json_values.as_json(spec, field)])
+        return Column(name, key, field, [extensions, form, inner, json_values.wish_of(spec, field)])
 
     def _type_of(self, extension: str, form: str, inner: str, spec: FieldSpec) -> Field:
         if form == "number":
