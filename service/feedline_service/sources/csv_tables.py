@@ -62,8 +62,8 @@ def open_table(file: Stretch, separator: str | None, known: Collection[str]) -> 
 
     def rows() -> Iterator[Row]:
         for row in _rows(chain(head, lines), separator, file.name):
-            # Joined files repeat their header.
-            if row.line > top and row.cells != header and not _is_remark(row, len(names)):
+            is_header = header and row.cells == header  # Joined files repeat it.
+            if row.line > top and not is_header and not _is_remark(row, len(names)):
                 if len(row.cells) > len(names):
                     fault = f"it has {len(row.cells)} cells, not {len(names)}"
                     row = row._replace(fault=f"{fault}; quote cells that hold {separator!r}")
