@@ -12,6 +12,6 @@ transforms:
     mean: [0.48145466, 0.4578275, 0.40821073]
     std: [0.26862954, 0.26130258, 0.27577711]
   - {op: tokenize, tokenizer: clip/tokenizer.json, max_length: 77, pad_token: <|endoftext|>}
-batch: {size: 256, last: pad}
+batch: {size: 256, last: drop}
 shuffle: true
 on_error: skip

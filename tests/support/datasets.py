@@ -65,7 +65,7 @@ def write_doc_files(folder):
     files = [encode(picture(64, 80, number)) for number in range(4)]
     for shard in range(4):
         members = {}
-        for number, file in enumerate(files):
+        for number, file in enumerate(files * 16):
             key, facts = f"{shard}{number:04}", json.dumps({"width": 80, "similarity": 0.3})
             members |= {f"{key}.jpg": file, f"{key}.txt": "a stone bridge", f"{key}.json": facts}
         write_tar(folder / f"captions/{shard:05}.tar", members)
