@@ -122,7 +122,7 @@ def mark(url: str) -> object:
         try:
             with _asking(url) as (store, key):
                 facts = store.head(key)
-            mine.set_result((facts["size"], facts["e_tag"] or facts["last_modified"].timestamp()))
+            mine.set_result((facts["size"], facts["e_tag"], facts["last_modified"].timestamp()))
         except Exception as error:
             mine.set_exception(error)
     return answer.result()
