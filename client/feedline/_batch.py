@@ -1,7 +1,7 @@
 """What a loader hands to its caller."""
 
 from dataclasses import dataclass
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -34,11 +34,23 @@ class Batch(dict[str, Any]):
         super().__init__(*args, **kwargs)
         self.shapes = {}
 
+    if not TYPE_CHECKING:  # Or type checkers would accept any attribute.
+
+        def __getattr__(self, name):
+            if name not in ("ids", "valid"):
+                raise AttributeError(f"{type(self).__name__!r} object has no attribute {name!r}")
+            if name not in self:
+                raise AttributeError(
+                    f"this batch was rebuilt from its fields, and so lost {name!r}; make the "
+                    f"loader with id_fields=True, and read batch[{name!r}]"
+                )
+            return self[name]
+
     def unbatch(self, valid_only: bool = False) -> list[dict[str, Any]]:
         """The samples one by one, cut back to their true shapes."""
         return [
             {name: self._sample_of(name, row) for name in self}
-            for row, valid in enumerate(self.valid)
+            for row, valid in enumerate(self.valid.tolist())
             if valid or not valid_only
         ]
 

@@ -1,14 +1,29 @@
 """What a loader needs of whoever makes its batches: a server, or the engine in this process."""
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Protocol
 
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline._batch import Batch
 from feedline._wire.buffers import Allocate
 from feedline._wire.steps import Address
+from feedline._wire.tensors import Array
+
+CheckSize = Callable[[Sequence[int], Any], None]
+"""Refuses a shape and dtype that would take more memory than the loader allows."""
+
+
+class Device(Protocol):
+    """Where batches are finished, if not in NumPy."""
+
+    def allocate(self, shape: tuple[int, ...], dtype: Any) -> Array:
+        """Memory to receive a payload into."""
+
+    def read(self, payload: NDArray[np.uint8], check: CheckSize) -> tuple[Batch, dict[str, Any]]:
+        """The finished batch, and what the server says about it."""
 
 
 @dataclass(frozen=True)
@@ -19,6 +34,7 @@ class Terms:
     allocate: Allocate
     skip_crashes: bool
     max_frame_bytes: int
+    device: Device | None = None
 
 
 class Stream(Protocol):

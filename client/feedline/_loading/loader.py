@@ -6,17 +6,18 @@ import weakref
 from collections.abc import AsyncIterator, Iterator, Mapping
 from dataclasses import replace
 from functools import cached_property
-from typing import Any, Self
+from typing import Any, NoReturn, Self
 
 from feedline._batch import Batch
 from feedline._errors import StateError, UsageError
-from feedline._loading.feed import Feed, Terms
+from feedline._loading.feed import Device, Feed, Terms
 from feedline._loading.meter import LoaderStats, Meter
 from feedline._loading.options import whole_number
 from feedline._loading.position import Pinned, Position, check_state
 from feedline._loading.prefetch import Prefetcher
 from feedline._loading.ranks import resolve_rank
 from feedline._loading.skips import SkipCount
+from feedline._loading.wrappers import Claim, data_worker, refuse_second_sharding
 from feedline._verdict import Verdict, judge
 from feedline._wire.buffers import Recycler
 from feedline._wire.steps import Address
@@ -30,7 +31,7 @@ class _BaseLoader:
         self._position = Position(options["epoch"])
         self._loaded_seed: int | None = None
         self._pass: weakref.ref[_Pass] | None = None
-        self._prefilled: tuple[Address, Prefetcher] | None = None
+        self._prefilled: tuple[tuple[Address, Device | None], Prefetcher] | None = None
         self._closed = False
         self._buffers = Recycler()
         self._meter = Meter()
@@ -127,24 +128,27 @@ class _BaseLoader:
             current.stop()
         self._pass = None
 
-    def _prefetch(self, *, endless: bool) -> Prefetcher:
+    def _prefetch(self, device: Device | None, *, endless: bool) -> Prefetcher:
         """A source of batches from the position on: the one that `prefill` began, if it fits."""
-        address = self._address()
-        if self._prefilled and self._prefilled[0] == address and not self._prefilled[1].inherited:
+        wanted = self._address(), device
+        if self._prefilled and self._prefilled[0] == wanted and not self._prefilled[1].inherited:
             (_, prefetcher), self._prefilled = self._prefilled, None
             if endless:
                 prefetcher.go_on_forever()
             return prefetcher
         self._drop_prefilled()
-        return self._new_prefetcher(address, endless=endless)
+        return self._new_prefetcher(*wanted, endless=endless)
 
-    def _new_prefetcher(self, start: Address, *, endless: bool) -> Prefetcher:
+    def _new_prefetcher(
+        self, start: Address, device: Device | None, *, endless: bool
+    ) -> Prefetcher:
         options = self._options
         terms = Terms(
             self._pinned.fingerprint,
-            self._buffers.empty,
+            device.allocate if device else self._buffers.empty,
             options["skip_crashes"],
             options["max_frame_bytes"],
+            device,
         )
         return Prefetcher(
             self._feed,
@@ -156,7 +160,7 @@ class _BaseLoader:
             reconnect_timeout=options["reconnect_timeout"],
         )
 
-    def _prefilling(self) -> Prefetcher | None:
+    def _prefilling(self, device: Device | None = None) -> Prefetcher | None:
         """Where the next batches are gathering, or None if there will be none."""
         if self._closed:
             raise UsageError("the loader is closed")
@@ -168,9 +172,10 @@ class _BaseLoader:
         start = self._address()
         if not self._position.survives_rewind:
             start = replace(start, offset=0)
-        if not self._prefilled or self._prefilled[0] != start or self._prefilled[1].inherited:
+        wanted = start, device
+        if not self._prefilled or self._prefilled[0] != wanted or self._prefilled[1].inherited:
             self._drop_prefilled()
-            self._prefilled = start, self._new_prefetcher(start, endless=False)
+            self._prefilled = wanted, self._new_prefetcher(*wanted, endless=False)
         return self._prefilled[1]
 
     def _drop_prefilled(self) -> None:
@@ -184,8 +189,9 @@ class _BaseLoader:
 class _Pass:
     """One iteration. Not a generator: after an error, that would report a false end of epoch."""
 
-    def __init__(self, loader: _BaseLoader, *, endless: bool) -> None:
-        self._loader, self._endless = loader, endless
+    def __init__(self, loader: _BaseLoader, device: Device | None = None, *, endless: bool) -> None:
+        self._loader, self._device, self._endless = loader, device, endless
+        self._claim: Claim | None = None
         self._prefetcher: Prefetcher | None = None
         self._done = self._superseded = False
         self._skips = SkipCount()
@@ -225,8 +231,16 @@ class _Pass:
             if not self._endless:
                 self._done = True
                 return None
-        self._prefetcher = loader._prefetch(endless=self._endless)
+        self._check_wrappers()
+        self._prefetcher = loader._prefetch(self._device, endless=self._endless)
         return self._prefetcher
+
+    def _check_wrappers(self) -> None:
+        worker = data_worker()
+        if not (worker and "rank" in self._loader._options):  # Else the ranks may be the workers.
+            refuse_second_sharding(self._loader._address().world_size)
+        if worker and worker.num_workers > 1:
+            self._claim = self._claim or Claim(worker)
 
     def _take(self, prefetcher: Prefetcher, asked_at: float) -> Batch:
         (batch, size, finishing_seconds), meter = prefetcher.take(), self._loader._meter
@@ -246,6 +260,8 @@ class _Pass:
             self._skips = self._skips.after(batch, loader._options["max_skipped"])
             if loader._options["id_fields"]:
                 _add_id_fields(batch)
+            if self._claim:
+                self._claim.watch(batch, (loader._pinned.fingerprint, loader._address()))
             following = loader._address().after(1)
             if loader._steps_left(following):
                 loader._position.advance(following.offset)
@@ -288,8 +304,21 @@ class _AsyncPass(_Pass, AsyncIterator[Batch]):
         return self._hand_over(prefetcher, asked_at)
 
 
+class Sampler:
+    """Stands where training loops and Lightning look for a DistributedSampler."""
+
+    def __init__(self, loader: _BaseLoader) -> None:
+        self._loader = loader
+
+    def set_epoch(self, epoch: int) -> None:
+        """As the loader's, except that naming a later epoch leaves a loaded state in force."""
+        self._loader.set_epoch(self._loader._position.epoch_for(whole_number("epoch", epoch)))
+
+
 class Loader(_BaseLoader):
     """One rank's batches. Made by `Client.loader` and `feedline.local`."""
+
+    batch_sampler = None  # Lightning reads this on whatever has a `sampler`.
 
     def __iter__(self) -> Iterator[Batch]:
         """One epoch."""
@@ -301,7 +330,24 @@ class Loader(_BaseLoader):
 
     def prefill(self) -> None:
         """Waits until `prefetch` batches are ready, or all that the epoch has left."""
-        if prefetcher := self._prefilling():
+        self._prefill(None)
+
+    @property
+    def sampler(self) -> Sampler:
+        """Has only `set_epoch`."""
+        return Sampler(self)
+
+    def __getitem__(self, index: object) -> NoReturn:
+        raise UsageError(
+            "a loader is no dataset: it already shards, batches and prefetches, so iterate over "
+            "it with no DataLoader around it. For tensors, use feedline.torch.TorchLoader(loader)"
+        )
+
+    def _iterate(self, device: Device | None, *, endless: bool) -> Iterator[Batch]:
+        return _SyncPass(self, device, endless=endless)
+
+    def _prefill(self, device: Device | None) -> None:
+        if prefetcher := self._prefilling(device):
             prefetcher.wait_until_full(None)
 
 

@@ -45,6 +45,7 @@ class Pinned:
 class Position:
     def __init__(self, epoch: int) -> None:
         self._move(epoch)
+        self._lag = 0
 
     def _move(self, epoch: int, offset: int = 0) -> None:
         self.epoch, self.offset = epoch, offset
@@ -92,6 +93,18 @@ class Position:
                 f"set_epoch({epoch}) contradicts the loaded state, which goes on in epoch "
                 f"{self.epoch + self.spent}; start the loop at loader.epoch"
             )
+
+    def epoch_for(self, count: int) -> int:
+        """The epoch that a framework's own count of epochs stands for.
+
+        Lightning counts an epoch that `max_steps` cut short as done, yet resumes within it. So a
+        count beyond a loaded state leaves the state in force, and runs ahead from then on.
+        """
+        if self._loaded:
+            self._lag = max(0, count - self.epoch - self.spent)
+        elif count < self._lag:
+            self._lag = 0
+        return count - self._lag
 
     def save(self, pinned: Pinned, seed: int) -> dict[str, Any]:
         finished = self._just_finished

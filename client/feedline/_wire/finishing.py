@@ -82,7 +82,7 @@ KNOWN_STEPS = (*_ELEMENTWISE, *BATCH_STEPS, "pad")
 def finish_values(values: Array, steps: Sequence[Step], out: Array | None = None) -> Array:
     """Applies elementwise steps to a sample or a stack of them. The input is left alone."""
     for step in steps:
-        values = _ELEMENTWISE[step["op"]](values, out, **_arguments(step))
+        values = _ELEMENTWISE[step["op"]](values, out, **arguments_of(step))
     return values
 
 
@@ -97,12 +97,12 @@ def finish_column(column: Any, steps: Sequence[Step], allocate: Allocate = np.em
             column = _padded(list(column), pending, step["shape"], step["fill"], allocate)
         else:
             column = _elementwise(column, pending, allocate)
-            column = BATCH_STEPS[step["op"]](column, allocate, **_arguments(step))
+            column = BATCH_STEPS[step["op"]](column, allocate, **arguments_of(step))
         pending = []
     return _elementwise(column, pending, allocate)
 
 
-def _arguments(step: Step) -> dict[str, Any]:
+def arguments_of(step: Step) -> dict[str, Any]:
     return {key: value for key, value in step.items() if key != "op"}
 
 

@@ -1,6 +1,6 @@
 """Instance masks as they travel: the bits of each one's bounding window, and nothing else."""
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
 import numpy as np
@@ -20,14 +20,18 @@ class PackedMasks(NamedTuple):
     def expand(self, allocate: Allocate) -> Array:
         masks = allocate(self.shape, np.uint8)
         masks.fill(0)
-        start = _WINDOW_BYTES * len(masks)
-        windows = np.frombuffer(self.data[:start].tobytes(), "<i4").reshape(-1, 4)
-        for mask, (top, left, height, width) in zip(masks, windows.tolist(), strict=True):
-            end = start + -(-height * width // 8)
-            bits = np.unpackbits(self.data[start:end], count=height * width)
+        for mask, (span, top, left, height, width) in zip(masks, self.patches(), strict=True):
+            bits = np.unpackbits(self.data[span], count=height * width)
             mask[top : top + height, left : left + width] = bits.reshape(height, width)
-            start = end
         return masks
+
+    def patches(self) -> Iterator[tuple[slice, int, int, int, int]]:
+        """For each mask, where its bits lie in `data`, and its top, left, height and width."""
+        end = _WINDOW_BYTES * self.shape[0]
+        windows = np.frombuffer(self.data[:end].tobytes(), "<i4").reshape(-1, 4)
+        for top, left, height, width in windows.tolist():
+            start, end = end, end + -(-height * width // 8)
+            yield slice(start, end), top, left, height, width
 
 
 def pack_masks(patches: Sequence[tuple[int, int, Array]]) -> bytes:

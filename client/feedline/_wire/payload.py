@@ -1,10 +1,10 @@
 """A batch as a safetensors file: how fields are laid out as tensors, and read back."""
 
 import json
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
-from typing import Any, Literal
+from typing import Any, Literal, NamedTuple
 
 import numpy as np
 from numpy.typing import NDArray
@@ -36,6 +36,22 @@ class Column:
     finish: Sequence[Step] = ()
 
 
+class Received(NamedTuple):
+    """One field of a batch, as it arrived."""
+
+    encoding: Encoding
+    values: Array
+    shapes: Array | None
+    lengths: Array | None
+
+    def samples(self) -> Any:
+        return unpack(*self)
+
+
+def finish_field(field: Received, steps: Sequence[Step], allocate: Allocate = np.empty) -> Any:
+    return finish_column(field.samples(), steps, allocate)
+
+
 def write_payload(
     columns: Mapping[str, Column], ids: Array, valid: Array, facts: Mapping[str, Any]
 ) -> list[memoryview]:
@@ -54,7 +70,7 @@ def write_payload(
 
 
 def read_payload(
-    payload: NDArray[np.uint8], allocate: Allocate = np.empty
+    payload: NDArray[np.uint8], finish: Callable[[Received, Sequence[Step]], Any] = finish_field
 ) -> tuple[Batch, dict[str, Any]]:
     """The finished batch, and what the server says about it."""
     tensors, metadata = read_tensors(payload)
@@ -64,8 +80,8 @@ def read_payload(
     batch = Batch()
     for name, field in about["fields"].items():
         shapes = tensors.get(_SHAPES + name)
-        samples = unpack(field["encoding"], tensors[name], shapes, tensors.get(LENGTHS + name))
-        batch[name] = finish_column(samples, field["finish"], allocate)
+        received = Received(field["encoding"], tensors[name], shapes, tensors.get(LENGTHS + name))
+        batch[name] = finish(received, field["finish"])
         if shapes is not None:
             batch.shapes[name] = shapes.copy()
     # Copies, so that someone who collects ids does not keep every batch's pixels alive.
@@ -84,7 +100,7 @@ def unpack(encoding: Encoding, values: Array, shapes: Array | None, lengths: Arr
         return values
     if lengths is None:
         pieces = _split(values, shapes.prod(axis=1))
-        return [piece.reshape(shape) for piece, shape in zip(pieces, shapes, strict=True)]
+        return [piece.reshape(shape) for piece, shape in zip(pieces, shapes.tolist(), strict=True)]
     if encoding == "masks":
         return list(map(PackedMasks, _split(values, lengths), map(tuple, shapes.tolist())))
     raw = (piece.tobytes() for piece in _split(values, lengths))

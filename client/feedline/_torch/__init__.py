@@ -1,0 +1,1 @@
+"""The parts of `feedline.torch`. Nothing else imports them."""
