@@ -16,17 +16,17 @@ from support.browser import chromium
 from support.data import MEAN, STD
 from support.servers import Server
 
-SIZE = {"width": 1440, "height": 930}
+SIZE = {"width": 1440, "height": 1010}
 WATCH_SECONDS = 12
 
 
 def put_pipelines(client):
     shapes = Pipeline(sources.ImageFolder("shapes")).map(ops.Decode())
-    finish = ops.Normalize(MEAN, STD), ops.RandomErasing(p=0.25)
+    normalize = ops.Normalize(MEAN, STD)
     augment = ops.RandomHorizontalFlip(), ops.ColorJitter(0.3, 0.3, 0.3, 0.2)
     train = shapes.map(ops.RandomResizedCrop(224, scale=(0.35, 1)), *augment)
-    client.put("train", train.map(*finish).shuffle().batch(32))
-    client.put("val", shapes.map(ops.Resize(256), ops.CenterCrop(224), finish[0]).batch(32))
+    client.put("train", train.map(normalize).shuffle().batch(32))
+    client.put("val", shapes.map(ops.Resize(256), ops.CenterCrop(224), normalize).batch(32))
 
 
 def train(client, done):
@@ -39,7 +39,7 @@ def train(client, done):
 def photograph(url):
     with chromium() as browser:
         page = browser.new_page(viewport=SIZE, color_scheme="dark")
-        page.goto(f"{url}/#pipeline=train&epoch=3&step=7&position=226")
+        page.goto(f"{url}/#pipeline=train&epoch=3&step=7&position=227")
         page.locator(".tile img").first.wait_for()
         page.wait_for_timeout(1000 * WATCH_SECONDS)
         return Image.open(io.BytesIO(page.screenshot()))

@@ -1,4 +1,8 @@
 import json
+import os
+import re
+import subprocess
+import sys
 
 import psutil
 import pytest
@@ -12,12 +16,29 @@ from support.servers import feedline
 def test_put_list_and_delete(server, photos, tmp_path):
     spec = write(tmp_path / "by-hand.yaml", yaml.safe_dump(training(photos).to_dict()))
     assert "37 samples" in feedline("put", spec, "--url", server.url).stdout
-    assert feedline("put", "renamed", spec, FEEDLINE_URL=server.url).returncode == 0
+    put = feedline("put", "renamed", spec, "--json", FEEDLINE_URL=server.url)
+    assert json.loads(put.stdout) == server.client.describe("renamed")
     table = feedline("list", FEEDLINE_URL=server.url).stdout
     assert "by-hand ready 37 image float32[3, 32, 32], label int64" in " ".join(table.split())
-    assert feedline("delete", "by-hand", FEEDLINE_URL=server.url).returncode == 0
+    deleted = feedline("delete", "by-hand", "--json", FEEDLINE_URL=server.url)
+    assert json.loads(deleted.stdout) == {"name": "by-hand", "status": "deleted"}
     listed = json.loads(feedline("list", "--json", FEEDLINE_URL=server.url).stdout)
     assert {"by-hand", "renamed"} & {pipeline["name"] for pipeline in listed} == {"renamed"}
+
+
+def test_with_no_command_the_commands_are_listed():
+    result = feedline()
+    assert result.returncode == 2
+    for name in ("serve", "demo", "check", "preview", "list", "put", "delete", "bench"):
+        assert re.search(rf"^ +{name} +[A-Z]", result.stderr, re.MULTILINE)
+
+
+def test_a_reader_that_leaves_early_causes_no_complaint(server):
+    reading, writing = os.pipe()
+    os.close(reading)
+    with open(writing, "wb") as pipe:
+        command = [sys.executable, "-m", "feedline", "list", f"--url={server.url}"]
+        assert subprocess.run(command, stdout=pipe, stderr=subprocess.PIPE).stderr == b""
 
 
 def test_the_server_binds_loopback_by_default(server):

@@ -11,7 +11,7 @@ from feedline_service.inspecting.pictures import font
 from feedline_service.inspecting.previews import TILE_SIDE, BatchView, SampleView
 from feedline_service.inspecting.views import FieldView
 
-_GAP, _LINE, _COLUMNS, _MOST_TILES = 12, 18, 8, 512
+_GAP, _LINE, _COLUMNS = 12, 18, 8
 _CARD_WIDTH, _CARD_LINES, _CARD_COLUMNS = 700, 8, 2
 _PAPER, _MAT, _INK, _FAINT = "#14161b", "#1e2129", "#e6e8ee", "#8d93a3"
 _CHIPS = ("#2b3a5c", "#24493f", "#533a2a", "#47305a")
@@ -20,7 +20,7 @@ _CHIPS = ("#2b3a5c", "#24493f", "#533a2a", "#47305a")
 def contact_sheet(batch: BatchView) -> bytes:
     """A PNG file."""
     pictured = [(each, field) for each in batch.samples for field in each.fields if field.picture]
-    tiles = [_thumbnail(*pair) for pair in pictured[:_MOST_TILES]] or [*map(_card, batch.samples)]
+    tiles = [_thumbnail(*pair) for pair in pictured] or [*map(_card, batch.samples)]
     columns = min(len(tiles), _COLUMNS if pictured else _CARD_COLUMNS)
     width, height = tiles[0].width + _GAP, max(tile.height for tile in tiles) + _GAP
     top = _LINE + 2 * _GAP
@@ -81,7 +81,7 @@ def _pieces(field: FieldView) -> Iterator[tuple[str, str, str | None]]:
     """Each has its text, its colour, and the colour behind it."""
     yield f"{field.name}  ", _FAINT, None
     for number, token in enumerate(field.tokens or ()):
-        text = (token.text or str(token.id or "")).replace("\n", "\\n")[:60]
+        text = (token.text or ("" if token.id is None else str(token.id))).replace("\n", "\\n")[:60]
         yield text, _INK, _CHIPS[number % len(_CHIPS)]
     for line in () if field.tokens else textwrap.wrap(field.text, 80):
         yield line, _INK, None

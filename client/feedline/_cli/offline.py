@@ -53,11 +53,11 @@ def _check(spec: Path, every_sample: bool, as_json: bool, **site: Any) -> None:
         print_json(report)
     else:
         _print_report(report)
-    scope = f"{checked:,} samples" + f" tried, out of {samples:,}," * (checked < samples)
+    more = f" ({checked:,} of {samples:,} were tried; --all tries all)" * (checked < samples)
     if bad:
-        raise DataError(f"{len(bad):,} of the {scope} would fail")
+        raise DataError(f"{len(bad):,} of {checked:,} samples would fail{more}")
     if not as_json:
-        print(f"\nAll {scope} are good." + " To try the others, add --all." * (checked < samples))
+        print(f"\nNo sample fails{more or f', out of {samples:,}'}.")
 
 
 def _print_report(report: dict[str, Any]) -> None:

@@ -19,14 +19,14 @@ from feedline_service.budget import Budget, Lease
 from feedline_service.failures import BadSampleError, ChangedDataError
 from feedline_service.hosted import Hosted
 from feedline_service.inspecting.stages import follow, stages_of
-from feedline_service.inspecting.views import FieldView, view_sample
+from feedline_service.inspecting.views import FieldView, view_field
 from feedline_service.rng import Rng
 from feedline_service.runner import Draw, Runner
 from feedline_service.workers.interface import WorkerLostError, Workers
 
 T = TypeVar("T")
 TILE_SIDE, _TRACE_SIDE = 224, 448
-_MOST_STAGES = 100
+_MOST_STAGES, _MOST_PICTURES = 200, 256
 
 
 @dataclass(frozen=True)
@@ -64,8 +64,9 @@ class StageView:
     place: str
     parameters: dict[str, Any]
     fields: list[FieldView]
+    """Those that the op works on, and the images that they lie on."""
     changed: list[str]
-    """The fields whose values the op replaced."""
+    """Those that came out different for this sample."""
     error: str | None = None
 
 
@@ -153,13 +154,15 @@ def _view_batch(
         next(position for there, position in ahead if there == sample_id) if valid else None
         for sample_id, valid in zip(ids, batch.valid, strict=True)
     ]
-    views = []
+    views, pictures = [], 0
     for row in wanted.rows[: len(ids) - wanted.rows.start]:
         sample = {name: _as_held(value) for name, value in samples[row].items()}
-        fields = view_sample(sample, last, TILE_SIDE)
+        fields = [view_field(name, sample, last, TILE_SIDE) for name in last.fields]
         views.append(
             SampleView(row, ids[row], runner.reader.name(ids[row]), positions[row], fields)
         )
+        if (pictures := pictures + sum(bool(field.picture) for field in fields)) >= _MOST_PICTURES:
+            break
     places = dict(wanted.order)
     skipped = [SkippedView(**asdict(bad), position=places.get(bad.id)) for bad in batch.skipped]
     return render(BatchView(batch.epoch, batch.step, wanted.steps, len(ids), views, skipped))
@@ -183,7 +186,11 @@ def _trace(runner: Runner, transforms: Sequence[Op], draw: Draw) -> bytes:
             views.append(StageView(*heading, [], [], str(error)))
             break
         changed = [name for name in stage.fields if _differs(sample[name], before.get(name))]
-        views.append(StageView(*heading, view_sample(sample, stage, _TRACE_SIDE), changed))
+        touched = {*changed, *(name for step in stage.steps for name in step.touches)}
+        touched |= {stage.fields[name].on or name for name in changed}
+        shown = (name for name in stage.fields if name in touched)
+        fields = [view_field(name, sample, stage, _TRACE_SIDE) for name in shown]
+        views.append(StageView(*heading, fields, changed))
         before = sample
     return as_json(Trace(sample_id, runner.reader.name(sample_id), views))
 

@@ -52,11 +52,7 @@ def type_of(field: Field, value: Any = None) -> str:
     return name + (f"[{sides}]" if sides else "") + (f" {field.layout}" if field.layout else "")
 
 
-def view_sample(sample: Sample, stage: Stage, side: int) -> list[FieldView]:
-    return [_view(name, sample, stage, side) for name in stage.fields]
-
-
-def _view(name: str, sample: Sample, stage: Stage, side: int) -> FieldView:
+def view_field(name: str, sample: Sample, stage: Stage, side: int) -> FieldView:
     value, field, meaning = sample[name], stage.fields[name], stage.meanings[name]
     view = FieldView(name, type_of(field, value), "")
     if picture := draw_picture(name, sample, stage.fields, stage.meanings, side):

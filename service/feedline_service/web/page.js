@@ -5,6 +5,7 @@ import * as parts from "./parts.js";
 const ROWS = 32;
 const POLL_MILLISECONDS = 1000;
 const POLLS_PER_LISTING = 4;
+const HISTORY = 60;
 const MOST_POLLED = 20;
 const DEFAULTS = { epoch: "0", step: "0", rank: "0", world_size: "1" };
 
@@ -113,8 +114,7 @@ function showHeading(name, pipeline) {
 async function showBatch(pipeline, wanted) {
   const { name, fingerprint } = pipeline;
   const { epoch, step, rank, world_size, first = 0 } = wanted;
-  const seed = wanted.seed ?? null;
-  const pinned = { fingerprint, epoch, ...(seed === null ? {} : { seed }) };
+  const pinned = { fingerprint, epoch, ...(wanted.seed && { seed: wanted.seed }) };
   const size = wanted.batch_size ?? pipeline.batch.size;
   const query = { ...pinned, step, rank, world_size, batch_size: size, first, count: ROWS };
   const round = pipeline.batch.last === "drop" ? Math.floor : Math.ceil;
@@ -161,6 +161,7 @@ function showStats(name, stats) {
   byId("verdict").textContent =
     stats.samples_per_second > 0 ? stats.verdict.text : "No trainer is drawing from it now.";
   byId("costs").replaceChildren(...parts.costs(stats.stages));
+  byId("plan").hidden = !stats.rewrites.length;
   byId("rewrites").replaceChildren(...stats.rewrites.map((text) => parts.make("li", text)));
 }
 
@@ -168,7 +169,7 @@ async function pollStats(name) {
   // It may have been deleted since the listing, which the next listing will show.
   const stats = await get(pathOf(name, "stats")).catch(() => null);
   if (!stats) return;
-  rates.set(name, [...(rates.get(name) ?? []), stats.samples_per_second].slice(-parts.HISTORY));
+  rates.set(name, [...(rates.get(name) ?? []), stats.samples_per_second].slice(-HISTORY));
   if (name === place().pipeline) showStats(name, stats);
 }
 
@@ -225,6 +226,13 @@ byId("batch").onclick = ({ target }) => {
   go({ first: place().first ?? 0, position });
   byId("trace-card").scrollIntoView({ block: "nearest" });
 };
+byId("trace").onclick = ({ target }) => {
+  const image = target.closest(".enlarge")?.querySelector("img");
+  if (!image) return;
+  byId("enlarged").firstElementChild.src = image.src;
+  byId("enlarged").showModal();
+};
+byId("enlarged").onclick = () => byId("enlarged").close();
 window.onhashchange = () => {
   show();
   if (pipelines) pollStats(place().pipeline);

@@ -1,7 +1,6 @@
 // Builds the page's pieces from the server's answers. Text only ever goes in as text nodes.
 
 const SVG = "http://www.w3.org/2000/svg";
-export const HISTORY = 40;
 
 export function make(description, ...children) {
   const [tag, ...classes] = description.split(".");
@@ -14,7 +13,8 @@ export function make(description, ...children) {
 const having = Object.assign;
 
 export const number = (value) => Math.round(value).toLocaleString("en-US");
-export const counted = (count, noun) => `${number(count)} ${noun}${count === 1 ? "" : "s"}`;
+export const counted = (count, one, many = `${one}s`) =>
+  `${number(count)} ${count === 1 ? one : many}`;
 export const problem = (text) => having(make("p.problem", text), { role: "alert" });
 
 function duration(microseconds) {
@@ -24,13 +24,12 @@ function duration(microseconds) {
 
 export function sparkline(rates) {
   const top = Math.max(...rates, 1) * 1.1;
-  const first = HISTORY - rates.length;
-  const points = rates.map((rate, at) => `${first + at},${(29 - (28 * rate) / top).toFixed(2)}`);
+  const points = rates.map((rate, at) => `${at},${(29 - (28 * rate) / top).toFixed(2)}`);
   const svg = document.createElementNS(SVG, "svg");
-  svg.setAttribute("viewBox", `${Math.min(first, HISTORY - 2)} 0 ${Math.max(rates.length - 1, 1)} 30`);
+  svg.setAttribute("viewBox", `0 0 ${Math.max(rates.length - 1, 1)} 30`);
   svg.setAttribute("preserveAspectRatio", "none");
   svg.setAttribute("aria-hidden", "true");
-  const area = [`${first},30`, ...points, `${HISTORY - 1},30`];
+  const area = ["0,30", ...points, `${rates.length - 1},30`];
   for (const [tag, corners] of [["polygon", area], ["polyline", points]]) {
     svg.appendChild(document.createElementNS(SVG, tag)).setAttribute("points", corners.join(" "));
   }
@@ -54,8 +53,8 @@ export function facts(pipeline) {
   return [
     spec.source.type,
     counted(pipeline.samples, "sample"),
-    pipeline.classes && `${number(Object.keys(pipeline.classes).length)} classes`,
-    `${batch.collate}, ${number(batch.size)} a batch`,
+    pipeline.classes && counted(Object.keys(pipeline.classes).length, "class", "classes"),
+    `batches of ${number(batch.size)}`,
     pipeline.shuffle ? `shuffled, seed ${pipeline.seed}` : "in order",
   ].filter(Boolean).map((fact) => make("li", fact));
 }
@@ -90,12 +89,16 @@ function picture(field) {
   return make("span.frame", having(make("img"), { src: field.picture, alt: field.name }));
 }
 
+function enlargeable(field) {
+  return having(make("button.enlarge", picture(field)), { type: "button", title: "Enlarge" });
+}
+
 function tokens(field) {
-  const chips = field.tokens.map(({ text, id }) =>
-    having(make(text ? "span" : "span.bare", text.replaceAll("\n", "↵") || String(id ?? "")), {
-      title: id === null ? "" : `id ${id}`,
-    }),
-  );
+  const chips = field.tokens.map(({ text, id }) => {
+    const chip = make(text ? "span" : "span.bare", text.replaceAll("\n", "↵") || String(id ?? ""));
+    if (text && id !== null) chip.title = chip.dataset.id = id;
+    return chip;
+  });
   return make("span.tokens", chips);
 }
 
@@ -103,7 +106,8 @@ function value(field) {
   return make(
     "span.value",
     make("span.label", make("b", field.name), make("code", field.type)),
-    field.tokens ? tokens(field) : make("span.text", field.text),
+    field.tokens && tokens(field),
+    make(field.tokens ? "small" : "span.text", field.text),
   );
 }
 
@@ -113,7 +117,7 @@ export function tile(sample) {
   const caption = others.find((field) => field.is_class) ?? others[0];
   const origin = make("small", sample.position === null ? "filler" : sample.name.split("/").pop());
   const button = pictures.length
-    ? make("button.tile", make("span.pictures", pictures.map(picture)), make("b", caption?.text), origin)
+    ? make("button.tile", make("span.pictures", pictures.map(picture)), make("b", caption?.text || "\u00a0"), origin)
     : make("button.tile.wide", origin, others.map(value));
   button.style.gridColumn = pictures.length > 1 ? `span ${Math.min(pictures.length, 4)}` : "";
   button.dataset.position = sample.position;
@@ -134,18 +138,17 @@ function parameters(stage) {
   return having(make("small", text || "\u00a0"), { title: text });
 }
 
-function stageCard(stage, number) {
+function stageCard(stage, place) {
   // Pictures always show, so that the eye can follow them. Other fields show when they change.
-  const pictures = stage.fields.filter((field) => field.picture);
   const changed = stage.fields.filter((field) => stage.changed.includes(field.name));
-  const shown = changed.some((field) => field.picture) ? pictures.filter((field) => changed.includes(field)) : pictures;
+  const pictures = stage.fields.filter((field) => field.picture);
   return make(
     stage.error ? "li.stage.failed" : "li.stage",
-    having(make("h3", make("i", number), make("code", stage.op)), { title: stage.place }),
+    having(make("h3", make("i", place), make("code", stage.op)), { title: stage.place }),
     parameters(stage),
     make(
       "div.result",
-      shown.slice(0, changed.length ? undefined : 1).map((field) => [picture(field), value(field)]).flat(),
+      pictures.flatMap((field) => [enlargeable(field), value(field)]),
       changed.filter((field) => !field.picture).map(value),
       !changed.length && !stage.error && make("span.quiet", "No change this time"),
       stage.error && problem(stage.error),

@@ -1,0 +1,84 @@
+"""`feedline check`, and the chains that a put refuses."""
+
+import json
+
+import numpy as np
+import pytest
+import yaml
+
+from feedline import Pipeline, ops, sources
+from support.data import PROJECT, encode, training, write, write_numbered
+from support.servers import feedline
+
+
+def check(folder, pipeline, *flags, **env):
+    document = pipeline.to_dict() if isinstance(pipeline, Pipeline) else pipeline
+    write(folder / "spec.yaml", yaml.safe_dump(document))
+    result = feedline("check", "spec.yaml", "--workers=1", *flags, cwd=folder, **env)
+    assert "Traceback" not in result.stderr
+    return result
+
+
+def test_each_field_is_shown_after_each_op(photos, tmp_path):
+    document = training(photos).to_dict() | {"shuffle": False}
+    document["transforms"].insert(2, {"op": "darken"})
+    result = check(tmp_path, document, f"--plugin={PROJECT}/tests/support/plugin.py")
+    assert result.returncode == 0
+    lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    assert lines[1:6] == [
+        "image_folder image bytes",
+        "label int64",
+        "decode image uint8[?, ?, 3] hwc uint8[48, 56, 3] hwc",
+        "random_resized_crop image uint8[32, 32, 3] hwc",
+        "darken image unknown hwc uint8[32, 32, 3] hwc",
+    ]
+    assert "float32[3, 32, 32] chw" in lines[-4]
+    assert "16 of 37" in lines[-1]
+    assert [file.name for file in tmp_path.iterdir()] == ["spec.yaml"]
+
+
+@pytest.mark.parametrize(
+    ("chain", "says"),
+    [
+        ([ops.Resize(8), ops.Decode()], "spec.yaml: transforms[0]: resize: 'image' is still bytes"),
+        ([ops.Decode(), ops.Resize(8)], "cannot stack the field 'image'"),
+    ],
+)
+def test_a_chain_that_cannot_work_is_caught(photos, tmp_path, chain, says):
+    result = check(tmp_path, Pipeline(sources.ImageFolder(photos)).map(chain).batch(4), "--all")
+    assert (result.returncode, result.stdout) == (1, "")
+    assert says in result.stderr
+
+
+def test_all_finds_every_sample_that_would_end_a_run(tmp_path):
+    pipeline = write_numbered(tmp_path / "data", 70, bad=[31, 32]).batch(4)
+    write(tmp_path / "data/040.png", encode(np.zeros((3, 2, 3), np.uint8), "PNG"))
+    write(tmp_path / "data/069\x1b[2J.png", b"not a picture")
+    assert check(tmp_path, pipeline).returncode == 0
+
+    result = check(tmp_path, pipeline, "--all", "--json")
+    report = json.loads(result.stdout)
+    assert (result.returncode, report["checked"]) == (1, 71)
+    assert [bad["id"] for bad in report["bad"]] == [31, 32, 40, 69]
+    assert "[3, 2, 3], which cannot be stacked with the usual [2, 2, 3]" in report["bad"][2]["reason"]
+    assert "71/71" in result.stderr
+    assert "4 of 71 samples would fail" in result.stderr
+
+    table = check(tmp_path, pipeline.batch(4, collate="pad", pad_to={"image": [2, 2, 3]}), "--all")
+    assert "cannot be padded to [2, 2, 3]" in table.stdout
+    assert "069\\x1b[2J.png" in table.stdout
+
+
+def test_all_lists_a_sample_that_crashes_its_worker(tmp_path):
+    document = write_numbered(tmp_path / "data", 18).to_dict()
+    document["transforms"].append({"op": "misbehave", "sample": 17, "how": "crash"})
+    plugin = f"--plugin={PROJECT}/tests/support/faulty_ops.py"
+    [bad] = json.loads(check(tmp_path, document, "--all", "--json", plugin).stdout)["bad"]
+    assert (bad["id"], "Segmentation fault" in bad["reason"]) == (17, True)
+
+
+def test_open_shapes_that_do_stack_are_put(client, host, photos, tmp_path):
+    equal = write_numbered(tmp_path, 5, bad=[0]).on_error("skip").batch(4)
+    assert next(iter(client.loader(host(equal))))["image"].shape == (3, 2, 2, 3)
+    singly = Pipeline(sources.ImageFolder(photos)).map(ops.Decode())
+    assert next(iter(client.loader(host(singly))))["image"].shape == (1, 48, 56, 3)
