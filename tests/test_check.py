@@ -41,7 +41,7 @@ def test_each_field_is_shown_after_each_op(photos, tmp_path):
     ("chain", "says"),
     [
         ([ops.Resize(8), ops.Decode()], "spec.yaml: transforms[0]: resize: 'image' is still bytes"),
-        ([ops.Decode(), ops.Resize(8)], "cannot stack the field 'image'"),
+        ([ops.Decode(), ops.Resize(80)], "cannot stack the field 'image'"),
     ],
 )
 def test_a_chain_that_cannot_work_is_caught(photos, tmp_path, chain, says):
@@ -60,13 +60,24 @@ def test_all_finds_every_sample_that_would_end_a_run(tmp_path):
     report = json.loads(result.stdout)
     assert (result.returncode, report["checked"]) == (1, 71)
     assert [bad["id"] for bad in report["bad"]] == [31, 32, 40, 69]
-    assert "[3, 2, 3], which cannot be stacked with the usual [2, 2, 3]" in report["bad"][2]["reason"]
+    assert (
+        "[3, 2, 3], which cannot be stacked with the usual [2, 2, 3]" in report["bad"][2]["reason"]
+    )
     assert "71/71" in result.stderr
     assert "4 of 71 samples would fail" in result.stderr
 
     table = check(tmp_path, pipeline.batch(4, collate="pad", pad_to={"image": [2, 2, 3]}), "--all")
     assert "cannot be padded to [2, 2, 3]" in table.stdout
     assert "069\\x1b[2J.png" in table.stdout
+
+
+def test_all_lists_a_sample_of_another_dtype(tmp_path):
+    plugin = "import feedline\n@feedline.op\ndef widen(image):\n"
+    write(tmp_path / "mine.py", plugin + "    return image / 2 if image.max() == 17 else image\n")
+    document = write_numbered(tmp_path / "data", 18).batch(2).to_dict()
+    document["transforms"].append({"op": "widen"})
+    table = check(tmp_path, document, "--all", "--plugin=mine.py").stdout
+    assert "017.png the batch 'image' is float64 with 3 axes, not uint8" in " ".join(table.split())
 
 
 def test_all_lists_a_sample_that_crashes_its_worker(tmp_path):

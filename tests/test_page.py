@@ -71,7 +71,7 @@ def test_it_shows_any_batch_and_any_of_its_samples_after_each_op(page, guarded, 
     page.goto(guarded.url)
     sign_in(page)
     expect(page.locator(".tile")).to_have_count(8)
-    page.get_by_label("Epoch").fill("6")
+    page.get_by_label("Epoch", exact=True).fill("6")
     page.get_by_label("Step", exact=True).fill("3")
     page.keyboard.press("Enter")
     expect(page.locator(".tile small")).to_have_text([files[n].name for n in batches[3].ids])
@@ -87,7 +87,7 @@ def test_it_shows_any_batch_and_any_of_its_samples_after_each_op(page, guarded, 
     page.keyboard.press("Escape")
 
     page.get_by_label("Next step").click()
-    expect(page.get_by_label("Epoch")).to_have_value("7")
+    expect(page.get_by_label("Epoch", exact=True)).to_have_value("7")
     page.get_by_label("Step", exact=True).fill("5")
     page.keyboard.press("Enter")
     expect(page.locator("#batch")).to_contain_text("there is no step 5")

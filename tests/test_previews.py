@@ -141,7 +141,10 @@ def test_skipped_samples_and_fillers_are_told_and_a_trace_shows_the_failure(host
 def test_boxes_masks_and_keypoints_are_drawn_where_they_lie(host, ask, tmp_path, conversion):
     write(tmp_path / "black.png", encode(np.zeros((112, 224, 3), np.uint8), "PNG"))
     instance = {"id": 1, "image_id": 1, "category_id": 1, "bbox": [20, 30, 100, 60]}
-    instance |= {"segmentation": [[30, 40, 60, 40, 60, 70, 30, 70]], "keypoints": [90, 60, 2, 0, 0, 0]}
+    instance |= {
+        "segmentation": [[30, 40, 60, 40, 60, 70, 30, 70]],
+        "keypoints": [90, 60, 2, 0, 0, 0],
+    }
     document = {
         "images": [{"id": 1, "file_name": "black.png", "height": 112, "width": 224}],
         "annotations": [instance],
@@ -151,8 +154,10 @@ def test_boxes_masks_and_keypoints_are_drawn_where_they_lie(host, ask, tmp_path,
     chain = [ops.Decode(), ops.RandomHorizontalFlip(1), ops.ToTensor()]
     if conversion:
         chain.append(ops.ConvertBoxes(format=conversion[0], normalized=conversion[1]))
-    source = sources.Coco(tmp_path, file, masks=True, keypoints=True)
-    [sample] = ask(host(Pipeline(source).map(chain).batch(1, collate="pad")), "preview.json")["samples"]
+    source = sources.Coco(tmp_path, file, masks=True, keypoints=True, flip_pairs=[])
+    [sample] = ask(host(Pipeline(source).map(chain).batch(1, collate="pad")), "preview.json")[
+        "samples"
+    ]
     inked = pixels(by_name(sample)["image"]).any(axis=-1)[:, ::-1]
 
     expected = np.zeros((112, 224), bool)
@@ -173,18 +178,27 @@ def test_images_with_no_instances_and_semantic_masks_are_drawn(host, ask, tmp_pa
     assert [pixels(by_name(each)["image"]).any() for each in shown["samples"]] == [0, 1, 1, 1]
 
     write_voc(tmp_path / "voc", "a", [("car", 30, 25, 38, 29)])
-    voc = Pipeline(sources.Voc(tmp_path / "voc", task="segmentation")).map(ops.Decode())
+    voc = Pipeline(sources.Voc(tmp_path / "voc", masks=True)).map(ops.Decode())
     [sample] = ask(host(voc), "preview.json")["samples"]
     inked = pixels(by_name(sample)["image"]).any(axis=-1)[::5, ::5]
     assert np.argwhere(inked[:20, :20]).max(axis=0).tolist() == [9, 9]
     assert by_name(sample)["mask"]["text"] == "car"
 
 
+def test_a_label_that_a_users_op_has_replaced_is_no_longer_named(host, ask, photos):
+    document = augmented(photos).to_dict()
+    document["transforms"].append({"op": "explode", "at": -1, "field": "label"})
+    stages = ask(host(document), "trace")["stages"]
+    assert by_name(stages[0])["label"]["text"] == "class" + by_name(stages[-1])["label"]["text"]
+
+
 def test_plain_arrays_are_drawn_if_they_look_like_pictures(host, ask, tmp_path):
     grey = picture(28, 28)[..., 0]
     table = np.full((1, 2, 3), np.nan)
     np.savez(tmp_path / "a.npz", unit=grey[None] / 255, wide=(grey[None] - 100.0) * 9, table=table)
-    fields = by_name(ask(host(Pipeline(sources.Arrays(tmp_path / "a.npz"))), "preview.json")["samples"][0])
+    fields = by_name(
+        ask(host(Pipeline(sources.Arrays(tmp_path / "a.npz"))), "preview.json")["samples"][0]
+    )
     assert np.array_equal(pixels(fields["unit"])[::8, ::8, 1], grey)
     stretched = (grey - grey.min()) / np.ptp(grey) * 255
     assert np.abs(pixels(fields["wide"])[::8, ::8, 1] - stretched).max() < 0.51
@@ -199,7 +213,9 @@ def test_text_shows_its_tokens(host, ask, tmp_path):
     name = host(Pipeline(source).map(ops.Split(), ops.Lookup()))
     stored, *rest = (stage["fields"][0] for stage in ask(name, "trace")["stages"])
     assert stored["text"] == texts[0]
-    assert [[token["text"] for token in field["tokens"]] for field in rest] == [texts[0].split()] * 2
+    assert [[token["text"] for token in field["tokens"]] for field in rest] == [
+        texts[0].split()
+    ] * 2
 
     name = host(Pipeline(source).map(ops.Tokenize(file)).batch(2, collate="pad"))
     for sample, text in zip(ask(name, "preview.json")["samples"], texts, strict=True):

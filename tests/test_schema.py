@@ -59,7 +59,8 @@ def test_it_admits_the_examples_and_the_manuals_specs():
         "source: {type: jsonl, path: a, fields: {a: null, b: c, d: {dtype: int32, shape: [-1]}}}",
         "source: {type: jsonl, path: a, fields: [a, {b: c}]}",
         "source: {type: csv, path: a, separator: tab}",
-        "source: {type: filter, source: {type: text, path: a}, where: {a: 1, b: [x], c: {none_of: 2}}}",
+        "source: {type: filter, source: {type: text, path: a},"
+        " where: {a: 1, b: [x], c: {none_of: 2}}}",
     ],
 )
 def test_it_admits_the_short_forms_that_feedline_does(text):
@@ -83,7 +84,7 @@ def test_it_admits_the_short_forms_that_feedline_does(text):
         FOLDER + "transforms: [{op: views, views: {a: [{op: random_horizontal_flip, p: 2}]}}]",
         FOLDER + "transforms: [{op: lookup, vocabulary: {source: {type: text}}}]",
         "source: {type: jsonl, path: a, fields: {a: {dtype: int3}}}",
-        "source: {type: concat, sources: [{type: split, part: train, source: {type: text, pth: a}}]}",
+        "source: {type: concat, sources: [{type: split, part: train, source: {type: text}}]}",
     ],
 )
 def test_it_refuses_what_feedline_does(text):

@@ -14,6 +14,7 @@ from feedline._specs.op import Op
 from feedline._wire.steps import Address
 from feedline_service.collate import collate
 from feedline_service.hosted import Hosted
+from feedline_service.inspecting.previews import in_a_worker
 from feedline_service.inspecting.stages import follow, stages_of
 from feedline_service.inspecting.views import type_of
 from feedline_service.rng import Rng
@@ -31,24 +32,20 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
     tried = min(hosted.samples, max(_LEAST_TRIED, min(spec.batch.size, _MOST_TRIED)))
     draw = hosted.draw(spec.seed, 0, range(tried))
     outcomes = await _outcomes(maker, draw)
-    good = [outcome for outcome in outcomes if isinstance(outcome, Rows)]
+    good = _good(outcomes)
     fit = _Fit(hosted, good)
     bad = list(fit.bad_among(outcomes))
     # Where most samples do not fit, the chain is at fault, and the collating says how.
     most_misfit = 2 * sum(each.op == _Fit.OP for each in bad) >= sum(len(run.ids) for run in good)
-    if good and spec.batch.size > 1 and not spec.batch.group_by and (most_misfit or not bad):
-        collate(hosted, good, Address(spec.seed, 0, 0, tried, 0, 1))
+    batch = good if spec.batch.size > 1 and (most_misfit or not bad) else []
+    if spec.batch.group_by:  # Only the samples of one batch need agree.
+        batch = _good(await _outcomes(maker, draw.part(0, spec.batch.size)))
+    if batch:
+        collate(hosted, batch, Address(spec.seed, 0, 0, tried, 0, 1))
 
     place = draw.ids.index(good[0].ids[0]) if good else None
     example = None if place is None else draw.part(place, place + 1)
-    stages, samples = await workers.run(
-        hosted.recipe,
-        _types,
-        spec.transforms,
-        example,
-        lane=maker,
-        timeout=hosted.limits.sample_timeout,
-    )
+    stages, samples = await in_a_worker(hosted, workers, _types, spec.transforms, example)
     if every_sample:
         tried, bad = samples, await _scan(hosted, maker, fit, samples, workers.size)
     return {
@@ -63,6 +60,10 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
 
 async def _outcomes(maker: SampleMaker, draw: Draw) -> list[Outcome]:
     return await maker.make(draw, maker.task_count(len(draw.ids)), lambda _: None)
+
+
+def _good(outcomes: Sequence[Outcome]) -> list[Rows]:
+    return [outcome for outcome in outcomes if isinstance(outcome, Rows)]
 
 
 async def _scan(
@@ -105,16 +106,20 @@ class _Fit:
         seen: dict[str, Counter[tuple[int, ...]]] = {}
         for _, name, shape in self._shapes(first if stacks else ()):
             seen.setdefault(name, Counter())[shape] += 1
+        self._forms = dict(self._forms_in(first[0])) if first and batch.size > 1 else {}
         self._usual = {name: shapes.most_common(1)[0][0] for name, shapes in seen.items()}
 
     def bad_among(self, outcomes: Sequence[Outcome]) -> Iterator[SkippedSample]:
         yield from (outcome for outcome in outcomes if isinstance(outcome, SkippedSample))
-        rows = [outcome for outcome in outcomes if isinstance(outcome, Rows)]
         complaints = {
             sample_id: f"{name!r} has shape {list(shape)}, {complaint}"
-            for sample_id, name, shape in self._shapes(rows)
+            for sample_id, name, shape in self._shapes(_good(outcomes))
             if (complaint := self._complaint(name, shape))
         }
+        for run in _good(outcomes):
+            for name, form in self._forms_in(run):
+                if form != (usual := self._forms.get(name, form)):
+                    complaints |= dict.fromkeys(run.ids, f"{name!r} is {form}, not {usual}")
         for sample_id, reason in complaints.items():
             yield SkippedSample(sample_id, self._hosted.name_of(sample_id), self.OP, reason)
 
@@ -126,6 +131,11 @@ class _Fit:
             if any(side > most for side, most in zip(shape, room, strict=True)):
                 return f"which cannot be padded to {room}"
         return None
+
+    def _forms_in(self, run: Rows) -> Iterator[tuple[str, str]]:
+        for name in self._hosted.plan.fields:
+            if not run.fields[name].is_blank:
+                yield name, run.fields[name].form
 
     def _shapes(self, rows: Sequence[Rows]) -> Iterator[tuple[int, str, tuple[int, ...]]]:
         for run in rows:

@@ -110,7 +110,7 @@ async def preview(
         ids = hosted.draw(address.seed, address.epoch, positions).ids
         order = list(zip(ids, positions, strict=True))
         wanted = _Wanted(hosted.spec.transforms, rows, steps, order)
-        return await _in_a_worker(hosted, workers, _view_batch, pieces, wanted, render)
+        return await in_a_worker(hosted, workers, _view_batch, pieces, wanted, render)
 
 
 async def trace(hosted: Hosted, workers: Workers, seed: int, epoch: int, position: int) -> bytes:
@@ -118,14 +118,14 @@ async def trace(hosted: Hosted, workers: Workers, seed: int, epoch: int, positio
     if position >= hosted.samples:
         raise NotFoundError(f"there is no position {position}: the epoch has {hosted.samples}")
     draw = hosted.draw(seed, epoch, [position])
-    return await _in_a_worker(hosted, workers, _trace, hosted.spec.transforms, draw)
+    return await in_a_worker(hosted, workers, _trace, hosted.spec.transforms, draw)
 
 
 def as_json(view: BatchView | Trace) -> bytes:
     return json.dumps(asdict(view), separators=(",", ":")).encode()
 
 
-async def _in_a_worker(
+async def in_a_worker(
     hosted: Hosted, workers: Workers, function: Callable[..., T], *args: Any
 ) -> T:
     # One lane for all viewers, so that together they take one trainer's share at most.
@@ -134,7 +134,7 @@ async def _in_a_worker(
             hosted.recipe, function, *args, lane="viewers", timeout=hosted.limits.sample_timeout
         )
     except WorkerLostError as error:
-        raise DataError(f"the worker that was drawing it {error}") from None
+        raise DataError(f"the worker that had the sample {error}") from None
 
 
 def _view_batch(

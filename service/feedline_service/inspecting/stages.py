@@ -12,6 +12,7 @@ from feedline._errors import FeedlineError
 from feedline._specs.composite_sources import Composite
 from feedline._specs.op import Op
 from feedline._specs.source import Source
+from feedline._specs.user_code import UserOp
 from feedline._wire import finishing
 from feedline_service import tokenizer
 from feedline_service.chain import Chain, Step, run_steps
@@ -19,7 +20,7 @@ from feedline_service.fields import Fields, Sample
 from feedline_service.rng import Rng
 from feedline_service.runner import Runner
 
-_CLASS_FIELDS = ("label", "labels", "mask")
+_CLASS_FIELDS = ("label", "labels")
 
 
 @dataclass(frozen=True)
@@ -70,8 +71,8 @@ def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
     chain = Chain(summary.fields, runner.reader.site.limits, runner.tables)
     classes = {label: name for name, label in summary.about.get("classes", {}).items()}
     meanings = {
-        name: Meaning(classes=classes if classes and name in _CLASS_FIELDS else None)
-        for name in summary.fields
+        name: Meaning(classes=classes if name in _CLASS_FIELDS or field.role == "mask" else None)
+        for name, field in summary.fields.items()
     }
     if "input_ids" in meanings and (packed := _packed_within(source)):
         # The index keeps only the ids. If the tokenizer has gone since, they show as numbers.
@@ -101,9 +102,10 @@ def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
 
 
 def _packed_within(source: Source) -> sources.Packed | None:
-    if isinstance(source, Composite):
-        return next(filter(None, map(_packed_within, source._members().values())), None)
-    return source if isinstance(source, sources.Packed) else None
+    if isinstance(source, sources.Packed):
+        return source
+    members = source._members().values() if isinstance(source, Composite) else ()
+    return next(filter(None, map(_packed_within, members)), None)
 
 
 def _words_of(vocabulary: Sequence[str]) -> Meaning:
@@ -136,6 +138,9 @@ def _after(
                 arithmetic=(*so_far.arithmetic, step.finish or {}),
                 was_uint8=so_far.was_uint8 or step.before[name].dtype == "uint8",
             )
+    if isinstance(op, UserOp | ops.Constant):  # Its numbers may stand for something else now.
+        for name in (name for name in fields if fields[name] is not steps[-1].before.get(name)):
+            meanings[name] = replace(meanings[name], classes=None, spell=None)
     if isinstance(op, ops.ConvertBoxes):
         meanings[op.field] = Meaning(conversion=op)
     return meanings
