@@ -2,6 +2,7 @@
 
 from collections import Counter, defaultdict
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -39,7 +40,7 @@ class Copier:
     def split(self, file: Stretch) -> Iterator[Spans]:
         try:
             yield from self._copy(file)
-        except pa.ArrowException as error:
+        except (pa.ArrowException, UnicodeDecodeError) as error:
             refuse_other_format(file)
             raise DataError(f"{file.name} is not a whole Parquet file: {error}") from None
 
@@ -66,9 +67,10 @@ class Copier:
             return
         leaves, row = self._match(leaves_of(parquet.schema_arrow), file.name), 0
         tops = list(dict.fromkeys(leaf.path[0] for leaf in leaves))
+        places = {parquet.schema.column(n).path: n for n in range(len(parquet.schema))}
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)
-            finders = [_Finder(file, group, leaf) for leaf in leaves]
+            finders = [_Finder(file, group, places.get(".".join(leaf.path))) for leaf in leaves]
             fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
             rows = max(1, min(fitting, _BATCH_ROWS))
             for batch in parquet.iter_batches(rows, [number], tops, use_threads=False):
@@ -188,16 +190,20 @@ def _flattened(values: Any, path: tuple[str, ...]) -> tuple[Any, list[Array], Ar
 class _Finder:
     """Finds a row group's values in the file, by their bytes, so that a find cannot be wrong."""
 
-    def __init__(self, file: Stretch, group: Any, leaf: Leaf) -> None:
-        self._file = file
-        self._next: int | None = None
-        for chunk in map(group.column, range(group.num_columns)):
-            if (
-                chunk.path_in_schema == ".".join(leaf.path)
-                and chunk.compression == "UNCOMPRESSED"
-                and chunk.total_compressed_size >= _SMALLEST_IN_PLACE * group.num_rows
-            ):
-                self._next = chunk.dictionary_page_offset or chunk.data_page_offset
+    def __init__(self, file: Stretch, group: Any, place: int | None) -> None:
+        """`place` is the column's among the group's chunks."""
+        self._file, self._group, self._place = file, group, place
+
+    @cached_property
+    def _next(self) -> int | None:
+        """Asked only once the column has been read: pyarrow aborts here on a damaged footer."""
+        if self._place is None:
+            return None
+        chunk = self._group.column(self._place)
+        is_large = chunk.total_compressed_size >= _SMALLEST_IN_PLACE * self._group.num_rows
+        if chunk.compression != "UNCOMPRESSED" or not is_large:
+            return None
+        return int(chunk.dictionary_page_offset or chunk.data_page_offset)
 
     def offsets_of(self, values: Any) -> Array:
         """-1 for a value that is not stored whole, or that a dictionary has given before."""

@@ -1,4 +1,4 @@
-"""Where the files in a tar archive lie. The tarfile module takes ten times as long to say."""
+"""Where the files in a tar archive lie. The tarfile module takes several times as long to say."""
 
 from collections.abc import Iterator
 from typing import NamedTuple
