@@ -105,7 +105,7 @@ def test_fields_and_class_indexing(table):
     source = table(content, fields | {"label": "BirdSpecies"}, class_indexing={7: 3, "tit": 0})
     good, bad = outcomes(source)
     assert good == {"image": b"A", "mask": b"B", "note": "", "label": 3}
-    assert "line 3 (in/a.jpg, in/a.jpg): the column 'bird_species' is 'owl', which class_" in bad
+    assert "line 3, in/a.jpg, in/a.jpg: the column 'bird_species' is 'owl', which class_" in bad
     assert list(reader_of(source).indexed_values("label")) == [3, None]
 
 
@@ -146,13 +146,13 @@ def test_a_bad_first_row_is_not_taken_for_a_title(table, row):
 
 def test_a_missing_file_follows_on_error_but_a_changed_one_never(table, tmp_path, client, host):
     pipeline = Pipeline(table(CLEAN + "gone.jpg,cat")).batch(4)
-    with pytest.raises(DataError, match=r"t\.csv, line 5 \(gone\.jpg\)"):
+    with pytest.raises(DataError, match=r"t\.csv, line 5, gone\.jpg"):
         list(client.loader(host(pipeline)))
     (batch,) = client.loader(name := host(pipeline.on_error("skip")))
     assert (batch["label"].tolist(), len(batch.skipped)) == ([1, 0, 1], 1)
     assert "1 file(s) do not exist" in client.describe(name)["warnings"][0]
     write(tmp_path / "set/in/a.jpg", "longer")
-    with pytest.raises(DataError, match=r"in/a\.jpg\) has changed"):
+    with pytest.raises(DataError, match=r"in/a\.jpg has changed"):
         list(client.loader(name, seed=1))
 
 

@@ -111,8 +111,8 @@ class CsvReader(ColumnReader[Csv], reads=Csv):
         return self.site.roots.stamp(*paths)
 
     def name(self, sample_id: int) -> str:
-        files = ", ".join(self._file_cells(sample_id))
-        return "{}, line {}".format(*self.spans.place(sample_id)) + (f" ({files})" if files else "")
+        table, line = self.spans.place(sample_id)
+        return ", ".join([table, f"line {line}", *self._file_cells(sample_id)])
 
 
 def _folder(source: Csv, table: str) -> str:
