@@ -6,8 +6,11 @@ CHECKED_BATCHES = 4
 
 
 def check_alike(name: str, recipe: Recipe, found: dict, expected: dict) -> None:
-    """Unshuffled batches hold the same pictures, so there roughness shows the kind of resize."""
-    mean, spread, roughness = (0.2, 0.1, 0.3) if recipe.shuffle else (0.02, 0.02, 0.08)
+    """Unshuffled batches hold the same pictures, so there roughness shows the kind of resize.
+
+    On photographs a plain resize is about a fifth rougher than an antialiased one.
+    """
+    mean, spread, roughness = (0.2, 0.1, 0.3) if recipe.shuffle else (0.02, 0.02, 0.12)
     means = zip(found["means"], expected["means"], strict=True)
     agrees = {
         "forms": found["forms"] == expected["forms"],
