@@ -16,7 +16,7 @@ from support.browser import chromium
 from support.data import MEAN, STD
 from support.servers import Server
 
-SIZE = {"width": 1440, "height": 1010}
+SIZE = {"width": 1440, "height": 1015}
 WATCH_SECONDS = 12
 
 
@@ -39,7 +39,7 @@ def train(client, done):
 def photograph(url):
     with chromium() as browser:
         page = browser.new_page(viewport=SIZE, color_scheme="dark")
-        page.goto(f"{url}/#pipeline=train&epoch=3&step=7&position=227")
+        page.goto(f"{url}/#pipeline=train&epoch=3&step=7&position=224")
         page.locator(".tile img").first.wait_for()
         page.wait_for_timeout(1000 * WATCH_SECONDS)
         return Image.open(io.BytesIO(page.screenshot()))

@@ -115,7 +115,9 @@ def test_with_no_token_a_page_from_elsewhere_is_refused(server, headers, status)
 def test_a_callers_text_stays_text_in_the_log(server):
     with pytest.raises(SpecError, match="does not exist"):
         server.client.put("forger", training("no\nINFO forged\x1b[2J\r"))
-    assert "\n    INFO forged\\x1b[2J\\r" in server.log
+    assert "no\\nINFO forged\\x1b[2J\\r" in server.log
+    assert "\nINFO forged" not in server.log
+    assert "\x1b" not in server.log
 
 
 def test_an_endless_request_head_is_cut_off(server):

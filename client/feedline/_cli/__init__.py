@@ -1,6 +1,7 @@
 """The `feedline` command."""
 
 import argparse
+import contextlib
 import os
 import sys
 from collections.abc import Sequence
@@ -23,6 +24,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         os.dup2(os.open(os.devnull, os.O_WRONLY), sys.stdout.fileno())
         return 141
     except FeedlineError as error:
+        with contextlib.suppress(BrokenPipeError):
+            print(end="", flush=True)  # So that in one log, the error follows what it is about.
         print(f"feedline: {error}", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
