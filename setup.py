@@ -22,6 +22,12 @@ setup(
             optional=True,
             py_limited_api=True,
         ),
+        Extension(
+            "feedline_service.imaging._gather",
+            [f"{IMAGING}/_gather.c"],
+            optional=True,
+            py_limited_api=True,
+        ),
     ],
     options={"bdist_wheel": {"py_limited_api": "cp311"}},
 )

@@ -39,6 +39,8 @@ class Step:
     reduces: bool = False
     """It lets the first step that `resizes` its lazy image choose the scale of decoding."""
     resizes: bool = False
+    move_all: Callable[[Any, Any], None] | None = None
+    """The same work on a Grid of images, with their Rngs."""
     finish: finishing.Step | None = None
     """The same work as an instruction that a client can follow."""
     run_if_deferred: Run | None = None
@@ -63,6 +65,10 @@ class Origin:
     """Among the op's steps."""
     inputs: list[Any]
     """The libraries, plugin versions and tables of the chain up to the op's end."""
+
+
+def keep_in_place(*_: object) -> None:
+    """The `move_all` of a step that changes only how an image's axes are laid out."""
 
 
 def run_steps(steps: Iterable[Step], sample: Sample, rng: Rng) -> None:
@@ -232,7 +238,10 @@ class Chain:
             shape = (1, *shape)[-3:] if layout == "chw" else (*shape, 1)[:3]
             image = replace(field, kind="image", shape=shape, layout=layout)
             self.add_map(
-                name, lambda values: _with_channels(values, layout, f"{op}: {name!r}"), image
+                name,
+                lambda values: _with_channels(values, layout, f"{op}: {name!r}"),
+                image,
+                move_all=keep_in_place,
             )
         return self.fields[name]
 

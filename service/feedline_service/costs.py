@@ -45,7 +45,7 @@ class Stopwatch:
     def end_reading(self) -> None:
         if self._is_timing:
             cpu = time.thread_time() - self._cpu
-            self.cost.storage_wait += max(self._lap(READING) - cpu, 0)
+            self.cost.storage_wait += max(self.lap(READING) - cpu, 0)
 
     def run(self, steps: Sequence[Step], sample: Sample, rng: Rng) -> None:
         if not self._is_timing:
@@ -60,7 +60,7 @@ class Stopwatch:
             if step.run is step.run_lazily:
                 undecoded |= dict.fromkeys(step.touches, stage)
             else:
-                self._lap(stage)
+                self.lap(stage)
 
     def end_samples(self) -> None:
         self._mark, cost = time.perf_counter(), self.cost
@@ -68,10 +68,7 @@ class Stopwatch:
         cost.stages = {stage: seconds * scale for stage, seconds in cost.stages.items()}
         cost.storage_wait *= scale
 
-    def end_packing(self) -> None:
-        self._lap(PACKING)
-
-    def _lap(self, stage: str) -> float:
+    def lap(self, stage: str) -> float:
         now = time.perf_counter()
         seconds, self._mark = now - self._mark, now
         self.cost.stages[stage] = self.cost.stages.get(stage, 0.0) + seconds

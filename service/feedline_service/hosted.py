@@ -105,8 +105,6 @@ class Hosted:
 
     def warnings(self, indexed_at: float) -> Iterator[str]:
         yield from self._known_warnings
-        if self.spec.cache:
-            yield "this version keeps no cache, so cache: true gives the same batches no faster"
         for place in self.summary.watched:
             with contextlib.suppress(OSError):
                 if (

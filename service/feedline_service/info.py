@@ -6,8 +6,11 @@ from typing import Any
 
 import cv2
 
+from feedline_service.imaging.grid import CAN_GATHER
 from feedline_service.imaging.jpeg import CAN_DECODE_REGIONS
 from feedline_service.imaging.resize import CAN_RESIZE_WITH_SIMD
+
+_REINSTALL = "then install Feedline again with pip's --force-reinstall --no-cache-dir."
 
 
 def versions() -> dict[str, str]:
@@ -20,8 +23,12 @@ def fast_paths() -> dict[str, dict[str, Any]]:
         "cropped_jpeg_decoding": _path(
             CAN_DECODE_REGIONS,
             "OpenCV decodes whole images: the same pixels, more slowly. Install a C compiler and "
-            "libjpeg-turbo's headers (apt install gcc libjpeg-dev), then install Feedline again "
-            "with pip's --force-reinstall --no-cache-dir.",
+            f"libjpeg-turbo's headers (apt install gcc libjpeg-dev), {_REINSTALL}",
+        ),
+        "small_sample_stacking": _path(
+            CAN_GATHER,
+            "Small arrays are cropped and flipped one by one, and resizing copies more: the same "
+            f"pixels, more slowly. Install a C compiler, {_REINSTALL}",
         ),
         "simd_resize": _path(
             CAN_RESIZE_WITH_SIMD,

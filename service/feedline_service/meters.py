@@ -142,7 +142,7 @@ def pipeline_stats(hosted: Hosted, workers: Workers) -> dict[str, Any]:
         **{name: int(meter.totals[name]) for name in counts},
         "streams": meter.streams,
         **meter.recent(workers.size),
-        "rewrites": list(getattr(hosted.plan, "rewrites", ())),
+        "rewrites": list(hosted.plan.rewrites),
         "cache": cache if hosted.spec.cache else None,
     }
     return {**stats, "verdict": judge([stats])}

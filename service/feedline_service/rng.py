@@ -11,7 +11,10 @@ from collections.abc import Sequence
 from itertools import accumulate
 from typing import TypeVar
 
+import numpy as np
 from xxhash import xxh3_64_intdigest
+
+from feedline._wire.tensors import Array
 
 T = TypeVar("T")
 _ADDRESS = struct.Struct("<4Q")
@@ -68,3 +71,29 @@ class Rng:
 
     def shuffled(self, items: Sequence[T]) -> list[T]:
         return sorted(items, key=lambda _: self.bits())
+
+
+class Rngs:
+    """The same draws as an `Rng` for each of several samples would make, as arrays."""
+
+    def __init__(
+        self, seed: int, epoch: int, ids: Sequence[int], occurrences: Sequence[int]
+    ) -> None:
+        self._addresses = [
+            _ADDRESS.pack(seed, epoch, *each) for each in zip(ids, occurrences, strict=True)
+        ]
+        self.enter(b"")
+
+    def enter(self, path: bytes) -> None:
+        self._path, self._draws = path, 0
+
+    def _bits(self) -> list[int]:
+        self._draws += 1
+        draw = b"%b#%d" % (self._path, self._draws)
+        return [xxh3_64_intdigest(address + draw) for address in self._addresses]
+
+    def below(self, count: int) -> Array:
+        return np.array([bits * count >> 64 for bits in self._bits()])
+
+    def chance(self, probability: float) -> Array:
+        return (np.array(self._bits(), np.uint64) >> np.uint64(11)) * 2.0**-53 < probability

@@ -4,6 +4,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
+import cv2
 import numpy as np
 
 from feedline._wire.masks import pack_masks
@@ -43,7 +44,7 @@ class Packed:
         start = 0
         for sample in samples:
             # The one copy, which also carries out any transposition or crop that is still a view.
-            values[start : start + sample.size].reshape(sample.shape)[...] = sample
+            _copy(sample, values[start : start + sample.size].reshape(sample.shape))
             start += sample.size
         return cls("ragged", values, np.array([sample.shape for sample in samples], np.int64))
 
@@ -84,6 +85,14 @@ class Packed:
             return Packed(self.encoding, self.values[:count], self.shapes[:1])
         lengths = self.lengths[:count]
         return Packed(self.encoding, self.values[: lengths.sum()], self.shapes[:1], lengths)
+
+
+def _copy(sample: Array, target: Array) -> None:
+    is_interleaved = sample.shape[:-2] == (3,) and sample.strides[::2] == (1, 3)
+    if is_interleaved and sample.dtype == np.uint8 and sample.size:
+        cv2.split(sample.transpose(1, 2, 0), list(target))  # Several times NumPy's speed.
+    else:
+        target[...] = sample
 
 
 @dataclass(frozen=True)

@@ -1,10 +1,11 @@
 """A worker's side of a pipeline: it reads samples, runs the plan on them and packs the result."""
 
+import contextlib
 import time
 from collections.abc import Mapping, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
 from dataclasses import dataclass, replace
-from functools import cache
+from functools import cache, cached_property
 from itertools import groupby
 from pathlib import Path
 from typing import Any
@@ -17,17 +18,18 @@ from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.tensors import Array
 from feedline_service.caching.folder import CacheFolder
 from feedline_service.caching.samples import SampleCache, Start
-from feedline_service.costs import Cost, Stopwatch
+from feedline_service.costs import PACKING, Cost, Stopwatch
 from feedline_service.eager import apply_to_body
 from feedline_service.failures import BadSampleError, ChangedDataError
 from feedline_service.fields import Sample
 from feedline_service.imaging.masks import Masks
 from feedline_service.index import Index
 from feedline_service.planner import make_plan
-from feedline_service.rng import Rng
+from feedline_service.rng import Rng, Rngs
 from feedline_service.rows import Packed, Rows
 from feedline_service.sources import open_source
 from feedline_service.sources.reader import Site
+from feedline_service.stacking import REWRITE, can_stack, make_stacked
 from feedline_service.state import cache_beside
 from feedline_service.tables import StoredTables
 from feedline_service.values import field_of
@@ -100,7 +102,10 @@ class Runner:
             spec.transforms, self.index.summary.fields, recipe.site.limits, self.tables
         )
         self._cache = None
-        if spec.cache:
+        self._stacks = self.reader.reads_stacks and can_stack(self.index.summary.fields, self.plan)
+        if self._stacks:  # Quicker than any cache.
+            self.plan = replace(self.plan, rewrites=[*self.plan.rewrites, REWRITE])
+        elif spec.cache:
             self._cache = SampleCache(
                 recipe.cache_folder, self.reader, self.plan.steps, _KERNELS_REVISION
             )
@@ -117,6 +122,29 @@ class Runner:
 
     def make(self, draw: Draw) -> tuple[list[Outcome], Cost]:
         """The samples in order, and what they took."""
+        if self._stacks and self._chain_works:
+            # Whatever goes wrong goes wrong again below, where it is retried or named.
+            with contextlib.suppress(BadSampleError, ChangedDataError, OSError):
+                return self._make_together(draw)
+        return self._make_each(draw)
+
+    @cached_property
+    def _chain_works(self) -> bool:
+        """Stacked samples all have one shape, so a chain that takes one takes them all."""
+        return isinstance(self._make_each(Draw(0, 0, [0], [0]))[0][0], Rows)
+
+    def _make_together(self, draw: Draw) -> tuple[list[Outcome], Cost]:
+        watch = Stopwatch()
+        watch.begin_sample()
+        stack = self.reader.read_stack(draw.ids)
+        watch.end_reading()
+        rngs = Rngs(draw.seed, draw.epoch, draw.ids, draw.occurrences)
+        rows = make_stacked(stack, self.plan, draw.ids, rngs)
+        watch.lap(" + ".join(dict.fromkeys([*(step.op for step in self.plan.steps), PACKING])))
+        watch.cost.work = sum(watch.cost.stages.values())
+        return [rows], watch.cost
+
+    def _make_each(self, draw: Draw) -> tuple[list[Outcome], Cost]:
         rngs = [
             Rng(draw.seed, draw.epoch, *each)
             for each in zip(draw.ids, draw.occurrences, strict=True)
@@ -140,7 +168,7 @@ class Runner:
         for form, run in groupby(made, key=lambda pair: _form(pair[1])):
             ids, samples = zip(*run, strict=True)
             outcomes += samples if form is None else [self._packed(ids, samples)]
-        watch.end_packing()
+        watch.lap(PACKING)
         watch.cost.work = clock() - started
         return outcomes, watch.cost
 

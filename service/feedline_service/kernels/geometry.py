@@ -77,7 +77,7 @@ def center_crop(op: ops.CenterCrop, chain: Chain) -> None:
         spare_rows, spare_columns = _spare(scene, size)
         scene.crop(Window(round(spare_rows / 2), round(spare_columns / 2), *size))
 
-    add_move(chain, op.field, move, size, crops=True, is_random=False)
+    add_move(chain, op.field, move, size, crops=True, on_grids=True, is_random=False)
 
 
 @kernel(ops.RandomCrop)
@@ -93,7 +93,7 @@ def random_crop(op: ops.RandomCrop, chain: Chain) -> None:
         spare_rows, spare_columns = _spare(scene, size, "resize first, or set pad_if_needed")
         scene.crop(Window(rng.below(spare_rows + 1), rng.below(spare_columns + 1), *size))
 
-    add_move(chain, op.field, move, size, crops=True)
+    add_move(chain, op.field, move, size, crops=True, on_grids=True)
 
 
 def _spare(scene: Scene, size: tuple[int, ...], fix: str = "resize first") -> tuple[int, int]:
@@ -140,10 +140,9 @@ def random_flip(op: ops.RandomHorizontalFlip | ops.RandomVerticalFlip, chain: Ch
     axis = 0 if isinstance(op, ops.RandomVerticalFlip) else 1
 
     def move(scene: Scene, rng: Rng) -> None:
-        if rng.chance(op.p):
-            scene.flip(axis)
+        scene.flip(axis, where=rng.chance(op.p))
 
-    add_move(chain, op.field, move, flips=True)
+    add_move(chain, op.field, move, flips=True, on_grids=True)
 
 
 @kernel(ops.Pad)
@@ -155,7 +154,7 @@ def pad(op: ops.Pad, chain: Chain) -> None:
     def move(scene: Scene, _: Rng) -> None:
         scene.pad(sides, fixed(op.fill), op.padding_mode)
 
-    add_move(chain, op.field, move, size, is_random=False)
+    add_move(chain, op.field, move, size, on_grids=True, is_random=False)
 
 
 @kernel(ops.CropMirrorNormalize)
@@ -167,11 +166,19 @@ def crop_mirror_normalize(op: ops.CropMirrorNormalize, chain: Chain) -> None:
             # Truncated in float32, as OneFlow does.
             top, left = np.multiply(_spare(scene, size), op.position, dtype=np.float32)
             scene.crop(Window(int(top), int(left), *size))
-        if rng.chance(op.mirror):
-            scene.flip(axis=1)
+        scene.flip(axis=1, where=rng.chance(op.mirror))
 
     flips, is_random = op.mirror > 0, 0 < op.mirror < 1
-    add_move(chain, op.field, move, size, flips=flips, crops=bool(size), is_random=is_random)
+    add_move(
+        chain,
+        op.field,
+        move,
+        size,
+        flips=flips,
+        crops=bool(size),
+        on_grids=True,
+        is_random=is_random,
+    )
     add_normalize(chain, op.field, fixed(op.mean), fixed(op.std))
     if chain.fields[op.field].layout != op.layout:
         add_transpose(chain, op.field, op.layout)

@@ -68,7 +68,9 @@ class Scene:
         if self.annotations:
             self.annotations.resize(height, width)
 
-    def flip(self, axis: int) -> None:
+    def flip(self, axis: int, where: bool = True) -> None:
+        if not where:
+            return
         pixels = self.pixels
         if pixels.dtype == np.uint8 and pixels.shape[2] == 3:  # Ten times NumPy's speed.
             self._image = cv2.flip(pixels, axis)
@@ -127,11 +129,13 @@ def add_move(
     size: Shape | None = None,
     *,
     flips: bool = False,
+    on_grids: bool = False,
     **traits: Any,
 ) -> None:
     """Adds a geometric step, which leaves the image at `size`, or else at the size it had.
 
     A step that `crops` or `resizes` takes and leaves lazy images, and so fuses with its like.
+    A move that works `on_grids` only pads, crops and flips, and never branches on a draw.
     """
     *old_size, channels = chain.image(name).height_width_channels
     size, lying_on_it = size or tuple(old_size), chain.annotations_on(name)
@@ -148,7 +152,8 @@ def add_move(
                 f"a flip must swap left and right in {other!r}; give its source flip_pairs, or []"
             )
         changed[other] = _moved(field, size)
-    _add_step(chain, name, move, changed, lying_on_it, **traits)
+    move_all = move if on_grids and not lying_on_it else None
+    _add_step(chain, name, move, changed, lying_on_it, move_all=move_all, **traits)
 
 
 def _moved(field: Field, size: Shape) -> Field:

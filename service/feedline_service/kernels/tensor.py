@@ -6,7 +6,7 @@ from feedline import ops
 from feedline._errors import SpecError
 from feedline._specs.values import Layout, fixed
 from feedline._wire import finishing
-from feedline_service.chain import Chain, kernel
+from feedline_service.chain import Chain, keep_in_place, kernel
 
 CHANNEL_AXIS = {"chw": -3, "hwc": -1}
 
@@ -37,7 +37,11 @@ def add_transpose(chain: Chain, name: str, layout: Layout) -> None:
     result = field.as_image(field.height_width_channels, layout)
     axes = (2, 0, 1) if layout == "chw" else (1, 2, 0)
     chain.add_map(
-        name, lambda image: image.transpose(axes), result, moves_channels_to=CHANNEL_AXIS[layout]
+        name,
+        lambda image: image.transpose(axes),
+        result,
+        moves_channels_to=CHANNEL_AXIS[layout],
+        move_all=keep_in_place,
     )
 
 

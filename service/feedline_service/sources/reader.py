@@ -1,7 +1,7 @@
 """What every source does: scan once into an index, then read any sample by its id."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
 from typing import Any, Generic, TypeVar
@@ -105,6 +105,15 @@ class Reader(ABC, Generic[SourceT]):
     def stamp(self, sample_id: int) -> int | None:
         """Changes whenever the sample's stored bytes may have. None: it must not be cached."""
         return None
+
+    @property
+    def reads_stacks(self) -> bool:
+        """Whether it has `read_stack`, which is quicker than a `read` for each sample."""
+        return False
+
+    def read_stack(self, ids: Sequence[int]) -> Sample:
+        """Each field as one array, whose rows are what `read` gives."""
+        raise NotImplementedError
 
     def prepare(self) -> None:
         """Does any slow set-up, before the first sample and its deadline."""

@@ -1,0 +1,71 @@
+"""Makes a task's small samples all at once. One by one, they would cost mostly Python's time."""
+
+import math
+from collections.abc import Sequence
+from typing import Any
+
+import numpy as np
+
+from feedline._wire.tensors import Array
+from feedline_service.chain import Step
+from feedline_service.fields import Field, Fields
+from feedline_service.imaging.grid import CAN_GATHER, Grid
+from feedline_service.planner import Plan
+from feedline_service.rng import Rngs
+from feedline_service.rows import Packed, Rows
+from feedline_service.workers.outbox import outbox
+
+REWRITE = "The samples of a task are read and transformed together, as one array."
+_SMALL_VALUES = 1 << 15
+
+
+def can_stack(fields: Fields, plan: Plan) -> bool:
+    """`fields` are the source's."""
+    stages = [fields, plan.fields, *(step.before for step in plan.steps)]
+    return all(_is_small(field) for stage in stages for field in stage.values()) and all(
+        step.rearranges or (CAN_GATHER and step.move_all and _field_of(step)[1].dtype == "uint8")
+        for step in plan.steps
+    )
+
+
+def make_stacked(stack: dict[str, Any], plan: Plan, ids: Sequence[int], rngs: Rngs) -> Rows:
+    """`stack` has an array for each field, with a row for each sample."""
+    for step in plan.steps:
+        if step.move_all:
+            name, field = _field_of(step)
+            if not isinstance(stack[name], Grid):
+                stack[name] = Grid(_channels_last(stack[name], field))
+            rngs.enter(step.path)
+            step.move_all(stack[name], rngs)
+        else:
+            step.run(stack, rngs)  # type: ignore[arg-type]  # It only renames or drops fields.
+    return Rows(list(ids), {name: _packed(stack[name], plan.fields[name]) for name in plan.fields})
+
+
+def _is_small(field: Field) -> bool:
+    return field.shape is not None and 0 < math.prod(n or 0 for n in field.shape) <= _SMALL_VALUES
+
+
+def _field_of(step: Step) -> tuple[str, Field]:
+    (name,) = step.touches
+    return name, step.before[name]
+
+
+def _channels_last(images: Array, field: Field) -> Array:
+    if images.ndim == 3:
+        return images[..., None]
+    return images.transpose(0, 2, 3, 1) if field.layout == "chw" else images
+
+
+def _packed(stack: Grid | Array, field: Field) -> Packed:
+    values: Array
+    if isinstance(stack, Grid):
+        count, height, width, channels = stack.shape
+        sides = (channels, height, width) if field.layout == "chw" else (height, width, channels)
+        values = outbox.empty(math.prod(stack.shape), np.uint8).reshape(count, *sides)
+        stack.into(_channels_last(values, field))
+    else:
+        values = outbox.empty(stack.size, stack.dtype).reshape(stack.shape)
+        values[...] = stack
+    shapes = np.full((len(values), values.ndim - 1), values.shape[1:], np.int64)
+    return Packed("ragged", values.reshape(-1), shapes)
