@@ -22,9 +22,10 @@ _SMALL_VALUES = 1 << 15
 def can_stack(fields: Fields, plan: Plan) -> bool:
     """`fields` are the source's."""
     stages = [fields, plan.fields, *(step.before for step in plan.steps)]
+    images = (field for field in fields.values() if len(field.shape or ()) > 1)
+    can_move = CAN_GATHER and all(image.dtype == "uint8" for image in images)
     return all(_is_small(field) for stage in stages for field in stage.values()) and all(
-        step.rearranges or (CAN_GATHER and step.move_all and _field_of(step)[1].dtype == "uint8")
-        for step in plan.steps
+        step.rearranges or (can_move and step.move_all) for step in plan.steps
     )
 
 

@@ -5,7 +5,7 @@ import math
 import os
 import zipfile
 import zlib
-from collections.abc import Callable, Iterator, Mapping
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import cached_property, partial
 from tokenize import TokenError
@@ -20,6 +20,7 @@ from feedline._specs.values import listed
 from feedline._wire.tensors import Array
 from feedline.sources import Arrays
 from feedline_service import buckets
+from feedline_service.failures import ChangedDataError
 from feedline_service.fields import Sample
 from feedline_service.index import Summary, digest
 from feedline_service.rng import Rng
@@ -96,16 +97,45 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
         }
 
     @cached_property
-    def _files(self) -> list[str]:
+    def _located(self) -> dict[str, str]:
         columns = self.index.summary.private.values()
-        return [self.site.roots.locate(column["path"]) for column in columns if "path" in column]
+        paths = [column["path"] for column in columns if "path" in column]
+        return {path: self.site.roots.locate(path) for path in paths}
 
     @cached_property
     def is_remote(self) -> bool:
-        return any(map(buckets.is_url, self._files))
+        return any(map(buckets.is_url, self._located.values()))
 
     def stamp(self, sample_id: int) -> int | None:
-        return self.site.roots.stamp(*self._files)
+        return self.site.roots.stamp(*self._located.values())
+
+    @cached_property
+    def reads_stacks(self) -> bool:
+        stored = (np.dtype(column["dtype"]) for column in self.index.summary.private.values())
+        return not self.is_remote and all(dtype.kind in "biuf" for dtype in stored)
+
+    def read_stack(self, ids: Sequence[int]) -> Sample:
+        stack = {}
+        for name, column in self.index.summary.private.items():
+            field, rows = self.index.summary.fields[name], self._raw_rows(column, ids)
+            values = conform(to_value(rows.view(column["dtype"])), self._dtype_specs[name], name)
+            stack[name] = values.reshape(len(ids), *field.shape or ())
+        return stack
+
+    @cached_property
+    def _dtype_specs(self) -> dict[str, FieldSpec]:
+        return {name: FieldSpec(dtype=spec.dtype) for name, (_, spec) in self._columns.items()}
+
+    def _raw_rows(self, column: Mapping[str, Any], ids: Sequence[int]) -> Array:
+        size, roots = math.prod(column["row"]) * np.dtype(column["dtype"]).itemsize, self.site.roots
+        if "path" not in column:
+            return self.index[column["array"]].reshape(-1, size).take(ids, axis=0)
+        with roots.open(self._located[column["path"]], column["size"]) as file:
+            descriptor, start = file.fileno(), column["start"]
+            data = b"".join([os.pread(descriptor, size, start + row * size) for row in ids])
+        if len(data) != size * len(ids):
+            raise ChangedDataError("it was cut short while it was read")
+        return np.frombuffer(data, np.uint8).reshape(len(ids), size)
 
     def name(self, sample_id: int) -> str:
         return f"row {sample_id} of {self.source.path or 'the arrays'}"
