@@ -44,7 +44,7 @@ class Storage:
     """Keeps each request, and answers every `throttle`-th with S3's SlowDown."""
 
     def __init__(self):
-        self.requests, self.throttle = [], 0
+        self.requests, self.methods, self.throttle = [], [], 0
         self._moto, self._numbers = (
             DomainDispatcherApplication(create_backend_app),
             itertools.count(1),
@@ -52,6 +52,7 @@ class Storage:
 
     def __call__(self, environ, start_response):
         self.requests.append((environ["PATH_INFO"], environ.get("HTTP_RANGE")))
+        self.methods.append(environ["REQUEST_METHOD"])
         if self.throttle and next(self._numbers) % self.throttle == 0:
             start_response("503 Slow Down", [])
             return [b"<Error><Code>SlowDown</Code></Error>"]
@@ -144,6 +145,20 @@ def test_a_record_is_fetched_by_its_range(remote, storage):
     size = len(ofrecord({"n": ("int32", [1])}))
     ranges = {span for path, span in storage.requests if "part-0" in path}
     assert ranges == {f"bytes={n * size + 8}-{(n + 1) * size - 1}" for n in range(3)}
+
+
+def test_fetched_bytes_are_cached_until_their_etag_changes(remote, storage):
+    def lines_and_requests(epoch):
+        storage.methods.clear()
+        with remote.loader("kept", epoch=epoch) as loader:
+            return [line for batch in loader for line in batch["text"]], set(storage.methods)
+
+    storage.s3.put_object(Bucket="data", Key="set/kept.txt", Body=b"one\ntwo\n")
+    remote.put("kept", Pipeline(sources.Text("kept.txt")).batch(2).cache())
+    assert lines_and_requests(0) == (["one", "two"], {"HEAD", "GET"})
+    assert lines_and_requests(5) == (["one", "two"], {"HEAD"})
+    storage.s3.put_object(Bucket="data", Key="set/kept.txt", Body=b"six\nten\n")
+    assert lines_and_requests(9) == (["six", "ten"], {"HEAD", "GET"})
 
 
 def test_throttling_and_dropped_connections_make_no_sample_bad(remote, on_disk, storage):

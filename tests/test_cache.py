@@ -1,16 +1,22 @@
 """The cache, on real servers. What is expected is always the same pipeline with no cache."""
 
+import gzip
+import io
 import os
 import shutil
+import tarfile
 import time
 
 import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
 import pytest
 
 import feedline
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from support.annotated import write_coco, write_voc
 from support.data import MEAN, STD, encode, record, training, write, write_numbered, write_photos
+from support.records import tfrecord
 from support.servers import Server, wait_until
 from test_dask import on_dask
 
@@ -181,6 +187,53 @@ def test_a_rewritten_file_is_never_served_stale(server, tmp_path):
         values()
 
 
+def tar_of(member):
+    file, entry = io.BytesIO(), tarfile.TarInfo("0.txt")
+    entry.size = len(member)
+    with tarfile.open(fileobj=file, mode="w") as tar:
+        tar.addfile(entry, io.BytesIO(member))
+    return file.getvalue()
+
+
+def saved(save, value):
+    save(file := io.BytesIO(), value)
+    return file.getvalue()
+
+
+def parquet_of(file, word):
+    pq.write_table(pa.table({"x": [word * 5000]}), file, compression="none", use_dictionary=False)
+
+
+@pytest.mark.parametrize(
+    ("kind", "name", "content"),
+    [
+        ("text", "a.txt", lambda word: word),
+        ("jsonl", "a.jsonl", lambda word: b'{"x": "%b"}' % word),
+        ("tfrecord", "a.tfrecord", lambda word: tfrecord({"x": ("bytes", [word])})),
+        ("webdataset", "a.tar", tar_of),
+        ("arrays", "a.npy", lambda word: saved(np.save, np.array([list(word)]))),
+        ("parquet", "a.parquet", lambda word: saved(parquet_of, word)),
+        ("csv", "a.jpg", lambda word: word),
+    ],
+)
+def test_every_kind_of_file_is_cached_until_it_changes(server, tmp_path, kind, name, content):
+    path = file = write(tmp_path / name, content(b"old"))
+    if kind == "csv":
+        path = write(tmp_path / "a.csv", "image,label\na.jpg,1\n")
+    settle()
+    assert compare(server, {"source": {"type": kind, "path": str(path)}}) == [0, 1]
+    old, _ = epoch(server.client, "pipeline")
+    file.write_bytes(content(b"new"))
+    settle()
+    new, _ = epoch(server.client, "plain")
+    assert epoch(server.client, "pipeline") == (new, 0) != (old, 0)
+
+
+def test_a_spooled_file_is_cached(server, tmp_path):
+    path = write(tmp_path / "a.txt.gz", gzip.compress(b"one\ntwo"))
+    assert compare(server, Pipeline(sources.Text(path))) == [0, 2]
+
+
 def test_bad_samples_are_skipped_as_with_no_cache(server, tmp_path):
     pipeline = write_numbered(tmp_path, 6, bad=[2]).on_error("skip").batch(6)
     settle()
@@ -205,7 +258,6 @@ def test_a_deterministic_op_cannot_take_a_generator():
         feedline.apply([op], np.zeros((2, 2, 3)))
 
 
-@pytest.mark.filterwarnings("ignore:this version keeps no cache")
 def test_local_runs_a_deterministic_function_once_a_sample(folder, tmp_path):
     def counted(image):
         with (tmp_path / "calls").open("a") as calls:
@@ -215,7 +267,7 @@ def test_local_runs_a_deterministic_function_once_a_sample(folder, tmp_path):
     pipeline = Pipeline(sources.ImageFolder(folder)).map(
         ops.Decode(), ops.Function(counted, deterministic=True), *CROP
     )
-    with feedline.local(pipeline._with(cache=True), workers=1) as loader:
+    with feedline.local(pipeline.cache(), workers=1) as loader:
         assert record(loader) != record(loader)
     assert (tmp_path / "calls").read_text() == "." * 12
 
@@ -294,7 +346,7 @@ def test_a_full_cache_gains_in_proportion_and_yields_only_when_unused(roots, tmp
         assert compare(server, first, "first", epochs=4) == [0, 10, 10, 10]
         assert compare(server, second, "second") == [0, 0]
         assert compare(server, first, "first") == [10, 10]
-        server.client.put("first", first, replace=True)  # Now with no cache.
+        server.client.delete("first")
         fills(second, "second")
         assert sum(file.stat().st_size for file in cache_files(server)) <= budget
         fills(bitmaps("second"), "second")  # Every entry is now out of date.

@@ -126,6 +126,7 @@ class Catalog:
         self._notices.withdraw(name)
         if entry.build:
             entry.build.task.cancel()
+        entry.hosted = None  # Its cache is claimed for as long as it is in memory.
         del self._entries[name]
 
     async def close(self) -> None:

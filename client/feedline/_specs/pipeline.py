@@ -100,6 +100,10 @@ class Pipeline:
         """Sets the batch size of each rank, and the spec's other `batch` keys."""
         return self._with(batch={"size": size, "collate": collate, "last": last, **settings})
 
+    def cache(self, enabled: bool = True) -> Self:
+        """Keeps the result of the ops before the first random one, wherever this is called."""
+        return self._with(cache=enabled)
+
     def on_error(self, action: OnError) -> Self:
         """Says whether a bad sample fails the run or is skipped."""
         return self._with(on_error=action)
