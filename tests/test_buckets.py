@@ -37,6 +37,15 @@ SOURCES = {
     "jsonl": sources.Jsonl("reviews.jsonl"),
     "csv": sources.Csv("birds/train.csv", root="birds/photos"),
     "voc": sources.Voc("voc", masks=True),
+    "mix": sources.Mix(
+        [
+            sources.Balanced(sources.ImageFolder("photos")),
+            sources.Coco("coco/images", "coco/instances.json"),
+        ],
+        [2, 1],
+        30,
+        fields="image",
+    ),
 }
 
 

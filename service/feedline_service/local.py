@@ -45,7 +45,7 @@ class _Engine:
     """An event loop that owns the workers and a temporary state folder until it is closed."""
 
     def __init__(self, spec: PipelineSpec, workers: int | None) -> None:
-        limits = Limits.configured({})
+        limits = Limits.configured({"allow_hub": "yes"})
         self.pool, self.sharing = ProcessPool(workers), Sharing(Budget(limits.max_buffer_bytes))
         self.hosted: concurrent.futures.Future[Hosted] = concurrent.futures.Future()
         self._process = os.getpid()

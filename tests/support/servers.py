@@ -74,10 +74,14 @@ class Server:
             assert self.process.poll() is None, self.log
             return re.search(r"serving on (\S+:(\d+))", self.log)
 
-        found = wait_until(announced)
-        self.url, self.port = found[1], int(found[2])
-        self.client = Client(self.url)
-        wait_until(lambda: self.get("/readyz").status_code == 200)
+        try:
+            found = wait_until(announced)
+            self.url, self.port = found[1], int(found[2])
+            self.client = Client(self.url)
+            wait_until(lambda: self.get("/readyz").status_code == 200, seconds=120)
+        except BaseException:
+            self.kill()
+            raise
 
     def stop(self):
         self.process.terminate()

@@ -136,6 +136,18 @@ class AnnotatedReader(Reader[SourceT]):
     def name(self, sample_id: int) -> str:
         return os.path.join(self.source.path, printable(self.index.blob("names", sample_id)))
 
+    def indexed_values(self, field: str) -> Iterable[Any] | None:
+        index, kind, samples = self.index, self.index.summary.fields[field], range(len(self))
+        if field == "original_size":
+            return index[field].reshape(-1, 2)
+        if field == "image_id":
+            texts = (index.blob(field, sample_id).decode() for sample_id in samples)
+            return texts if kind.is_strings else (np.array(int(text)) for text in texts)
+        if kind.kind != "array" or kind.role == "mask":
+            return None
+        rows = index[field].reshape(-1, *(side or 0 for side in (kind.shape or ())[1:]))
+        return (rows[own.start : own.stop] for own in map(self.instances_of, samples))
+
     def indexed_measures(self, by: str) -> Array | None:
         heights, widths = self.index["original_size"].reshape(-1, 2).T
         return widths / heights if by == "aspect" else None

@@ -21,7 +21,7 @@ from feedline_service.fields import Field, Fields, Sample
 from feedline_service.index import Index, Summary, digest
 from feedline_service.rng import Rng
 from feedline_service.shares import Shares, apportion
-from feedline_service.sources.field_values import FieldValues, indexed_values, read_value
+from feedline_service.sources.field_values import FieldValues, read_value
 from feedline_service.sources.filtering import meeting
 from feedline_service.sources.joining import (
     Classes,
@@ -169,7 +169,7 @@ class _CompositeReader(Reader[CompositeT]):
     def indexed_values(self, field: str) -> Iterable[Any] | None:
         if field == self._origin:
             return self._pick(np.repeat(np.arange(len(self._members)), np.diff(self._starts)))
-        known = [indexed_values(member, field) for member in self._members]
+        known = [member.indexed_values(field) for member in self._members]
         if all(values is None for values in known):
             return None
         if self.index.summary.fields[field].shape == () and all(

@@ -1,6 +1,6 @@
 """One field of many samples, at indexing: from the index if it knows, and else by reading."""
 
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import ThreadPoolExecutor
 from dataclasses import dataclass, field
 from functools import partial
@@ -15,33 +15,10 @@ from feedline._wire.tensors import Array
 from feedline_service.failures import BadSampleError, ChangedDataError
 from feedline_service.fields import Field
 from feedline_service.rng import Rng
-from feedline_service.sources.annotated import AnnotatedReader
-from feedline_service.sources.image_folder import ImageFolderReader
 from feedline_service.sources.reader import Reader
 
 _AT_ONCE = 1024
 _READS_AT_ONCE = 32
-
-
-def indexed_values(reader: Reader[Any], name: str) -> Any:
-    if isinstance(reader, ImageFolderReader) and name == "label":
-        return reader.index["labels"]
-    if isinstance(reader, AnnotatedReader):
-        return _annotations(reader, name)
-    return reader.indexed_values(name)
-
-
-def _annotations(reader: AnnotatedReader[Any], name: str) -> Iterable[Any] | None:
-    index, kind, samples = reader.index, reader.index.summary.fields[name], range(len(reader))
-    if name == "original_size":
-        return index[name].reshape(-1, 2)
-    if name == "image_id":
-        texts = (index.blob(name, sample_id).decode() for sample_id in samples)
-        return texts if kind.is_strings else (np.array(int(text)) for text in texts)
-    if kind.kind != "array" or kind.role == "mask":
-        return None
-    rows = index[name].reshape(-1, *(side or 0 for side in (kind.shape or ())[1:]))
-    return (rows[own.start : own.stop] for own in map(reader.instances_of, samples))
 
 
 def read_value(reader: Reader[Any], name: str, sample_id: int) -> Any:
@@ -83,7 +60,7 @@ class FieldValues:
             yield ids[good], np.fromiter(compress(values, good), dtype)
 
     def _raw_chunks(self, name: str, wanted: Array) -> Iterator[tuple[Array, Any]]:
-        known = indexed_values(self.reader, name)
+        known = self.reader.indexed_values(name)
         stream = iter(() if known is None else known)
         with ThreadPoolExecutor(_READS_AT_ONCE) as threads:
             spread: Callable[..., Iterator[Any]] = threads.map if self.reader.is_remote else map

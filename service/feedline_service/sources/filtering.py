@@ -12,7 +12,7 @@ from feedline._specs.conditions import Condition
 from feedline._specs.explain import misplaced, suggest
 from feedline._wire.tensors import Array
 from feedline_service.fields import Field
-from feedline_service.sources.field_values import FieldValues, indexed_values
+from feedline_service.sources.field_values import FieldValues
 from feedline_service.sources.joining import label_field
 
 _Test = Callable[[Array], Array]
@@ -36,7 +36,7 @@ def meeting(where: Mapping[str, Condition], stored: FieldValues) -> Array:
             raise misplaced(str(error), ("where", name)) from None
     kept = np.ones(len(reader), bool)
     # What the index knows goes first, so that fewer samples are read for the rest.
-    for name in sorted(tests, key=lambda name: (indexed_values(reader, name) is None, name)):
+    for name in sorted(tests, key=lambda name: (reader.indexed_values(name) is None, name)):
         wanted, kept = kept, np.zeros_like(kept)
         for ids, values in stored.chunks(name, wanted):
             try:

@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline._errors import SpecError
 from feedline._specs.explain import suggest
+from feedline._wire.tensors import Array
 from feedline.sources import ImageFolder
 from feedline_service.fields import Field, Sample
 from feedline_service.index import Summary
@@ -72,6 +73,9 @@ class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
 
     def _path(self, sample_id: int) -> str:
         return f"{self._top}/{os.fsdecode(self.index.blob('names', sample_id))}"
+
+    def indexed_values(self, field: str) -> Array | None:
+        return self.index["labels"] if field == "label" else None
 
     def stamp(self, sample_id: int) -> int | None:
         return self.site.roots.stamp(self._path(sample_id))
