@@ -8,7 +8,7 @@ from pathlib import Path
 
 from feedline._errors import DataError, SpecError
 from feedline._specs.composite_sources import Composite
-from feedline._specs.explain import misplaced
+from feedline._specs.explain import misplaced, parts_of
 from feedline._specs.pipeline import PipelineSpec
 from feedline._specs.source import Source
 from feedline._specs.token_specs import Packed
@@ -82,7 +82,8 @@ def _scan(
         try:
             summary = scan_source(spec.source, scan)
         except SpecError as error:
-            raise misplaced(str(error), ("source",)) from None
+            reason, place = parts_of(error)
+            raise misplaced(reason, ("source", *place)) from None
         parts: list[object] = [writer.finish(summary)]
         reader = open_source(spec.source, Index(folder), site)
         if spec.batch.group_by:
