@@ -1,6 +1,8 @@
 """`feedline.torch`, and loaders inside torch's DataLoader."""
 
 import pickle
+import subprocess
+import sys
 from itertools import islice
 
 import numpy as np
@@ -129,6 +131,28 @@ def test_a_batch_keeps_its_facts_when_it_is_moved_or_pickled(client, name):
     assert pickle.loads(pickle.dumps(batch)).ids.tolist() == batch.ids.tolist()
     with pytest.raises(AttributeError, match="id_fields=True"):
         _ = type(batch)(dict(batch)).valid
+
+
+def test_a_program_may_end_while_a_batch_is_being_finished(server, name):
+    program = f"""
+import threading, torch, feedline
+from feedline._torch import finishing
+from feedline.torch import TorchLoader
+
+def slowly(finisher, column, **_):
+    begun.set()
+    for _ in range(300):
+        torch.ones(1 << 20).sum()
+    return column
+
+begun, finishing._STEPS["normalize"] = threading.Event(), slowly
+loader = feedline.Client({server.url!r}).loader({name!r}, prefetch=99)
+batches = TorchLoader(loader, "cpu").forever()
+next(batches)
+begun.clear()
+begun.wait()
+"""
+    assert subprocess.run([sys.executable, "-c", program], timeout=120).returncode == 0
 
 
 def test_mistakes_are_named(client, name):

@@ -10,6 +10,7 @@ from typing import Any, NoReturn, Self
 
 from feedline._batch import Batch
 from feedline._errors import StateError, UsageError
+from feedline._loading.exiting import end_before_exit
 from feedline._loading.feed import Device, Feed, Terms
 from feedline._loading.meter import LoaderStats, Meter
 from feedline._loading.options import whole_number
@@ -150,7 +151,7 @@ class _BaseLoader:
             options["max_frame_bytes"],
             device,
         )
-        return Prefetcher(
+        prefetcher = Prefetcher(
             self._feed,
             self._pinned,
             start,
@@ -159,6 +160,9 @@ class _BaseLoader:
             depth=options["prefetch"],
             reconnect_timeout=options["reconnect_timeout"],
         )
+        if device:
+            end_before_exit(prefetcher)
+        return prefetcher
 
     def _prefilling(self, device: Device | None = None) -> Prefetcher | None:
         """Where the next batches are gathering, or None if there will be none."""
