@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 import yaml
 
-from feedline import Pipeline, ops, sources
+from feedline import Pipeline, SpecError, ops, sources
 from support.data import PROJECT, encode, training, write, write_numbered
 from support.servers import feedline
 
@@ -86,6 +86,13 @@ def test_all_lists_a_sample_that_crashes_its_worker(tmp_path):
     plugin = f"--plugin={PROJECT}/tests/support/faulty_ops.py"
     [bad] = json.loads(check(tmp_path, document, "--all", "--json", plugin).stdout)["bad"]
     assert (bad["id"], "Segmentation fault" in bad["reason"]) == (17, True)
+
+
+def test_a_put_refuses_a_ragged_stack_and_keeps_nothing(client, photos):
+    ragged = Pipeline(sources.ImageFolder(photos)).map(ops.Decode()).batch(2)
+    with pytest.raises(SpecError, match=r"\[48, 56, 3\] in .*000.jpg but \[55, 61, 3\] in .*001"):
+        client.put("ragged", ragged)
+    assert client.put("ragged", ragged.batch(2, collate="pad"))["status"] == "ready"
 
 
 def test_open_shapes_that_do_stack_are_put(client, host, photos, tmp_path):

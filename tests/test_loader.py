@@ -125,9 +125,9 @@ def test_an_unknown_option_names_the_nearest(client, name):
 
 
 def test_unequal_shapes_name_the_field_and_the_way_out(client, host, photos):
-    name = host(Pipeline(sources.ImageFolder(photos)).map(ops.Decode()).batch(2))
+    name = host(Pipeline(sources.ImageFolder(photos)).map(ops.Decode()))
     with pytest.raises(DataError, match=r"'image'.*\[48, 56, 3\].*000\.jpg.*001\.jpg.*pad or list"):
-        next(iter(client.loader(name)))
+        next(iter(client.loader(name, batch_size=2)))
 
 
 def test_undecoded_files_arrive_as_they_are(client, host, photos):

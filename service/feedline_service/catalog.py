@@ -22,6 +22,7 @@ from feedline._specs.pipeline import PipelineSpec
 from feedline_service.hosted import Hosted
 from feedline_service.index import digest
 from feedline_service.indexing import build_index, scan_inputs
+from feedline_service.inspecting.trial import refuse_ragged_stack
 from feedline_service.notices import RENEW_SECONDS, Notices
 from feedline_service.sources.reader import Site
 from feedline_service.state import Record, Stamp, StateFolder
@@ -204,6 +205,7 @@ class Catalog:
     ) -> Hosted:
         record = await self._index(name, entry, spec)
         hosted = self._open(name, spec, record)
+        await refuse_ragged_stack(hosted)
         try:
             # Not in a thread: nothing may come between the write and the entry's update.
             entry.stamp = self._state.write("pipelines", name, record, replace=replace)

@@ -1,5 +1,6 @@
 """Where a worker's time goes, stage by stage."""
 
+import resource
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
@@ -10,7 +11,7 @@ from feedline_service.fields import Sample
 from feedline_service.rng import Rng
 
 PACKING = "packing"
-_TIMED_EVERY_SECONDS = 0.0005  # Quicker samples take turns to be timed, so that it costs under 1%.
+_TIMED_EVERY_SECONDS = 0.001  # Quicker samples take turns to be timed, so that it costs under 1%.
 
 
 @dataclass
@@ -27,25 +28,33 @@ class Cost:
     cache_misses: int = 0
 
 
+def _usage() -> tuple[float, int]:
+    """The process's CPU time, and how often it has given its core up."""
+    usage = resource.getrusage(resource.RUSAGE_SELF)
+    return usage.ru_utime + usage.ru_stime, usage.ru_nvcsw
+
+
 class Stopwatch:
     """Times some of a task's samples, and shares the task's time out as they did."""
 
     def __init__(self) -> None:
         self.cost = Cost(stages={READING: 0.0})
         self._started = self._mark = self._due = time.perf_counter()
-        self._cpu = 0.0
+        self._cpu, self._sleeps = 0.0, 0
         self._is_timing = False
 
     def begin_sample(self) -> None:
         self._mark = time.perf_counter()
         self._is_timing = self._mark >= self._due
         if self._is_timing:
-            self._due, self._cpu = self._mark + _TIMED_EVERY_SECONDS, time.thread_time()
+            self._due = self._mark + _TIMED_EVERY_SECONDS
+            self._cpu, self._sleeps = _usage()
 
     def end_reading(self) -> None:
         if self._is_timing:
-            cpu = time.thread_time() - self._cpu
-            self.cost.storage_wait += max(self.lap(READING) - cpu, 0)
+            (cpu, sleeps), seconds = _usage(), self.lap(READING)
+            if sleeps > self._sleeps:  # Otherwise it only waited for a core.
+                self.cost.storage_wait += max(seconds - (cpu - self._cpu), 0)
 
     def run(self, steps: Sequence[Step], sample: Sample, rng: Rng) -> None:
         if not self._is_timing:

@@ -169,7 +169,7 @@ class _CompositeReader(Reader[CompositeT]):
     def indexed_values(self, field: str) -> Iterable[Any] | None:
         if field == self._origin:
             return self._pick(np.repeat(np.arange(len(self._members)), np.diff(self._starts)))
-        known = [member.indexed_values(field) for member in self._members]
+        known: list[Any] = [member.indexed_values(field) for member in self._members]
         if all(values is None for values in known):
             return None
         if self.index.summary.fields[field].shape == () and all(
