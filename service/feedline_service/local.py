@@ -65,7 +65,7 @@ class _Engine:
             # The caller can read any of its own files anyway.
             site, state = Site(Roots.of([".", "/", ANY_URL]), limits), StateFolder(Path(folder))
             async with self.pool:
-                record = await build_index(spec, site, state, show_progress)
+                record = await build_index(spec, site, state, show_progress, self.pool)
                 self.hosted.set_result(Hosted(spec, state.index_path(record.index), site))
                 await asyncio.Future()
         except Exception as error:

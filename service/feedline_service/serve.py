@@ -66,8 +66,8 @@ def serve(settings: Settings) -> None:
     specs = _read_specs(settings.specs)
     site = Site(Roots.of(settings.data_root or ["."]), limits)
     with _listen(settings.host, settings.port) as listener:
-        catalog = Catalog(StateFolder(Path(settings.state_dir)), site)
         pool = _workers(settings, site.roots, plugin_files)
+        catalog = Catalog(StateFolder(Path(settings.state_dir)), site, pool)
         service = Service(catalog, pool, limits, Budget(limits.max_buffer_bytes))
         app = create_app(service, access)
         server = Server(app, service.stopping, settings.tls_cert, settings.tls_key)
