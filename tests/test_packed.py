@@ -14,7 +14,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 
 import feedline
-from feedline import DataError, Pipeline, SpecError, sources
+from feedline import DataError, Pipeline, SpecError, ops, sources
 from feedline_service.limits import Limits
 from feedline_service.roots import Roots
 from feedline_service.sources import tokenizing
@@ -192,6 +192,23 @@ def test_a_mix_resumes_on_another_world_size_after_its_small_source_has_wrapped(
         passes = [own[start : start + size] for start in range(0, len(own) - size + 1, size)]
         assert passes
         assert all(sorted(each) == sorted(expected) for each in passes)
+
+
+@pytest.mark.parametrize("world_size", [1, 3])
+def test_whole_batches_are_read_as_single_rows_are(client, host, tokenizer, tmp_path, world_size):
+    documents = sources.Jsonl(write_jsonl(tmp_path / "t.jsonl", prose(500)))
+    wide = write_tokenizer(tmp_path / "wide.json", unused=65_500)
+    both = sources.Concat([sources.Packed(documents, file, 7, END) for file in (tokenizer, wide)])
+    expected = [row for file in (tokenizer, wide) for row in expected_rows(file, prose(500), 7)]
+    name = host(Pipeline(both).map(ops.Cast("int64", field="input_ids")).batch(50))
+    assert len(expected) > 3 * 1024, "several stretches of the order are drawn"
+    with client.loader(name, rank=world_size - 1, world_size=world_size) as loader:
+        assert streamed(loader) == expected[world_size - 1 :: world_size]
+        types = {name: values.dtype for name, values in next(iter(loader)).items()}
+    assert types == {"input_ids": "int64", "segment_ids": "int32", "position_ids": "int32"}
+    (batch,) = client.loader(host(Pipeline(both).map(ops.Select("input_ids")).batch(len(expected))))
+    assert batch["input_ids"].dtype == np.int32
+    assert batch["input_ids"].tolist() == [[token for token, _, _ in row] for row in expected]
 
 
 def test_a_split_is_packed_and_a_mix_is_not(tokenizer, tmp_path):

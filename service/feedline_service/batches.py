@@ -107,7 +107,7 @@ class BatchMaker:
                 columns[name] = await asyncio.to_thread(finish_on_server, column, self._accepted)
         facts = {
             "fingerprint": str(hosted.fingerprint),
-            **asdict(address),
+            **vars(address),
             "step": address.step(hosted.samples, hosted.spec.batch.last),
             "skipped": [asdict(bad) for bad in skipped],
         }

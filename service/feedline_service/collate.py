@@ -26,7 +26,7 @@ def _column(hosted: Hosted, rows: Sequence[Rows], name: str) -> Column:
     parts = [run.fields[name] for run in rows]
     model = next((part for part in parts if not part.is_blank), parts[0])
     parts = [part.like(model) if part.is_blank else part for part in parts]
-    for run, part in zip(rows, parts, strict=True):
+    for run, part in zip(rows[1:], parts[1:], strict=True):
         if part.form != parts[0].form:
             raise DataError(
                 f"the field {name!r} is {parts[0].form} in {hosted.name_of(rows[0].ids[0])} but "
@@ -49,11 +49,11 @@ def _column(hosted: Hosted, rows: Sequence[Rows], name: str) -> Column:
     if hosted.spec.batch.collate == "list":
         return replace(column, finish=finish)
     shape = padding.shape(shapes.max(axis=0).tolist()) if padding else shapes[0].tolist()
-    if (odd := np.flatnonzero((shapes > shape if padding else shapes != shape).any(axis=1))).size:
-        raise _misfit(hosted, rows, name, shape, shapes[odd[0]].tolist(), odd[0])
-    if not is_masks and (shapes == shape).all():
+    if not is_masks and shapes.tolist() == [shape] * len(shapes):
         dense = Tensor((len(shapes), *shape), values.pieces)
         return Column("dense", dense, shapes if padding else None, finish=finish)
+    if (odd := np.flatnonzero((shapes > shape if padding else shapes != shape).any(axis=1))).size:
+        raise _misfit(hosted, rows, name, shape, shapes[odd[0]].tolist(), odd[0])
     pad = {"op": "pad", "shape": shape, "fill": padding.fill if padding else 0}
     return replace(column, finish=[*finish, pad])
 

@@ -24,6 +24,9 @@ from feedline_service.sources.reader import Site
 
 _NOT_TRANSFORMS = ("size", "group_by", "group_size")
 _PART_DIGITS = 16
+_DRAWN_AHEAD = 1024
+_POSITIONS_AHEAD = 8192  # A weighted order's cost grows with the stretch that it spans.
+_DRAWS_KEPT = 256
 
 
 class Hosted:
@@ -57,6 +60,8 @@ class Hosted:
                 self._weighted = GroupedInterleaving(self._weighted, self._groups, batch.group_size)
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner.tables.by_path, runner.code["kernels"])
+        self._drawn: dict[tuple[int, int, range], Draw] = {}
+        self.slice_index = runner.slice_index
         self.seconds_per_sample: float | None = None
         """A running estimate that sizes tasks. It has no bearing on their results."""
 
@@ -89,6 +94,21 @@ class Hosted:
 
     def draw(self, seed: int, epoch: int, positions: Sequence[int]) -> Draw:
         """The samples at these positions of an epoch's order."""
+        if not isinstance(positions, range):
+            return self._draw(seed, epoch, positions)
+        ahead = min(_DRAWN_AHEAD, _POSITIONS_AHEAD // positions.step)
+        if not 0 < len(positions) < ahead:
+            return self._draw(seed, epoch, positions)
+        # Drawing thousands costs little more than drawing one, so a rank's next batches come too.
+        within = positions.start // positions.step % ahead
+        run = range(positions.start - within * positions.step, self.samples, positions.step)
+        if (key := (seed, epoch, run[: 2 * ahead])) not in self._drawn:
+            if len(self._drawn) >= _DRAWS_KEPT:
+                del self._drawn[next(iter(self._drawn))]
+            self._drawn[key] = self._draw(*key)
+        return self._drawn[key].part(within, within + len(positions))
+
+    def _draw(self, seed: int, epoch: int, positions: Sequence[int]) -> Draw:
         ids = np.array(positions, np.int64)
         if self._weighted:
             ids, occurrences = self._weighted.at(ids, seed, epoch)

@@ -62,6 +62,16 @@ def make_plan(ops: Sequence[Op], fields: Fields, limits: Limits, tables: Tables)
     return plan
 
 
+def widened_by_the_client(plan: Plan, declared: Fields, narrow: Mapping[str, str]) -> Plan:
+    """For a source that gives its fields in narrower types than it declares."""
+    finish = dict(plan.finish)
+    for name, dtype in narrow.items():
+        steps = finish.get(name, ())
+        if dtype != declared[name].dtype and not (steps and steps[0]["op"] == "cast"):
+            finish[name] = [{"op": "cast", "dtype": declared[name].dtype}, *steps]
+    return replace(plan, finish=finish)
+
+
 def _fuse_geometry(plan: Plan) -> Plan:
     """Leaves an image lazy between decoding, crops and resizes, so only what is kept is made."""
     steps, rewrites = list(plan.steps), list(plan.rewrites)

@@ -15,6 +15,7 @@ import numpy as np
 from feedline._batch import SkippedSample
 from feedline._errors import ConflictError, DataError, SpecError
 from feedline._specs.pipeline import PipelineSpec
+from feedline._verdict import READING
 from feedline._wire.tensors import Array
 from feedline_service.caching.folder import CacheFolder
 from feedline_service.caching.samples import SampleCache, Start
@@ -24,7 +25,7 @@ from feedline_service.failures import BadSampleError, ChangedDataError
 from feedline_service.fields import Sample
 from feedline_service.imaging.masks import Masks
 from feedline_service.index import Index
-from feedline_service.planner import make_plan
+from feedline_service.planner import make_plan, widened_by_the_client
 from feedline_service.rng import Rng, Rngs
 from feedline_service.rows import Packed, Rows
 from feedline_service.sources import open_source
@@ -111,6 +112,11 @@ class Runner:
             )
             if not in_worker:
                 self.plan = self._cache.claimed_for(self.plan)
+        self._slice_types = None if self.plan.steps else self.reader.slice_types
+        if self._slice_types:
+            self.plan = widened_by_the_client(
+                self.plan, self.index.summary.fields, self._slice_types
+            )
 
     @property
     def code(self) -> dict[str, object]:
@@ -122,6 +128,8 @@ class Runner:
 
     def make(self, draw: Draw) -> tuple[list[Outcome], Cost]:
         """The samples in order, and what they took."""
+        if sliced := self.slice_index(draw):
+            return sliced
         if self._stacks and self._chain_works:
             # Whatever goes wrong goes wrong again below, where it is retried or named.
             with contextlib.suppress(BadSampleError, ChangedDataError, OSError):
@@ -137,6 +145,9 @@ class Runner:
         watch = Stopwatch()
         watch.begin_sample()
         stack = self.reader.read_stack(draw.ids)
+        if self.reader.slice_types:
+            fields = self.index.summary.fields
+            stack = {name: values.astype(fields[name].dtype) for name, values in stack.items()}
         watch.end_reading()
         rngs = Rngs(draw.seed, draw.epoch, draw.ids, draw.occurrences)
         rows = make_stacked(stack, self.plan, draw.ids, rngs)
@@ -171,6 +182,16 @@ class Runner:
         watch.lap(PACKING)
         watch.cost.work = clock() - started
         return outcomes, watch.cost
+
+    def slice_index(self, draw: Draw) -> tuple[list[Outcome], Cost] | None:
+        """Like `make`, if the samples lie ready in the index. It runs no user's code."""
+        started = time.perf_counter()
+        if not self._slice_types:
+            return None
+        stack = self.reader.read_stack(draw.ids)
+        fields = {name: Packed.of_stack(stack[name]) for name in self.plan.carried}
+        seconds = time.perf_counter() - started
+        return [Rows(list(draw.ids), fields)], Cost(seconds, {READING: seconds})
 
     def apply(self, body: bytes, seed: int) -> Array:
         """The transforms of one sample from outside the source, as a safetensors file."""

@@ -24,6 +24,7 @@ CRASH = "its worker"
 """Stands for the op of a sample that was skipped for crashing or hanging."""
 
 _REMOTE_TASK_SECONDS = 0.1  # Each task waits once for storage, so it must be worth the wait.
+_HAND_OVER_SECONDS = 0.001  # About what a task costs the event loop.
 _TASK_BYTES = 32 << 20
 _FIRST_TASK_SAMPLES = 8
 _TASKS_AT_ONCE = 512
@@ -53,7 +54,11 @@ class SampleMaker:
         return math.ceil(samples / max(1, min(by_time, by_size)))
 
     async def make(self, draw: Draw, task_count: int, tally: Tally) -> list[Outcome]:
-        count = len(draw.ids)
+        count, each = len(draw.ids), self._hosted.seconds_per_sample
+        # If the disk makes this slow, the estimate rises, and the workers take over again.
+        is_trifling = each and 0 < each * count < _HAND_OVER_SECONDS
+        if is_trifling and (made := self._hosted.slice_index(draw)):
+            return self._counted(draw, *made, tally)
         cuts = sorted({count * task // task_count for task in range(task_count)} | {count})
         tasks: deque[asyncio.Task[list[Outcome]]] = deque()
         outcomes: list[Outcome] = []
@@ -91,6 +96,12 @@ class SampleMaker:
             if tries > 1:
                 return await self._run(draw, tally, tries - 1)
             return [self._give_up(draw.ids[0], error)]
+        return self._counted(draw, outcomes, cost, tally)
+
+    def _counted(
+        self, draw: Draw, outcomes: list[Outcome], cost: Cost, tally: Tally
+    ) -> list[Outcome]:
+        hosted = self._hosted
         self.meter.count_task(len(draw.ids), cost)
         hosted.seconds_per_sample = _blend(hosted.seconds_per_sample, cost.work / len(draw.ids))
         size = packed_bytes(outcomes)

@@ -2,6 +2,8 @@
 
 from dataclasses import replace
 
+import numpy as np
+
 from feedline import ops
 from feedline._errors import SpecError
 from feedline._specs.values import Layout, fixed
@@ -56,7 +58,7 @@ def to_tensor(op: ops.ToTensor, chain: Chain) -> None:
 @kernel(ops.Cast)
 def cast(op: ops.Cast, chain: Chain) -> None:
     field = chain.numbers(op.field)
-    if op.dtype.startswith("float"):
+    if op.dtype.startswith("float") or (field.dtype and np.can_cast(field.dtype, op.dtype)):
         _add_finish(chain, op.field, {"op": "cast", "dtype": op.dtype}, op.dtype)
     else:
         # Never left to a client: processors disagree on floats that are out of range.

@@ -136,6 +136,31 @@ class _CompositeReader(Reader[CompositeT]):
             sample[self._origin] = np.array(number, np.int64)
         return {name: self._joint(sample[name], name, number) for name in self.index.summary.fields}
 
+    @cached_property
+    def slice_types(self) -> dict[str, str] | None:
+        theirs = [types for member in self._members if (types := member.slice_types)]
+        fields = self.index.summary.fields
+        is_uneven = any(None in (field.shape or ()) for field in fields.values())
+        if len(theirs) < len(self._members) or is_uneven or self._relabellings:
+            return None
+        return {
+            name: np.result_type(*(types.get(name, "int64") for types in theirs)).name
+            for name in fields
+        }
+
+    def read_stack(self, ids: Sequence[int]) -> Sample:
+        places = np.asarray(ids) if self._picked is None else self._picked[ids]
+        numbers = np.searchsorted(self._starts, places, side="right") - 1
+        fields, types = self.index.summary.fields, self.slice_types or {}
+        shapes: dict[str, Any] = {name: (len(ids), *(fields[name].shape or ())) for name in types}
+        stack = {name: np.empty(shapes[name], dtype) for name, dtype in types.items()}
+        for number in set(numbers.tolist()):
+            here = numbers == number
+            part = self._members[number].read_stack((places[here] - self._starts[number]).tolist())
+            for name, values in stack.items():
+                values[here] = number if name == self._origin else part[name]
+        return stack
+
     def _joint(self, value: Any, name: str, number: int) -> Any:
         """A member's value, with the type and labels that all share."""
         fields = self.index.summary.fields

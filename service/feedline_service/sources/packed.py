@@ -8,7 +8,7 @@ first segment.
 import contextlib
 import os
 import tempfile
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -92,6 +92,11 @@ class PackedReader(Reader[Packed], reads=Packed):
             counting[1:],
         )
 
+    @cached_property
+    def _padding(self) -> slice:
+        """Of the last row."""
+        return slice((self.index.summary.private["tokens"] - 1) % self.source.length + 1, None)
+
     def read(self, sample_id: int, rng: Rng) -> Sample:
         rows, firsts, starts, lengths, from_zero, from_one = self._layout
         first, end = firsts.item(sample_id), firsts.item(sample_id + 1)
@@ -99,13 +104,33 @@ class PackedReader(Reader[Packed], reads=Packed):
         segments = from_one[: end - first].repeat(counts)
         positions = from_zero - starts[first:end].astype(np.int32).repeat(counts)
         if sample_id == len(rows) - 1:
-            padding = slice(self.index.summary.private["tokens"] - sample_id * len(segments), None)
-            segments[padding] = positions[padding] = 0
+            segments[self._padding] = positions[self._padding] = 0
         return {
             "input_ids": rows[sample_id].astype(np.int32),
             "segment_ids": segments,
             "position_ids": positions,
         }
+
+    @cached_property
+    def slice_types(self) -> dict[str, str]:
+        stored = ("tokens", "segment_starts", "segment_starts")
+        return {
+            name: self.index[like].dtype.name for name, like in zip(_FIELDS, stored, strict=True)
+        }
+
+    def read_stack(self, ids: Sequence[int]) -> Sample:
+        wanted = np.asarray(ids)
+        rows, firsts, starts, lengths, from_zero, _ = self._layout
+        in_row = firsts[wanted + 1] - (first := firsts[wanted])
+        numbers = np.arange(in_row.sum()) - (in_row.cumsum() - in_row).repeat(in_row)
+        chosen, shape = first.repeat(in_row) + numbers, (len(ids), len(from_zero))
+        counts = lengths[chosen]
+        segments = (numbers + 1).astype(starts.dtype).repeat(counts).reshape(shape)
+        positions = starts[chosen].repeat(counts).reshape(shape)
+        np.subtract(from_zero.astype(starts.dtype), positions, out=positions)
+        if (is_last := wanted == len(rows) - 1).any():
+            segments[is_last, self._padding] = positions[is_last, self._padding] = 0
+        return dict(zip(_FIELDS, (rows[wanted], segments, positions), strict=True))
 
     def stamp(self, sample_id: int) -> int:
         return 0  # The rows are part of the index, which never changes.

@@ -107,9 +107,14 @@ class Reader(ABC, Generic[SourceT]):
         return None
 
     @property
+    def slice_types(self) -> dict[str, str] | None:
+        """If samples are mere slices of the index: the narrow types that `read_stack` gives."""
+        return None
+
+    @property
     def reads_stacks(self) -> bool:
         """Whether it has `read_stack`, which is quicker than a `read` for each sample."""
-        return False
+        return bool(self.slice_types)
 
     def read_stack(self, ids: Sequence[int]) -> Sample:
         """Each field as one array, whose rows are what `read` gives."""
