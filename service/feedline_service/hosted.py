@@ -3,30 +3,23 @@
 import contextlib
 import os
 import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
-import numpy as np
-
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.fingerprint import Fingerprint
-from feedline_service.grouping import GroupedInterleaving, Groups
+from feedline_service.drawing import Drawing
 from feedline_service.index import digest
-from feedline_service.interleaving import Interleaving
 from feedline_service.mixing import Mixer
-from feedline_service.order import permute
 from feedline_service.padding import plan_padding
 from feedline_service.roots import printable
-from feedline_service.runner import Draw, Recipe, Runner
+from feedline_service.runner import Recipe, Runner
 from feedline_service.sources.reader import Site
 
 _NOT_TRANSFORMS = ("size", "group_by", "group_size")
 _PART_DIGITS = 16
-_DRAWN_AHEAD = 1024
-_POSITIONS_AHEAD = 8192  # A weighted order's cost grows with the stretch that it spans.
-_DRAWS_KEPT = 256
 
 
 class Hosted:
@@ -52,15 +45,10 @@ class Hosted:
         self.mixer = (
             Mixer.of(batch.mix, self.plan.fields, self.summary.about) if batch.mix else None
         )
-        self._groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
-        self._weighted: Interleaving | GroupedInterleaving | None = None
-        if shares := runner.reader.shares:
-            self._weighted = Interleaving(shares, spec.shuffle)
-            if self._groups:
-                self._weighted = GroupedInterleaving(self._weighted, self._groups, batch.group_size)
+        self._drawing = Drawing(spec, runner.reader, index_folder)
+        self.draw = self._drawing.draw
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner.tables.by_path, runner.code["kernels"])
-        self._drawn: dict[tuple[int, int, range], Draw] = {}
         self.slice_index = runner.slice_index
         self.seconds_per_sample: float | None = None
         """A running estimate that sizes tasks. It has no bearing on their results."""
@@ -72,7 +60,7 @@ class Hosted:
             for key, value in document.get("batch", {}).items()
             if key not in _NOT_TRANSFORMS
         }
-        groups = self._groups and [self._groups.digest(), self.spec.batch.group_size]
+        groups = self._drawing.groups
         parts = (
             [
                 self.summary.content,
@@ -80,7 +68,7 @@ class Hosted:
                 self.spec.shuffle,
                 self.spec.source._code_version(),
                 [entry["table"] for entry in tables.values()],
-                groups,
+                groups and [groups.digest(), self.spec.batch.group_size],
             ],
             [
                 document.get("transforms", []),
@@ -91,37 +79,6 @@ class Hosted:
             kernels,
         )
         return Fingerprint(*(digest(part)[:_PART_DIGITS] for part in parts))
-
-    def draw(self, seed: int, epoch: int, positions: Sequence[int]) -> Draw:
-        """The samples at these positions of an epoch's order."""
-        if not isinstance(positions, range):
-            return self._draw(seed, epoch, positions)
-        ahead = min(_DRAWN_AHEAD, _POSITIONS_AHEAD // positions.step)
-        if not 0 < len(positions) < ahead:
-            return self._draw(seed, epoch, positions)
-        # Drawing thousands costs little more than drawing one, so a rank's next batches come too.
-        within = positions.start // positions.step % ahead
-        run = range(positions.start - within * positions.step, self.samples, positions.step)
-        if (key := (seed, epoch, run[: 2 * ahead])) not in self._drawn:
-            if len(self._drawn) >= _DRAWS_KEPT:
-                del self._drawn[next(iter(self._drawn))]
-            self._drawn[key] = self._draw(*key)
-        return self._drawn[key].part(within, within + len(positions))
-
-    def _draw(self, seed: int, epoch: int, positions: Sequence[int]) -> Draw:
-        ids = np.array(positions, np.int64)
-        if self._weighted:
-            ids, occurrences = self._weighted.at(ids, seed, epoch)
-            return Draw(seed, epoch, ids.tolist(), occurrences.tolist())
-        if self._groups:
-            ids = (
-                self._groups.shuffled(ids, seed, epoch)
-                if self.spec.shuffle
-                else self._groups.in_order(ids)
-            )
-        elif self.spec.shuffle:
-            ids = permute(ids, self.samples, seed, epoch)
-        return Draw(seed, epoch, ids.tolist(), [0] * len(ids))
 
     def warnings(self, indexed_at: float) -> Iterator[str]:
         yield from self._known_warnings

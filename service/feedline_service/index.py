@@ -43,7 +43,7 @@ class IndexWriter:
     """Arrays go to disk as they grow, so that memory does not."""
 
     def __init__(self, folder: Path, prefix: str = "", size_before: int = 0) -> None:
-        self._folder, self._prefix, self._size_before = folder, prefix, size_before
+        self.folder, self._prefix, self._size_before = folder, prefix, size_before
         self._members: list[IndexWriter] = []
         self._sizes: dict[str, int] = {}
         self._files: dict[str, BinaryIO] = {}
@@ -52,13 +52,13 @@ class IndexWriter:
 
     def member(self, number: int) -> "IndexWriter":
         """The index of a source within this one. It shares the folder, which so stays flat."""
-        self._members.append(IndexWriter(self._folder, f"{self._prefix}{number}.", self.size))
+        self._members.append(IndexWriter(self.folder, f"{self._prefix}{number}.", self.size))
         return self._members[-1]
 
     def extend(self, name: str, values: ArrayLike, dtype: DTypeLike = np.int64) -> None:
         array = np.ascontiguousarray(values, dtype).ravel()
         if name not in self._files:
-            self._files[name] = (self._folder / f"{self._prefix}{name}.bin").open("wb")
+            self._files[name] = (self.folder / f"{self._prefix}{name}.bin").open("wb")
             self._dtypes[name], self._hashes[name] = array.dtype.str, xxhash.xxh3_128()
         self._sizes[name] = self.size_of(name) + self._files[name].write(array.data)
         self._hashes[name].update(array.data)
@@ -84,7 +84,7 @@ class IndexWriter:
     def reopen(self, name: str) -> BinaryIO:
         """For reading what has been written so far."""
         self._files[name].flush()
-        return (self._folder / f"{self._prefix}{name}.bin").open("rb")
+        return (self.folder / f"{self._prefix}{name}.bin").open("rb")
 
     def digest_of(self, *names: str) -> str:
         return digest([self._hashes[name].hexdigest() for name in names])
@@ -96,7 +96,7 @@ class IndexWriter:
         """Makes the folder durable, and returns the name that its content gives it."""
         manifest = {"version": INDEX_VERSION, "arrays": self._dtypes, **asdict(summary)}
         text = json.dumps(manifest)
-        with (self._folder / f"{self._prefix}{_MANIFEST}").open("wb") as manifest_file:
+        with (self.folder / f"{self._prefix}{_MANIFEST}").open("wb") as manifest_file:
             manifest_file.write(text.encode())
             for file in (*self._files.values(), manifest_file):
                 file.flush()
@@ -106,12 +106,12 @@ class IndexWriter:
 
     def open(self) -> "Index":
         """For reading, once it is finished."""
-        return Index(self._folder, self._prefix)
+        return Index(self.folder, self._prefix)
 
 
 class Index:
     def __init__(self, folder: Path, prefix: str = "") -> None:
-        self._folder, self._prefix = folder, prefix
+        self.folder, self._prefix = folder, prefix
         manifest = json.loads((folder / f"{prefix}{_MANIFEST}").read_bytes())
         if (version := manifest.pop("version")) != INDEX_VERSION:
             raise FeedlineError(f"the index {folder} has version {version}; upgrade Feedline")
@@ -129,7 +129,7 @@ class Index:
         return self._arrays.get(name)
 
     def member(self, number: int) -> "Index":
-        return Index(self._folder, f"{self._prefix}{number}.")
+        return Index(self.folder, f"{self._prefix}{number}.")
 
     def blob(self, name: str, row: int) -> bytes:
         ends = self._arrays[f"{name}.ends"]

@@ -16,7 +16,6 @@ from feedline_service.grouping import write_groups
 from feedline_service.index import Index, IndexWriter, digest
 from feedline_service.planner import plain_plan
 from feedline_service.sources import open_source, scan_source
-from feedline_service.sources.packed import SkippingScan
 from feedline_service.sources.reader import Scan, Site
 from feedline_service.spreading import Spread, lend
 from feedline_service.state import Record, StateFolder
@@ -77,7 +76,7 @@ def _scan(
     report: Callable[[int], None],
 ) -> str:
     writer = IndexWriter(folder)
-    scan = (SkippingScan if spec.on_error == "skip" else Scan)(site, writer, report, spread)
+    scan = Scan(site, writer, report, spread, skips=spec.on_error == "skip")
     with state.writing():
         try:
             summary = scan_source(spec.source, scan)

@@ -33,10 +33,6 @@ _FIELDS = ("input_ids", "segment_ids", "position_ids")
 _FAULTS_NAMED = 10
 
 
-class SkippingScan(Scan):
-    """A scan for a pipeline that has `on_error: skip`."""
-
-
 class PackedReader(Reader[Packed], reads=Packed):
     @classmethod
     def scan(cls, source: Packed, scan: Scan) -> Summary:
@@ -168,7 +164,7 @@ def _text_alone(packed: Packed) -> Source:
 @contextlib.contextmanager
 def _indexed(source: Source, scan: Scan) -> Iterator[Path]:
     """A passing index beside the real one, since it may hold a whole unpacked corpus."""
-    with tempfile.TemporaryDirectory(dir=scan.index._folder, ignore_cleanup_errors=True) as name:
+    with tempfile.TemporaryDirectory(dir=scan.index.folder, ignore_cleanup_errors=True) as name:
         writer = IndexWriter(folder := Path(name), size_before=scan.index.size)
         try:
             writer.finish(scan_source(source, replace(scan, index=writer)))
@@ -203,7 +199,7 @@ class _Rows:
         self.tokens, self.documents = self._written, self.documents + len(ends)
 
     def leave_out(self, complaint: str) -> None:
-        if not isinstance(self._scan, SkippingScan):
+        if not self._scan.skips:
             raise DataError(f"{complaint} (on_error: skip would leave it out)")
         if (skipped := self.skipped + 1) <= _FAULTS_NAMED:
             self._complaints.append(f"skipped: {complaint}")

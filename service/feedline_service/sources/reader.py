@@ -50,6 +50,8 @@ class Scan:
     """Takes the number of samples found so far."""
     spread: Callable[..., Iterator[Any]] = map
     """Like `map(function, items)`: in order, but perhaps on several processes."""
+    skips: bool = False
+    """Whether the pipeline has `on_error: skip`."""
 
     def check_spool(self, more: int = 0) -> None:
         if self.index.size + more > (limit := self.site.limits.max_spool_bytes):
