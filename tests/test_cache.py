@@ -211,7 +211,7 @@ def parquet_of(file, word):
         ("jsonl", "a.jsonl", lambda word: b'{"x": "%b"}' % word),
         ("tfrecord", "a.tfrecord", lambda word: tfrecord({"x": ("bytes", [word])})),
         ("webdataset", "a.tar", tar_of),
-        ("arrays", "a.npy", lambda word: saved(np.save, np.array([list(word)]))),
+        ("arrays", "a.npy", lambda word: saved(np.save, np.array([list(word) * 20_000]))),
         ("parquet", "a.parquet", lambda word: saved(parquet_of, word)),
         ("csv", "a.jpg", lambda word: word),
     ],

@@ -104,6 +104,15 @@ def test_a_run_that_max_steps_ended_within_an_epoch_can_be_extended(fit, expecte
     assert fit(tmp_path / "6.ckpt", max_steps=EPOCHS * STEPS).trained == expected[6:]
 
 
+@pytest.mark.parametrize("counts", [range(3), range(5, 8)])
+def test_the_sampler_keeps_to_the_loaders_first_epoch(client, name, counts):
+    loader, epochs = client.loader(name, epoch=5), []
+    for count in counts:
+        loader.sampler.set_epoch(count)
+        epochs.append(next(iter(loader)).epoch)
+    assert epochs == [5, 6, 7]
+
+
 def test_the_sampler_refuses_an_epoch_before_a_loaded_state(client, name):
     loader = client.loader(name)
     loader.load_state_dict(client.loader(name, epoch=5).state_dict())

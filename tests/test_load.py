@@ -134,8 +134,9 @@ class TestAByteBudget:
         process, held, memory = psutil.Process(tight.process.pid), [], []
         at_rest = process.memory_info().rss
 
-        def run(_):
-            return [int(image.max()) for b in tight.client.loader("p") for image in b["image"]]
+        def run(seed):  # Streams with one seed would share their batches.
+            loader = tight.client.loader("p", seed=seed)
+            return [int(image.max()) for batch in loader for image in batch["image"]]
 
         with ThreadPoolExecutor(16) as trainers:
             runs = [trainers.submit(run, number) for number in range(16)]
@@ -148,10 +149,11 @@ class TestAByteBudget:
         assert max(memory) < 2.5 * self.BUDGET  # The loaders ask for 11 times as much.
 
     def test_turns_newcomers_away_until_stalled_readers_are_dropped(self, tight):
+        paths = (f"/v1/pipelines/p/stream?seed={seed}" for seed in range(1, 1000))
         with contextlib.ExitStack() as stalled:
 
             def refusal():
-                answer = answer_on(stalled.enter_context(tight.open("/v1/pipelines/p/stream")))
+                answer = answer_on(stalled.enter_context(tight.open(next(paths))))
                 return answer.status != 200 and answer
 
             answer = wait_until(refusal)

@@ -140,4 +140,5 @@ def test_yaml_keys_stay_as_typed(tmp_path):
 def test_a_chain_that_cannot_work_is_refused_when_put(client, photos, chain, says):
     with pytest.raises(SpecError, match=says):
         client.put("impossible", Pipeline(sources.ImageFolder(photos)).map(*chain))
-    assert "impossible" not in [pipeline["name"] for pipeline in client.pipelines()]
+    # A put that was slow enough to be answered with 202 stays listed, as failed.
+    assert {p["status"] for p in client.pipelines() if p["name"] == "impossible"} <= {"failed"}

@@ -21,11 +21,11 @@ padding = {
     "padding_mode": st.sampled_from(["constant", "edge", "reflect", "symmetric"]),
 }
 moves = st.one_of(
-    st.builds(ops.RandomCrop, st.tuples(sides, sides), pad_if_needed=st.just(True), **padding),
-    st.builds(ops.CenterCrop, st.tuples(sides, sides)),
+    st.builds(ops.RandomCrop, size=st.tuples(sides, sides), pad_if_needed=st.just(True), **padding),
+    st.builds(ops.CenterCrop, size=st.tuples(sides, sides)),
     st.builds(ops.Pad, **padding),
     st.builds(ops.RandomHorizontalFlip),
-    st.builds(ops.RandomVerticalFlip, st.floats(0, 1)),
+    st.builds(ops.RandomVerticalFlip, p=st.floats(0, 1)),
 )
 endings = st.sampled_from(
     [

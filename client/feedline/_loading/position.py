@@ -45,7 +45,8 @@ class Pinned:
 class Position:
     def __init__(self, epoch: int) -> None:
         self._move(epoch)
-        self._lag = 0
+        self._first_epoch, self._lag = epoch, 0
+        self._counted_from: int | None = None
 
     def _move(self, epoch: int, offset: int = 0) -> None:
         self.epoch, self.offset = epoch, offset
@@ -98,8 +99,13 @@ class Position:
         """The epoch that a framework's own count of epochs stands for.
 
         Lightning counts an epoch that `max_steps` cut short as done, yet resumes within it. So a
-        count beyond a loaded state leaves the state in force, and runs ahead from then on.
+        count beyond a loaded state leaves the state in force, and runs ahead from then on. And a
+        count that begins below the loader's own first epoch is counted from there.
         """
+        if self._counted_from is None:
+            is_behind = count < self.epoch - self._just_finished
+            self._counted_from = self._first_epoch if is_behind else 0
+        count += self._counted_from
         if self._loaded:
             self._lag = max(0, count - self.epoch - self.spent)
         elif count < self._lag:
