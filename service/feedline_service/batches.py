@@ -134,7 +134,9 @@ class BatchMaker:
             outcomes = await self.samples.make(draw.part(0, 1), 1, tally)
             draw = draw.part(1, len(draw.ids))
         await lease.reserve(self.expected_bytes(address) or 1)
-        tasks = max(self.samples.task_count(len(draw.ids)), self.workers.size if urgent else 1)
+        tasks = self.samples.task_count(len(draw.ids))
+        if urgent:
+            tasks = self.samples.spread(len(draw.ids), tasks)
         return outcomes + await self.samples.make(draw, tasks, tally)
 
     def _hold(self, lease: Lease, size: int) -> None:

@@ -39,8 +39,8 @@ class Stopwatch:
 
     def __init__(self) -> None:
         self.cost = Cost(stages={READING: 0.0})
+        self._cpu, self._sleeps = _usage()
         self._started = self._mark = self._due = time.perf_counter()
-        self._cpu, self._sleeps = 0.0, 0
         self._is_timing = False
 
     def begin_sample(self) -> None:
@@ -48,13 +48,10 @@ class Stopwatch:
         self._is_timing = self._mark >= self._due
         if self._is_timing:
             self._due = self._mark + _TIMED_EVERY_SECONDS
-            self._cpu, self._sleeps = _usage()
 
     def end_reading(self) -> None:
         if self._is_timing:
-            (cpu, sleeps), seconds = _usage(), self.lap(READING)
-            if sleeps > self._sleeps:  # Otherwise it only waited for a core.
-                self.cost.storage_wait += max(seconds - (cpu - self._cpu), 0)
+            self.lap(READING)
 
     def run(self, steps: Sequence[Step], sample: Sample, rng: Rng) -> None:
         if not self._is_timing:
@@ -75,7 +72,13 @@ class Stopwatch:
         self._mark, cost = time.perf_counter(), self.cost
         scale = (self._mark - self._started) / (sum(cost.stages.values()) or 1)
         cost.stages = {stage: seconds * scale for stage, seconds in cost.stages.items()}
-        cost.storage_wait *= scale
+
+    def stop(self) -> Cost:
+        (cpu, sleeps), stages = _usage(), self.cost.stages
+        if sleeps > self._sleeps:  # Otherwise it waited only for a core.
+            idle = sum(stages.values()) - (cpu - self._cpu)
+            self.cost.storage_wait = max(min(stages[READING], idle), 0)
+        return self.cost
 
     def lap(self, stage: str) -> float:
         now = time.perf_counter()

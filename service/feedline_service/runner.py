@@ -153,7 +153,7 @@ class Runner:
         rows = make_stacked(stack, self.plan, draw.ids, rngs)
         watch.lap(" + ".join(dict.fromkeys([*(step.op for step in self.plan.steps), PACKING])))
         watch.cost.work = sum(watch.cost.stages.values())
-        return [rows], watch.cost
+        return [rows], watch.stop()
 
     def _make_each(self, draw: Draw) -> tuple[list[Outcome], Cost]:
         rngs = [
@@ -181,7 +181,7 @@ class Runner:
             outcomes += samples if form is None else [self._packed(ids, samples)]
         watch.lap(PACKING)
         watch.cost.work = clock() - started
-        return outcomes, watch.cost
+        return outcomes, watch.stop()
 
     def slice_index(self, draw: Draw) -> tuple[list[Outcome], Cost] | None:
         """Like `make`, if the samples lie ready in the index. It runs no user's code."""

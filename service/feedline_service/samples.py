@@ -12,7 +12,7 @@ from feedline._batch import SkippedSample
 from feedline._errors import DataError
 from feedline_service.costs import Cost
 from feedline_service.hosted import Hosted
-from feedline_service.limits import Limits, flag_of
+from feedline_service.limits import flag_of
 from feedline_service.meters import meter_of
 from feedline_service.rows import Rows
 from feedline_service.runner import Draw, Outcome, Runner
@@ -24,6 +24,7 @@ CRASH = "its worker"
 """Stands for the op of a sample that was skipped for crashing or hanging."""
 
 _REMOTE_TASK_SECONDS = 0.1  # Each task waits once for storage, so it must be worth the wait.
+_URGENT_TASK_SECONDS = 0.008
 _HAND_OVER_SECONDS = 0.001  # About what a task costs the event loop.
 _TASK_BYTES = 32 << 20
 _FIRST_TASK_SAMPLES = 8
@@ -52,6 +53,12 @@ class SampleMaker:
         by_time = seconds / cost if cost else _FIRST_TASK_SAMPLES
         by_size = _TASK_BYTES / (self.bytes_per_sample or 1)
         return math.ceil(samples / max(1, min(by_time, by_size)))
+
+    def spread(self, samples: int, tasks: int) -> int:
+        """More tasks than `tasks`, so that every worker has a part and they end together."""
+        workers, seconds = self._workers.size, samples * (self._hosted.seconds_per_sample or 0)
+        rounds = math.ceil(tasks / workers)
+        return workers * max(rounds, min(int(seconds / workers / _URGENT_TASK_SECONDS), 4))
 
     async def make(self, draw: Draw, task_count: int, tally: Tally) -> list[Outcome]:
         count, each = len(draw.ids), self._hosted.seconds_per_sample
@@ -82,7 +89,6 @@ class SampleMaker:
                     hosted.recipe,
                     _make_within,
                     draw,
-                    limits,
                     lane=self,
                     timeout=limits.sample_timeout,
                 )
@@ -122,9 +128,9 @@ class SampleMaker:
         ) from None
 
 
-def _make_within(runner: Runner, draw: Draw, limits: Limits) -> tuple[list[Outcome], Cost]:
+def _make_within(runner: Runner, draw: Draw) -> tuple[list[Outcome], Cost]:
     """Runs in the worker, so that what is too large never reaches the server."""
-    outcomes, cost = runner.make(draw)
+    (outcomes, cost), limits = runner.make(draw), runner.reader.site.limits
     for run in outcomes:
         if isinstance(run, Rows) and packed_bytes([run]) > limits.max_sample_bytes:
             size, sample_id = largest_sample(run)

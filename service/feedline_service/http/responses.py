@@ -13,13 +13,14 @@ from feedline._errors import FeedlineError, UnavailableError, to_problem
 from feedline._wire.digests import HEADER, content_digest
 from feedline._wire.frames import MEDIA_TYPE, Kind, frame_header
 from feedline_service.http.problems import unexpected
-from feedline_service.http.server import abort_connection, write_body
+from feedline_service.http.server import abort_connection, unsent_bytes, write_body
 from feedline_service.lookahead import Lookahead
 
 _log = logging.getLogger("feedline")
 _HEARTBEAT_SECONDS = 0.5
 _WATCH_SECONDS = 0.5
-_SLICE_BYTES = 1 << 20  # A reader's progress shows only between slices.
+_COPIED_SLICE_BYTES = 1 << 20  # For writes that copy, as uvicorn's and TLS's do.
+_LENT_SLICE_BYTES = 64 << 20
 
 Patience = Callable[[], float]
 """The seconds for which a reader may take nothing, as things stand."""
@@ -38,6 +39,7 @@ class _WatchedResponse(Response):
         super().__init__()
         self._close, self._patience = close, patience
         self._blocked_since: float | None = None
+        self._slice_bytes, self._unsent = _COPIED_SLICE_BYTES, 0
 
     async def _answer(self, send: Send) -> None:
         raise NotImplementedError
@@ -63,6 +65,9 @@ class _WatchedResponse(Response):
             self._close()
 
     def _is_stalled(self) -> bool:
+        earlier, self._unsent = self._unsent, unsent_bytes(self._scope)
+        if self._blocked_since and self._unsent < earlier:
+            self._blocked_since = time.monotonic()
         since = self._blocked_since
         return since is not None and time.monotonic() - since > self._patience()
 
@@ -72,7 +77,7 @@ class _WatchedResponse(Response):
         await send({"type": "http.response.start", "status": 200, "headers": raw})
 
     async def _write(self, send: Send, pieces: Iterable[bytes | memoryview]) -> None:
-        for parts in _slices(pieces):
+        for parts in _slices(pieces, self._slice_bytes):
             self._blocked_since = time.monotonic()
             await self._write_slice(send, parts)
         self._blocked_since = None
@@ -115,6 +120,8 @@ class FrameResponse(_WatchedResponse):
         self._batches, self._stopping = batches, stopping
 
     async def _answer(self, send: Send) -> None:
+        if self._scope["scheme"] == "http":
+            self._slice_bytes = _LENT_SLICE_BYTES
         await self._start(send, x_accel_buffering="no")
         try:
             while not self._batches.ended:
@@ -148,13 +155,13 @@ class FrameResponse(_WatchedResponse):
         await self._write(send, (frame_header(kind, payload), *payload))
 
 
-def _slices(pieces: Iterable[bytes | memoryview]) -> Iterator[list[bytes | memoryview]]:
+def _slices(pieces: Iterable[bytes | memoryview], size: int) -> Iterator[list[bytes | memoryview]]:
     parts: list[bytes | memoryview] = []
-    room = _SLICE_BYTES
+    room = size
     for piece in pieces:
         while len(piece) >= room:
             yield [*parts, piece[:room]]
-            parts, piece, room = [], piece[room:], _SLICE_BYTES
+            parts, piece, room = [], piece[room:], size
         if piece:
             parts.append(piece)
             room -= len(piece)

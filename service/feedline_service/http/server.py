@@ -21,7 +21,11 @@ _CONNECTION = "feedline.connection"
 
 def abort_connection(scope: Scope) -> None:
     """Closing it would wait for the reader to take what is already buffered."""
-    scope["extensions"][_CONNECTION]["abort"]()
+    scope["extensions"][_CONNECTION]["transport"].abort()
+
+
+def unsent_bytes(scope: Scope) -> int:
+    return int(scope["extensions"][_CONNECTION]["transport"].get_write_buffer_size())
 
 
 async def write_body(scope: Scope, pieces: Sequence[bytes | memoryview]) -> None:
@@ -55,7 +59,7 @@ class _Connection(HttpToolsProtocol):
     def on_message_begin(self) -> None:
         super().on_message_begin()
         self.scope["extensions"] = {
-            _CONNECTION: {"abort": self.transport.abort, "write": self._write_chunk}
+            _CONNECTION: {"transport": self.transport, "write": self._write_chunk}
         }
         self._head_bytes, self._in_head = 0, True
         self._expect_head()
@@ -66,10 +70,10 @@ class _Connection(HttpToolsProtocol):
         super().on_headers_complete()
 
     async def _write_chunk(self, pieces: Sequence[bytes | memoryview]) -> None:
-        if self.flow.write_paused and not self.transport.is_closing():
-            await self.flow.drain()
         if not self.transport.is_closing():
             self.transport.writelines([b"%x\r\n" % sum(map(len, pieces)), *pieces, b"\r\n"])
+        if self.flow.write_paused and not self.transport.is_closing():
+            await self.flow.drain()
 
     def _expect_head(self) -> None:
         if self._head_deadline is None:

@@ -63,7 +63,8 @@ static int read_region(j_decompress_ptr codec, Region region, J_COLOR_SPACE spac
     JDIMENSION end = region.left + region.width + margin;
     JDIMENSION span = (end < codec->output_width ? end : codec->output_width) - start;
     JSAMPARRAY strip = codec->mem->alloc_sarray((j_common_ptr)codec, JPOOL_IMAGE,
-                                                codec->output_width * (JDIMENSION)channels, 1);
+                                                codec->output_width * (JDIMENSION)channels + 1, 1);
+    strip[0]++; /* libjpeg-turbo writes an aligned row past the cache, whence it is slow to read. */
     jpeg_crop_scanline(codec, &start, &span);
     const JDIMENSION mcu_width = DCTSIZE / region.scale * (JDIMENSION)codec->max_h_samp_factor;
     take_over_entropy_decoding(codec, start / mcu_width, (start + span - 1) / mcu_width + 1);

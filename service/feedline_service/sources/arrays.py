@@ -2,6 +2,7 @@
 
 import contextlib
 import math
+import mmap
 import os
 import zipfile
 import zlib
@@ -20,7 +21,6 @@ from feedline._specs.values import listed
 from feedline._wire.tensors import Array
 from feedline.sources import Arrays
 from feedline_service import buckets
-from feedline_service.failures import ChangedDataError
 from feedline_service.fields import Sample
 from feedline_service.index import Summary, digest
 from feedline_service.rng import Rng
@@ -127,15 +127,22 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
         return {name: FieldSpec(dtype=spec.dtype) for name, (_, spec) in self._columns.items()}
 
     def _raw_rows(self, column: Mapping[str, Any], ids: Sequence[int]) -> Array:
-        size, roots = math.prod(column["row"]) * np.dtype(column["dtype"]).itemsize, self.site.roots
-        if "path" not in column:
-            return self.index[column["array"]].reshape(-1, size).take(ids, axis=0)
-        with roots.open(self._located[column["path"]], column["size"]) as file:
-            descriptor, start = file.fileno(), column["start"]
-            data = b"".join([os.pread(descriptor, size, start + row * size) for row in ids])
-        if len(data) != size * len(ids):
-            raise ChangedDataError("it was cut short while it was read")
-        return np.frombuffer(data, np.uint8).reshape(len(ids), size)
+        size = math.prod(column["row"]) * np.dtype(column["dtype"]).itemsize
+        flat = self._mapped(column) if "path" in column else self.index[column["array"]]
+        return flat[: self.index.summary.samples * size].reshape(-1, size).take(ids, axis=0)
+
+    @cached_property
+    def _maps(self) -> dict[str, tuple[os.stat_result, Array]]:
+        return {}
+
+    def _mapped(self, column: Mapping[str, Any]) -> Array:
+        """The file is opened each time, so that it is judged as for any other read."""
+        with self.site.roots.open(self._located[path := column["path"]], column["size"]) as file:
+            facts = os.fstat(file.fileno())
+            if path not in self._maps or not os.path.samestat(facts, self._maps[path][0]):
+                memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
+                self._maps[path] = facts, np.frombuffer(memory, np.uint8, offset=column["start"])
+        return self._maps[path][1]
 
     def name(self, sample_id: int) -> str:
         return f"row {sample_id} of {self.source.path or 'the arrays'}"

@@ -1,6 +1,8 @@
 """The inside of a worker process: it answers calls, one at a time, until its socket closes."""
 
+import contextlib
 import ctypes
+import os
 import pickle
 import signal
 import socket
@@ -16,6 +18,7 @@ from feedline_service.workers import channel
 from feedline_service.workers.outbox import outbox
 
 _PR_SET_PDEATHSIG = 1
+_NICENESS = 5
 _REPORT_INTERVAL = 0.1
 _opened: dict[str, Any] = {}
 
@@ -23,6 +26,10 @@ _opened: dict[str, Any] = {}
 def main() -> None:
     if sys.platform == "linux":  # So that even a hung worker dies with a killed server.
         ctypes.CDLL(None).prctl(_PR_SET_PDEATHSIG, signal.SIGKILL)
+        # The server, and a trainer beside it, have batches in hand that should not wait for a core.
+        with contextlib.suppress(OSError):
+            os.nice(_NICENESS)
+            os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     keep_freed_memory()
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)

@@ -34,7 +34,7 @@ class _Task:
 
 
 class ProcessPool:
-    task_seconds = 0.025
+    task_seconds = 0.05
 
     def __init__(self, size: int | None) -> None:
         if size is not None and size < 1:
