@@ -100,3 +100,10 @@ def test_open_shapes_that_do_stack_are_put(client, host, photos, tmp_path):
     assert next(iter(client.loader(host(equal))))["image"].shape == (3, 2, 2, 3)
     singly = Pipeline(sources.ImageFolder(photos)).map(ops.Decode())
     assert next(iter(client.loader(host(singly))))["image"].shape == (1, 48, 56, 3)
+
+
+def test_a_name_in_an_error_cannot_steer_the_terminal(tmp_path):
+    for side in (8, 9):
+        write(tmp_path / f"a/{side}\x1b[2J.png", encode(np.zeros((side, side, 3), np.uint8), "PNG"))
+    result = check(tmp_path, Pipeline(sources.ImageFolder(tmp_path)).map(ops.Decode()).batch(2))
+    assert r"8\x1b[2J.png" in result.stderr

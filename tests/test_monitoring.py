@@ -97,6 +97,30 @@ def test_a_pause_between_epochs_is_not_the_trainers_time(server, tmp_path):
         assert 0 < loader.stats()["seconds"] <= time.perf_counter() - started - 0.5
 
 
+def test_a_preview_does_not_pass_for_a_run(server, tmp_path):
+    server.client.put("idle", write_numbered(tmp_path, 8).batch(2))
+    list(server.client.loader("idle"))
+    time.sleep(1.2)
+    before = server.client.stats("idle")
+    assert server.get("/v1/pipelines/idle/preview.json").status_code == 200
+    after = server.client.stats("idle")
+    assert (after["samples_per_second"], after["pool"]) == (0, before["pool"])
+
+
+def test_stages_keep_the_chains_order_and_names_with_a_cache(server, photos):
+    chain = ops.Decode(), ops.Resize(40), ops.RandomCrop(32), ops.RandomHorizontalFlip()
+    server.client.put("cached", Pipeline(sources.ImageFolder(photos)).map(*chain).cache().batch(4))
+    with server.client.loader("cached") as loader:
+        list(loader), list(loader)
+    assert [stage["name"] for stage in server.client.stats("cached")["stages"]] == [
+        "reading",
+        "decode at transforms[0] + resize at transforms[1] + filling the cache",
+        "random_crop at transforms[2]",
+        "random_horizontal_flip at transforms[3]",
+        "packing",
+    ]
+
+
 def test_metrics_count_what_was_served(server, tmp_path):
     spec = {**write_numbered(tmp_path, 10, bad=[3, 4]).batch(4).to_dict(), "on_error": "skip"}
     server.client.put("counted", spec)
@@ -123,6 +147,7 @@ def test_bench_prints_a_table_or_json(server, photos):
     refusal = servers.feedline("bench", "photo", f"--url={server.url}")
     assert (refusal.returncode, refusal.stderr.count("\n")) == (1, 1)
     assert "'photos'" in refusal.stderr
+    assert "feedline put photos.yaml" in servers.feedline("bench", "photos.yaml").stderr
 
 
 def test_each_line_of_the_log_is_one_json_event(server, tmp_path):

@@ -278,3 +278,14 @@ def test_the_command_explains_mistakes(server, plain, tmp_path, arguments, says)
     assert result.returncode
     assert says in result.stderr
     assert "Traceback" not in result.stderr
+
+
+def test_a_picture_is_captioned_with_its_text_even_once_tokenised(host, ask, tmp_path):
+    write(tmp_path / "a.png", encode(picture(16, 16), "PNG"))
+    write(tmp_path / "pairs.csv", "number,file,text\n7,a.png,the cat\n")
+    fields = {"number": "number", "image": "file", "text": "text"}
+    pairs = Pipeline(sources.Csv(tmp_path / "pairs.csv", fields=fields)).map(ops.Decode())
+    tokenize = ops.Tokenize(write_tokenizer(tmp_path / "tokenizer.json"))
+    for pipeline in (pairs, pairs.map(tokenize)):
+        [sample] = ask(host(pipeline), "preview.json")["samples"]
+        assert sample["caption"].replace("|", "") == "the cat"

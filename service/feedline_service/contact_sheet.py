@@ -49,9 +49,8 @@ def _thumbnail(sample: SampleView, field: FieldView) -> Image.Image:
     tile.paste(_MAT, (0, 0, TILE_SIDE, TILE_SIDE))
     picture = Image.open(io.BytesIO(field.png()))
     tile.paste(picture, ((TILE_SIDE - picture.width) // 2, (TILE_SIDE - picture.height) // 2))
-    others = [each for each in sample.fields if not each.picture]
-    caption = next((each.text for each in [*filter(lambda f: f.is_class, others), *others]), "")
-    if len(sample.fields) - len(others) > 1:
+    caption = sample.caption
+    if sum(bool(each.picture) for each in sample.fields) > 1:
         caption = f"{field.name}: {caption}"
     _write(tile, (0, TILE_SIDE + 4), caption, _INK)
     _write(tile, (0, TILE_SIDE + 4 + _LINE), _origin(sample), _FAINT, 11)

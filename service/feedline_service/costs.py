@@ -8,6 +8,7 @@ from dataclasses import dataclass, field
 from feedline._verdict import READING
 from feedline_service.chain import Step, run_steps
 from feedline_service.fields import Sample
+from feedline_service.imaging.lazy import Lazy
 from feedline_service.rng import Rng
 
 PACKING = "packing"
@@ -61,7 +62,11 @@ class Stopwatch:
         for step in steps:
             run_steps((step,), sample, rng)
             # A decoding that was put off is paid for by the step that first needs the pixels.
-            fused = [undecoded.pop(name) for name in undecoded.keys() & step.touches]
+            fused = [
+                undecoded.pop(name)
+                for name in list(undecoded)
+                if name in step.touches or not isinstance(sample.get(name), Lazy)
+            ]
             stage = " + ".join([*fused, step.op])
             if step.run is step.run_lazily:
                 undecoded |= dict.fromkeys(step.touches, stage)

@@ -7,8 +7,8 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from feedline._verdict import judge
-from feedline_service.costs import Cost
+from feedline._verdict import READING, judge
+from feedline_service.costs import PACKING, Cost
 from feedline_service.hosted import Hosted
 from feedline_service.workers.interface import Workers
 
@@ -80,6 +80,8 @@ class Meter:
     def count(self, **amounts: float) -> None:
         for name, amount in amounts.items():
             self.totals[name] += amount
+        if not self.streams:  # A preview must not pass for a run, or prolong the last one.
+            return
         self._latest, self.totals["busy"] = time.monotonic(), self.load.busy_seconds
         if self._latest - self._marks[-1].at >= _MARK_SECONDS:
             self._marks.append(self._mark())
@@ -105,6 +107,7 @@ class Meter:
             "stages": [
                 {"name": name, "microseconds": 1e6 * spent / made, "share": _share(spent, worked)}
                 for name, spent in stages.items()
+                if spent
             ],
             "pool": {
                 "workers": workers,
@@ -138,11 +141,19 @@ def pipeline_stats(hosted: Hosted, workers: Workers) -> dict[str, Any]:
     meter = meter_of(hosted, workers)
     counts = ("samples", "batches", "shared_batches", "bad_samples")
     cache = {name: int(meter.totals[f"cache_{name}"]) for name in ("hits", "misses")}
-    stats = {
+    stats: dict[str, Any] = {
         **{name: int(meter.totals[name]) for name in counts},
         "streams": meter.streams,
         **meter.recent(workers.size),
         "rewrites": list(hosted.plan.rewrites),
         "cache": cache if hosted.spec.cache else None,
     }
+    chain = [READING, *(step.op for step in hosted.plan.steps)]
+    stats["stages"].sort(key=lambda stage: _place_of(stage["name"], chain))
     return {**stats, "verdict": judge([stats])}
+
+
+def _place_of(stage: str, chain: list[str]) -> tuple[int, bool]:
+    """Stages are first seen in any order, since a cached sample starts in mid-chain."""
+    first = stage.partition(" + ")[0]
+    return chain.index(first) if first in chain else len(chain), stage == PACKING

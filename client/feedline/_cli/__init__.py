@@ -7,6 +7,7 @@ import sys
 from collections.abc import Sequence
 
 from feedline._cli import bench, offline, pipelines, preview, serve
+from feedline._cli.output import plain
 from feedline._errors import FeedlineError
 from feedline._version import VERSION
 
@@ -26,7 +27,8 @@ def main(argv: Sequence[str] | None = None) -> int:
     except FeedlineError as error:
         with contextlib.suppress(BrokenPipeError):
             print(end="", flush=True)  # So that in one log, the error follows what it is about.
-        print(f"feedline: {error}", file=sys.stderr)
+        lines = map(plain, f"feedline: {error}".split("\n"))
+        print(*lines, sep="\n", file=sys.stderr)
         return 1
     except KeyboardInterrupt:
         return 130

@@ -6,7 +6,7 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
-from feedline._cli.flags import Commands, add_json_flag, add_server_flags, command
+from feedline._cli.flags import Commands, add_json_flag, add_server_flags, command, is_spec_file
 from feedline._client import Client
 from feedline._errors import UsageError
 from feedline._loading.options import LoaderOptions
@@ -40,6 +40,8 @@ def _bench(
 ) -> None:
     if not (0 < seconds < math.inf and 0 <= step_time < math.inf):
         raise UsageError("--seconds should be above 0, and --step-time 0 or more")
+    if is_spec_file(name):
+        raise UsageError(f"bench takes a pipeline's name; first run: feedline put {name}")
     client = Client(**server)
     options = LoaderOptions(rank=0, world_size=1, batch_size=batch_size)
     with client.loader(name, **options) as loader:

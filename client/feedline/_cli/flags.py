@@ -61,3 +61,8 @@ class _Repeat(argparse.Action):
     def __call__(self, _: Any, found: argparse.Namespace, value: Any, __: Any = None) -> None:
         so_far = getattr(found, self.dest)
         setattr(found, self.dest, [value] if so_far is self.default else [*so_far, value])
+
+
+def is_spec_file(argument: str) -> bool:
+    """As opposed to the name of a pipeline on a server."""
+    return argument.lower().endswith((".yaml", ".yml", ".json")) or "/" in argument

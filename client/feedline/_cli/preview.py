@@ -6,7 +6,7 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
-from feedline._cli.flags import Commands, add_json_flag, add_server_flags, command
+from feedline._cli.flags import Commands, add_json_flag, add_server_flags, command, is_spec_file
 from feedline._cli.offline import add_spec_file_flags
 from feedline._cli.output import plain, print_json, print_table
 from feedline._client import Client
@@ -15,7 +15,6 @@ from feedline._errors import UsageError
 from feedline._service import import_service
 from feedline._specs.values import MAX_BATCH_SIZE, MAX_COUNT
 
-_SPEC_SUFFIXES = (".yaml", ".yml", ".json")
 _CELL = 60
 # The default, the least, the most, and the meaning.
 _ADDRESS = {
@@ -64,10 +63,9 @@ def _preview(pipeline: str, out: Path, as_json: bool, **flags: Any) -> None:
     site = {name: flags.pop(name) for name in ("data_root", "plugin", "workers", "allow_hub")}
     if out.suffix.lower() != ".png":
         raise UsageError(f"--out should name a .png file, got {out}")
-    if (file := Path(pipeline)).suffix.lower() in _SPEC_SUFFIXES or "/" in pipeline:
-        sheet, batch = (
-            import_service("inspecting.offline").SpecFile(file, **site).preview(**address)
-        )
+    if is_spec_file(pipeline):
+        file = import_service("inspecting.offline").SpecFile(Path(pipeline), **site)
+        sheet, batch = file.preview(**address)
     else:
         client, path, query = Client(**flags), pipeline_path(pipeline), urlencode(address)
         sheet, batch = (client._get(f"{path}/preview.{form}?{query}") for form in ("png", "json"))

@@ -19,7 +19,7 @@ from feedline_service.budget import Budget, Lease
 from feedline_service.failures import BadSampleError, ChangedDataError
 from feedline_service.hosted import Hosted
 from feedline_service.inspecting.stages import follow, stages_of
-from feedline_service.inspecting.views import FieldView, view_field
+from feedline_service.inspecting.views import FieldView, caption_of, view_field
 from feedline_service.rng import Rng
 from feedline_service.runner import Draw, Runner
 from feedline_service.workers.interface import WorkerLostError, Workers
@@ -36,6 +36,7 @@ class SampleView:
     name: str
     position: int | None
     """In the epoch's order. A filler has none."""
+    caption: str
     fields: list[FieldView]
 
 
@@ -158,9 +159,8 @@ def _view_batch(
     for row in wanted.rows[: len(ids) - wanted.rows.start]:
         sample = {name: _as_held(value) for name, value in samples[row].items()}
         fields = [view_field(name, sample, last, TILE_SIDE) for name in last.fields]
-        views.append(
-            SampleView(row, ids[row], runner.reader.name(ids[row]), positions[row], fields)
-        )
+        origin = runner.reader.name(ids[row])
+        views.append(SampleView(row, ids[row], origin, positions[row], caption_of(fields), fields))
         if (pictures := pictures + sum(bool(field.picture) for field in fields)) >= _MOST_PICTURES:
             break
     places = dict(wanted.order)

@@ -3,6 +3,7 @@
 import base64
 import io
 import json
+from collections.abc import Sequence
 from dataclasses import dataclass, replace
 from typing import Any
 
@@ -14,6 +15,7 @@ from feedline_service.inspecting.pictures import draw_picture
 from feedline_service.inspecting.stages import Meaning, Stage
 
 _MOST_TOKENS, _MOST_LETTERS, _MOST_NUMBERS = 1024, 2000, 12
+_CAPTION_FIELDS, _CAPTION_LETTERS = ("caption", "text", "label", "labels"), 200
 _PNG_URL = "data:image/png;base64,"
 
 
@@ -79,6 +81,21 @@ def view_field(name: str, sample: Sample, stage: Stage, side: int) -> FieldView:
     if meaning.classes:
         return replace(view, text=_class_names(value, field, meaning), is_class=True)
     return replace(view, text=_numbers(value))
+
+
+def caption_of(fields: Sequence[FieldView]) -> str:
+    """What best says what a sample's picture shows."""
+    others = [field for field in fields if not field.picture]
+    ranked = [
+        *(field for field in others if field.is_class),
+        *(field for name in _CAPTION_FIELDS for field in others if field.name == name),
+        *(field for field in others if field.tokens),
+        *others,
+    ]
+    if not ranked:
+        return ""
+    spelt = "|".join(token.text for token in ranked[0].tokens or ())
+    return (spelt or ranked[0].text)[:_CAPTION_LETTERS]
 
 
 def _token_count(count: int) -> str:

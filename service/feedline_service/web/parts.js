@@ -114,15 +114,14 @@ function value(field) {
 export function tile(sample) {
   const pictures = sample.fields.filter((field) => field.picture);
   const others = sample.fields.filter((field) => !field.picture);
-  const caption = others.find((field) => field.is_class) ?? others[0];
   const origin = make("small", sample.position === null ? "filler" : sample.name.split("/").pop());
   const button = pictures.length
-    ? make("button.tile", make("span.pictures", pictures.map(picture)), make("b", caption?.text || "\u00a0"), origin)
+    ? make("button.tile", make("span.pictures", pictures.map(picture)), make("b", sample.caption || "\u00a0"), origin)
     : make("button.tile.wide", origin, others.map(value));
   button.style.gridColumn = pictures.length > 1 ? `span ${Math.min(pictures.length, 4)}` : "";
   button.dataset.position = sample.position;
-  const title = `${sample.name}\nrow ${sample.row}, id ${sample.id}`;
-  return having(button, { type: "button", title, disabled: sample.position === null });
+  const title = `${sample.caption}\n${sample.name}\nrow ${sample.row}, id ${sample.id}`;
+  return having(button, { type: "button", title: title.trim(), disabled: sample.position === null });
 }
 
 export function skipped(bad) {
