@@ -6,6 +6,7 @@ runs, and shuffles the runs. Like the plain shuffle, any position is found witho
 A weighted source has an order of its own, so the same is done to one window of that at a time.
 """
 
+import contextlib
 import os
 from collections.abc import Callable
 from functools import lru_cache
@@ -15,7 +16,7 @@ from typing import Any
 import numpy as np
 import xxhash
 
-from feedline._errors import DataError, SpecError
+from feedline._errors import SpecError
 from feedline._wire.tensors import Array
 from feedline_service.failures import BadSampleError
 from feedline_service.fields import Field
@@ -23,6 +24,7 @@ from feedline_service.imaging.decode import open_image
 from feedline_service.interleaving import Interleaving
 from feedline_service.order import permute
 from feedline_service.rng import Rng
+from feedline_service.sources.field_values import read_value
 from feedline_service.sources.reader import Reader
 
 _IDS, _BOUNDS = "group-ids.npy", "group-bounds.npy"
@@ -69,15 +71,12 @@ def _measure_each(reader: Reader[Any], by: str, report: Callable[[int], None]) -
     measures = np.ones(len(reader))
     for sample_id in range(len(reader)):
         report(sample_id)
-        try:
-            value = reader.read(sample_id, Rng(0, 0, sample_id, 0))[name]
+        if (value := read_value(reader, name, sample_id)) is None:
+            continue
+        with contextlib.suppress(BadSampleError):
             measures[sample_id] = (
                 len(value) if by == "length" else _aspect(value, fields[name], reader)
             )
-        except BadSampleError:
-            continue  # It will fail, or be skipped, when its turn comes.
-        except OSError as error:
-            raise DataError(f"cannot read {reader.name(sample_id)}: {error}") from None
     return measures
 
 

@@ -5,19 +5,19 @@ import os
 import tempfile
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any
 
-from feedline._errors import DataError, SpecError
+from feedline._errors import SpecError
 from feedline._specs.op import Op
 from feedline._specs.source import Source
 from feedline._specs.text_ops import Lookup
 from feedline._specs.token_specs import Tokenize
 from feedline_service.chain import Chain, Survey, run_steps
-from feedline_service.failures import BadSampleError
 from feedline_service.index import Index, IndexWriter
-from feedline_service.rng import Rng
 from feedline_service.sources import open_source, scan_source
+from feedline_service.sources.field_values import read_value
 from feedline_service.sources.reader import Reader, Scan, Site
 
 _FILE = "tables.json"
@@ -99,11 +99,6 @@ class _Survey:
             raise SpecError(f"the source to count over has no field {missing.pop()!r}")
         for sample_id in range(len(reader)):
             self.maker.report(sample_id)
-            try:
-                sample = reader.read(sample_id, rng := Rng(0, 0, sample_id, 0))
-                run_steps(steps, sample, rng)
-            except BadSampleError:
-                continue  # It will fail, or be skipped, when its turn comes.
-            except OSError as error:
-                raise DataError(f"cannot read {reader.name(sample_id)}: {error}") from None
-            yield sample[name]
+            value = read_value(reader, name, sample_id, partial(run_steps, steps))
+            if value is not None:
+                yield value

@@ -13,7 +13,7 @@ from feedline._errors import DataError, SpecError
 from feedline._specs.explain import suggest
 from feedline._wire.tensors import Array
 from feedline_service.failures import BadSampleError, ChangedDataError
-from feedline_service.fields import Field
+from feedline_service.fields import Field, Sample
 from feedline_service.rng import Rng
 from feedline_service.sources.reader import Reader
 
@@ -21,10 +21,17 @@ _AT_ONCE = 1024
 _READS_AT_ONCE = 32
 
 
-def read_value(reader: Reader[Any], name: str, sample_id: int) -> Any:
-    """None for a bad sample."""
+def read_value(
+    reader: Reader[Any],
+    name: str,
+    sample_id: int,
+    change: Callable[[Sample, Rng], object] = lambda sample, rng: None,
+) -> Any:
+    """None for a bad sample, which will fail, or be skipped, when its turn comes."""
     try:
-        return reader.read(sample_id, Rng(0, 0, sample_id, 0))[name]
+        sample = reader.read(sample_id, rng := Rng(0, 0, sample_id, 0))
+        change(sample, rng)
+        return sample[name]
     except BadSampleError:
         return None
     except (OSError, ChangedDataError) as error:
