@@ -395,3 +395,9 @@ FILTER = {"type": "filter", "source": TEXT}
 def test_a_bad_spec_is_refused_with_its_place(source, message):
     with pytest.raises(SpecError, match=rf"^source.*{message}"):
         Pipeline.from_dict({"source": source})
+
+
+def test_train_and_test_alone_hold_every_sample():
+    train, test = (field_of(Split(table(100), part, test=0.2)) for part in ("train", "test"))
+    assert len(test) == 20
+    assert sorted(train + test) == list(range(100))

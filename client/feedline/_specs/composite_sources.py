@@ -2,7 +2,7 @@
 
 import json
 from collections.abc import Mapping
-from typing import Annotated, Any, ClassVar, Literal, Self
+from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -125,21 +125,27 @@ class Filter(Wrapper, name="filter"):
 class Split(Wrapper, name="split"):
     """One `part` of `source`. Only this `seed` decides the parts, never the pipeline's.
 
-    `validation` and `test` are fractions or numbers of samples, and `train` is the rest. `stratify`
-    names a field whose values each part has in proportion. `together` names one whose equal values
-    stay in one part.
+    `validation` and `test` are fractions or numbers of samples, and `train` is the rest. With
+    neither, `validation` is 0.1. `stratify` names a field whose values each part has in proportion.
+    `together` names one whose equal values stay in one part.
     """
 
     part: Literal["train", "validation", "test"]
-    validation: _Portion = 0.1
+    validation: _Portion | None = None
     test: _Portion = 0
     seed: Whole = 0
     stratify: FieldName | None = None
     together: FieldName | None = None
 
+    def _portions(self) -> dict[str, float]:
+        """Who asks only for a test part must not lose samples to a part that is never read."""
+        unasked = 0 if self.test else 0.1
+        validation = unasked if self.validation is None else self.validation
+        return {"test": self.test, "validation": validation}
+
     @model_validator(mode="after")
     def _check_parts(self) -> Self:
-        portions: dict[str, Any] = {"validation": self.validation, "test": self.test}
+        portions = self._portions()
         if not portions.get(self.part, True):
             raise ValueError(f"the part {self.part!r} is empty; give {self.part} a size")
         if sum(portion for portion in portions.values() if portion < 1) >= 1:

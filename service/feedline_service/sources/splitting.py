@@ -20,7 +20,7 @@ def part_of(split: Split, stored: FieldValues) -> Array:
     order = np.argsort(hashed(units, rng.bits()), kind="stable")
     if split.stratify:
         order = order[_dealt_evenly(_classes(split, "stratify", stored)[order])]
-    test, validation = (_size(portion, count) for portion in (split.test, split.validation))
+    test, validation = (_size(portion, count) for portion in split._portions().values())
     cuts = np.minimum([test, test + validation], count)
     if split.together:
         bounds = np.concatenate([[0], np.flatnonzero(np.diff(units[order])) + 1, [count]])
