@@ -23,7 +23,9 @@ from feedline_service.spreading import lend
 from feedline_service.workers.pool import ProcessPool
 from support.data import write
 from support.scans import read_all, reader_of
+from support.servers import wait_until
 from support.tokens import END, START, prose, reference, write_jsonl, write_tokenizer
+from test_dask import on_dask
 
 
 @pytest.fixture(scope="module")
@@ -257,3 +259,42 @@ async def test_spread_work_keeps_its_order_through_a_workers_death(tmp_path):
         assert len({*workers} - {os.getpid()}) > 1
         with pytest.raises(DataError, match=r"tried 99 .* 3 times, and its worker died"):
             await asyncio.to_thread(list, spread(square, [1, 99, 2]))
+
+
+def test_a_tokenizer_that_begins_with_its_end_token_still_ends_documents(tmp_path):
+    file = write_tokenizer(tmp_path / "t.json", around=([END], []))
+    documents = sources.Jsonl(write_jsonl(tmp_path / "t.jsonl", ["a", "b"]))
+    (row,) = read_all(sources.Packed(documents, file, 6, END))
+    assert row["input_ids"].tolist() == list(
+        map(reference(file).token_to_id, [END, "a", END, END, "b", END])
+    )
+    assert row["segment_ids"].tolist() == [1, 1, 1, 2, 2, 2]
+
+
+def test_other_keys_lose_no_document_within_composites(tokenizer, tmp_path):
+    texts = prose(40)
+    rows = [{"text": text, "n": n, "url": "x" if n % 4 else None} for n, text in enumerate(texts)]
+    web = sources.Jsonl(write(tmp_path / "web.jsonl", "\n".join(map(json.dumps, rows))))
+    books = sources.Text(write(tmp_path / "books.txt", "a bridge"))
+    kept = sources.Split(sources.Filter(web, {"n": {"below": 30}}), "train", 0, together="n")
+    both = sources.Filter(sources.Concat([kept, books], origin="o"), {"o": [0, 1]})
+    assert triples(read_all(sources.Packed(both, tokenizer, 32, END))) == expected_rows(
+        tokenizer, [*texts[:30], "a bridge"], 32
+    )
+
+
+def test_on_dask_a_restart_needs_neither_tokenizer_nor_text(roots, tmp_path):
+    file, texts = write_tokenizer(tmp_path / "t.json"), prose(100)
+    corpus = write_jsonl(tmp_path / "t.jsonl", texts)
+    expected = expected_rows(file, texts, 32)
+    pipeline = Pipeline(sources.Packed(sources.Jsonl(corpus), file, 32, END)).batch(16)
+    with on_dask(roots) as (cluster, server):
+        cluster.add_worker(1)
+        wait_until(lambda: server.client.info()["workers"] == 1)
+        server.client.put("whole", pipeline)
+        server.client.put("by-workers", pipeline.map(ops.Cast("int64", field="input_ids")))
+        file.unlink()
+        corpus.unlink()
+        server.restart()
+        for name in ("whole", "by-workers"):
+            assert streamed(server.client.loader(name)) == expected

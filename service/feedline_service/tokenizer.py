@@ -116,6 +116,11 @@ class Tokenizer:
             )
         return int(found)
 
+    def ends_texts_with(self, token: int | None) -> bool:
+        """An empty text would not tell: OPT's tokenizer begins each text with its end token."""
+        added, bare = (self.encode("a", special)[-1:].tolist() for special in (True, False))
+        return bool(added == [token] != bare)
+
     def largest_id(self) -> int:
         """A template may add ids that the vocabulary lacks."""
         return int(max([0, *self._tokenizer.get_vocab().values(), *self.encode("", True)]))

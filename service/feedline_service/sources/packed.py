@@ -21,7 +21,7 @@ from feedline._specs.explain import misplaced, parts_of, suggest
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.source import Source
 from feedline._wire.tensors import Array
-from feedline.sources import Jsonl, Packed, Parquet
+from feedline.sources import Concat, Filter, Jsonl, Packed, Parquet, Split
 from feedline_service.fields import Field, Sample
 from feedline_service.index import Index, IndexWriter, Summary, digest
 from feedline_service.rng import Rng
@@ -40,8 +40,9 @@ class PackedReader(Reader[Packed], reads=Packed):
             definition := fetch(source.tokenizer, scan.site.read_file, scan.site.limits)
         )
         eos = None if source.eos_token is None else tokenizer.id_of(source.eos_token, "eos_token")
-        ends_itself = tokenizer.encode("", source.add_special_tokens)[-1:].tolist() == [eos]
-        dtype, documents = _narrowest(tokenizer.largest_id()), _text_alone(source)
+        ends_itself = source.add_special_tokens and tokenizer.ends_texts_with(eos)
+        dtype = _narrowest(tokenizer.largest_id())
+        documents = _with_only([source.field], source.source)
         rows = _Rows(scan, source.length, source.limit)
         with _indexed(documents, scan) as folder:
             reader = open_source(documents, Index(folder), scan.site)
@@ -153,12 +154,20 @@ def _check_documents(reader: Reader[Any], name: str) -> None:
         )
 
 
-def _text_alone(packed: Packed) -> Source:
+def _with_only(names: list[str], source: Source) -> Source:
     """Other columns would cost time, and a null in one would lose a good document."""
-    source = packed.source
-    if isinstance(source, Jsonl | Parquet) and not getattr(source, "fields", None):
-        return source.model_copy(update={"fields": {packed.field: FieldSpec()}})
-    return source
+    changes: dict[str, Any] = {}
+    if isinstance(source, Jsonl | Parquet) and not source.fields:
+        changes["fields"] = dict.fromkeys(names, FieldSpec())
+    elif isinstance(source, Filter):
+        changes["source"] = _with_only([*names, *source.where], source.source)
+    elif isinstance(source, Split):
+        asked = filter(None, (source.stratify, source.together))
+        changes["source"] = _with_only([*names, *asked], source.source)
+    elif isinstance(source, Concat):
+        changes["fields"] = theirs = tuple(name for name in names if name != source.origin)
+        changes["sources"] = tuple(_with_only([*theirs], each) for each in source.sources)
+    return source.model_copy(update=changes)
 
 
 @contextlib.contextmanager
