@@ -181,3 +181,40 @@ def test_a_row_cannot_lead_outside_the_data_roots(table, tmp_path, host, way):
     cell = {"absolute": __file__, "dots": "../" * 30 + __file__, "link": "link.jpg"}[way]
     with pytest.raises(SpecError, match=r"t\.csv, line 5: .*outside the data roots"):
         host(Pipeline(table(f"{CLEAN}{cell},cat")))
+
+
+def test_numbers_parted_by_spaces_are_not_one_number(tmp_path):
+    file = write(tmp_path / "t.csv", "text,tags\na,147 616 813\nb,51 616\nc,13 1093\n")
+    assert [row["tags"] for row in outcomes(Csv(file))] == ["147 616 813", "51 616", "13 1093"]
+
+
+def test_a_remark_with_a_comma_makes_no_class(tmp_path):
+    write(tmp_path / "a.jpg", b"A")
+    file = write(tmp_path / "t.csv", "path,label\na.jpg,cat\n# from May, June\na.jpg,dog\n")
+    assert [row["label"] for row in outcomes(Csv(file))] == [0, 1]
+
+
+def test_texts_need_no_header_if_their_columns_are_asked_by_number(tmp_path):
+    file = write(tmp_path / "t.csv", '"3","Shares fall"\n"1","Rain"\n')
+    assert outcomes(Csv(file, {"label": "column_1", "text": "column_2"})) == [
+        {"label": 3, "text": "Shares fall"},
+        {"label": 1, "text": "Rain"},
+    ]
+
+
+@pytest.mark.parametrize(
+    ("table", "message"),
+    [
+        ("body,kind\nhello,post\nhi,comment\nyo,post\n", "line 1 or line 3 could be the header"),
+        ('text,label\na,"1,2"\nb,3\n', "'1,2', which could be a fraction or several labels"),
+    ],
+)
+def test_what_reads_two_ways_is_refused(tmp_path, table, message):
+    with pytest.raises(DataError, match=message):
+        reader_of(Csv(write(tmp_path / "t.csv", table)))
+
+
+def test_texts_may_look_like_numbers_or_the_header(tmp_path):
+    texts = ["12", "14", "text"]
+    file = write(tmp_path / "t.csv", "\n".join(["text", *texts]))
+    assert outcomes(Csv(file)) == [{"text": text} for text in texts]

@@ -115,3 +115,14 @@ def test_indexing_memory_does_not_grow_with_the_lines(tmp_path, monkeypatch):
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
     assert peaks[1] < 1.5 * peaks[0]
+
+
+def test_a_backup_in_the_folder_repeats_no_line(tmp_path):
+    for name in ("a.jsonl", "a.jsonl.bak", "a.jsonl.tmp"):
+        write(tmp_path / name, CLEAN)
+    assert outcomes(Jsonl(tmp_path)) == SAMPLES
+
+
+def test_hashes_of_64_bits_are_not_rounded(tmp_path):
+    rows = [{"hash": 2**64 - 1}, {"hash": 2**60 + 1}]
+    assert outcomes(Jsonl(write(tmp_path / "t.jsonl", "\n".join(map(json.dumps, rows))))) == rows

@@ -167,3 +167,11 @@ def test_a_cut_file_and_a_missing_extra_are_named(tmp_path, monkeypatch):
     monkeypatch.setitem(sys.modules, "pyarrow", None)
     with pytest.raises(SpecError, match=r'pip install "\.\[parquet\]"'):
         reader_of(Parquet(path))
+
+
+@pytest.mark.parametrize(("first", "later"), [(pa.array([1.0], "float32"), [0.1]), ([True], [7])])
+def test_a_later_file_is_not_rounded_to_the_type_of_the_first(tmp_path, first, later):
+    for number, values in enumerate((first, later)):
+        write_parquet(tmp_path / f"{number}.parquet", {"x": values})
+    with pytest.raises(DataError, match=r"another type in .*1\.parquet.*it is wider"):
+        reader_of(Parquet(tmp_path))

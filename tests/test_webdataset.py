@@ -45,7 +45,7 @@ def test_a_member_may_pass_eight_gigabytes(form):
     member = tarfile.TarInfo("film.mp4")
     member.size = 9 << 30
     header = member.tobuf(form)
-    archive = Stretch("a.tar", io.BytesIO(header), 0, len(header) + member.size)
+    archive = Stretch("a.tar", io.BytesIO(header), 0, len(header) + member.size + 1024)
     assert list(members_of(archive)) == [(b"film.mp4", len(header), member.size, None)]
 
 
@@ -185,3 +185,27 @@ def test_a_sample_is_one_read_and_its_label_alone_is_cheaper(tmp_path, monkeypat
     reader.read(0, Rng(0, 0, 0, 0))
     assert list(reader.indexed_values("label")) == [12]
     assert lengths[1:] == [2]
+
+
+@pytest.mark.parametrize("size", [0, 1024])
+def test_a_shard_that_is_cut_between_members_is_refused(tmp_path, size):
+    write_tar(tmp_path / "0.tar", {"a.txt": "a"})
+    shard = write_tar(tmp_path / "1.tar", {"b.txt": "b", "c.txt": "c"}, format=tarfile.GNU_FORMAT)
+    write(shard, shard.read_bytes()[:size])
+    with pytest.raises(DataError, match=r"1\.tar ends early"):
+        reader_of(WebDataset(tmp_path))
+
+
+def test_backups_and_indexes_beside_shards_are_left_out(tmp_path):
+    for name in ("0.tar", "0.tar.bak", "1.tar.gz"):
+        write_tar(tmp_path / name, {"a.txt": name})
+    write(tmp_path / "0.tar.idx", "v1.2 1")
+    assert outcomes(WebDataset(tmp_path)) == [{"text": "0.tar"}, {"text": "1.tar.gz"}]
+
+
+def test_a_symbolic_link_loses_no_sample_unseen(tmp_path):
+    write(tmp_path / "in/a.txt", "a").with_name("b.txt").symlink_to("a.txt")
+    with tarfile.open(tmp_path / "0.tar", "w") as archive:
+        archive.add(tmp_path / "in", "in")
+    with pytest.raises(DataError, match=r"only a link for in/b\.txt"):
+        reader_of(WebDataset(tmp_path / "0.tar"))

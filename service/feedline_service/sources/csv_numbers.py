@@ -17,6 +17,7 @@ _NUMBER = {
 }
 _FORMS = re.compile(
     r"(?P<padded>0\d+)|(?P<whole>[-+\u2212]?\d{1,18})|(?P<long>\d+)"
+    r"|(?P<text>\d+(?: \d+)+)"  # Several labels, or a box. Spreadsheets group with other spaces.
     r"|(?P<either>[-+\u2212]?[1-9]\d{0,2}[.,]\d{3})"
     rf"|(?P<point>{_NUMBER['.']})|(?P<comma>{_NUMBER[',']})"
     r"|(?P<empty>(?i:|#?n/?a|nan|null|none|-))",
@@ -31,6 +32,8 @@ class Tally:
     def __init__(self) -> None:
         self._forms: Counter[str] = Counter()
         self._doubtful = ""
+        self.maybe_list = ""
+        """A cell such as 1,2 in a table of commas."""
         # The decimal marks by which some cell is written as a float, and by which it is not whole.
         self._floats: set[str] = set()
         self._fractions: set[str] = set()
@@ -41,6 +44,8 @@ class Tally:
             if form == "either" and "." in cell and separator != ";":
                 form = "point"  # Where points group thousands, semicolons part the cells.
             self._forms[form] += count
+            if form == "comma" and separator == ",":
+                self.maybe_list = self.maybe_list or cell
             if form in ("either", "point", "comma"):
                 self._doubtful = self._doubtful or (cell if form == "either" else "")
                 for mark in {".", ","} - self._fractions:

@@ -56,14 +56,16 @@ def open_table(file: Stretch, separator: str | None, known: Collection[str]) -> 
         head[0], separator = "\n", separator or hint[1]
     separator = separator or max(_SEPARATORS, key=lambda each: _merit(head, each))
     first = _first_rows(head, separator)
-    header, top = _find_header(first, known)
+    header, top = _find_header(first, known, file.name)
     first = [row for row in first if row.line > top]
     names = list(map(plain_name, header)) or [f"column_{n + 1}" for n in range(_usual_width(first))]
+    has_paths = any(map(_has_path, first))
 
     def rows() -> Iterator[Row]:
         for row in _rows(chain(head, lines), separator, file.name):
-            is_header = header and row.cells == header  # Joined files repeat it.
-            if row.line > top and not is_header and not _is_remark(row, len(names)):
+            is_header = len(header) > 1 and row.cells == header  # Joined files repeat it.
+            is_remark = _is_remark(row, len(names)) or (has_paths and _is_long_remark(row))
+            if row.line > top and not is_header and not is_remark:
                 if len(row.cells) > len(names):
                     fault = f"it has {len(row.cells)} cells, not {len(names)}"
                     row = row._replace(fault=f"{fault}; quote cells that hold {separator!r}")
@@ -120,7 +122,7 @@ def _first_rows(head: list[str], separator: str) -> list[Row]:
 def _merit(head: list[str], separator: str) -> tuple[int, bool, int]:
     """How well a separator frees paths, and cuts rows to one width. Ties go to the first."""
     rows = _first_rows(head, separator)
-    paths = sum(any(map(is_image_path, row.cells)) for row in rows)
+    paths = sum(map(_has_path, rows))
     if separator == " ":  # Names and sentences hold spaces too, so only a path's end shows it.
         return paths - 1, False, 0
     width = _usual_width(rows)
@@ -136,19 +138,35 @@ def _is_remark(row: Row, width: int) -> bool:
     return width > 1 and len(row.cells) == 1 and row.cells[0].startswith("#")
 
 
-def _find_header(rows: list[Row], known: Collection[str]) -> tuple[list[str], int]:
+def _is_long_remark(row: Row) -> bool:
+    """One that holds the separator. In a table of texts, this would be a row."""
+    return bool(row.cells) and row.cells[0].startswith("# ") and not _has_path(row)
+
+
+def _has_path(row: Row) -> bool:
+    return any(map(is_image_path, row.cells))
+
+
+def _find_header(rows: list[Row], known: Collection[str], file: str) -> tuple[list[str], int]:
     """The header's cells, if there is one, and the last line above the data, titles included."""
     width = _usual_width(rows)
-    above = list(takewhile(lambda row: not any(map(is_image_path, row.cells)), rows))
+    above = list(takewhile(lambda row: not _has_path(row), rows))
     has_paths = len(above) < len(rows)
     several = [row for row in above if sum(map(bool, row.cells)) >= min(2, width)]
-    for row in several if has_paths else several[:_MOST_TITLES]:
-        if any(letters_of(cell) in known for cell in row.cells):
-            return row.cells, row.line
     wide = [row for row in several if len(row.cells) >= width]
-    if wide and not has_paths:
+    rival = next((row.line for row in wide if not _is_long_remark(row)), None)
+    for row in several if has_paths else several[:_MOST_TITLES]:
+        if count := sum(letters_of(cell) in known for cell in row.cells):
+            if not has_paths and rival and rival < row.line and count * 2 <= len(row.cells):
+                raise DataError(
+                    f"{file}: line {rival} or line {row.line} could be the header; "
+                    "name its columns in fields, or remove any lines above it"
+                )
+            return row.cells, row.line
+    # With no path to tell a row from a header, only a key such as column_1 says there is none.
+    if wide and not has_paths and not any(re.fullmatch(r"column\d+", name) for name in known):
         return wide[0].cells, wide[0].line
-    if wide and not any(map(str.isdigit, wide[-1].cells)):
+    if wide and has_paths and not any(map(str.isdigit, wide[-1].cells)):
         return wide[-1].cells, wide[-1].line
     # A row that lacks its path must show as a bad one, and not pass for a title.
     titles = list(takewhile(lambda row: len(row.cells) < width or _is_remark(row, width), above))

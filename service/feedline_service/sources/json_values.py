@@ -130,6 +130,8 @@ class Survey:
             return None, 0
         (is_numbers, axes), count = votes.most_common(1)[0]
         dtype = np.result_type(*dtypes[True, axes]).name if is_numbers else None
+        if dtypes[True, axes] == {np.dtype("int64"), np.dtype("uint64")}:
+            dtype = dtype and "uint64"  # Hashes, which NumPy's choice of float64 would round.
         return Field("array" if is_numbers else "text", dtype, (None,) * axes), count + blanks
 
     def type_of(self, key: str, spec: FieldSpec, lacking: str) -> Field:

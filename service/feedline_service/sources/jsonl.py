@@ -12,7 +12,7 @@ from feedline_service.index import Summary
 from feedline_service.sources import json_values
 from feedline_service.sources.columns import Column, ColumnReader, usual, wanted, with_columns
 from feedline_service.sources.reader import Scan
-from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans
+from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans, with_extension
 from feedline_service.sources.text import split_lines
 from feedline_service.values import declare
 
@@ -56,9 +56,7 @@ class JsonlReader(ColumnReader[Jsonl], reads=Jsonl):
 
 
 def _is_jsonl(name: str) -> bool:
-    endings = (".jsonl", ".ndjson", ".json", ".jl")
-    is_json = name.endswith(endings) or name.rpartition(".")[0].endswith(endings)
-    return is_json and name not in _SIDE_FILES and not name.endswith((".idx", ".crc", ".md5"))
+    return with_extension(".jsonl", ".ndjson", ".json", ".jl")(name) and name not in _SIDE_FILES
 
 
 def _parse_object(line: bytes) -> dict[str, Any]:

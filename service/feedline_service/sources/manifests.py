@@ -33,13 +33,14 @@ from feedline_service.sources.csv_numbers import Tally, number_in
 from feedline_service.sources.csv_tables import Row, Table, is_image_path, letters_of, open_table
 from feedline_service.sources.files import locate, size_if_file
 from feedline_service.sources.reader import Scan, Site
-from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans
+from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans, with_extension
 from feedline_service.values import declare
 
 _PATH_NAMES = ("image", "img", "imagepath", "imgpath", "imagefile", "filepath", "path")
 _FILE_NAMES = ("filename", "file", "imagename")
 _LABEL_NAMES = ("label", "labels", "class", "classname", "classid", "category", "target")
-_TEXT_NAMES = ("caption", "text", "title", "description", "prompt", "comment", "split")
+_PROSE_NAMES = ("caption", "text", "title", "description", "prompt", "comment")
+_TEXT_NAMES = (*_PROSE_NAMES, "split")
 _ROWS_AT_ONCE = 4096
 _MOST_CLASSES = 1_000_000
 _WINDOWS_PATH = re.compile(r"[A-Za-z]:/|//")
@@ -56,7 +57,7 @@ class CsvReader(ColumnReader[Csv], reads=Csv):
             source.path,
             scan,
             source.limit,
-            is_data=lambda name: name.removesuffix(".gz").endswith((".csv", ".tsv")),
+            is_data=with_extension(".csv", ".tsv"),
             is_compressed=is_gzip,
             split=tables.split,
         )
@@ -252,8 +253,13 @@ class _Tables:
             warnings += _about_classes(cells, given)
             classes = given or {name: label for label, name in enumerate(sorted(cells.distinct))}
             return "class", classes, Field("array", "int64")
-        if dtype == "text" or not (dtype or is_numbers):
+        if dtype == "text" or not (dtype or (is_numbers and cells.key not in _PROSE_NAMES)):
             return "text", None, Field("text")
+        if cells.is_label and tally.maybe_list and not (dtype or self._source.decimal):
+            raise DataError(
+                f"the column {cells.key!r} has {tally.maybe_list!r}, which could be a fraction or "
+                'several labels; give decimal: "," or declare dtype: text for it in fields'
+            )
         if not self._source.decimal and (doubt := tally.doubt()):
             raise DataError(
                 f"the column {cells.key!r} has {doubt!r}, which could be a fraction or thousands; "

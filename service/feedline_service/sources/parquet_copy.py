@@ -95,6 +95,8 @@ class Copier:
                 raise DataError(f"{file} has no column {column.key!r}, as {self._first} has")
             if leaf.field and [leaf.field.kind, len(leaf.field.shape or ())] != column.how[1:]:
                 raise self._mismatch(file, column.key)
+            if _would_round(leaf.field, self._leaves[column.key].field):
+                raise self._mismatch(file, column.key, ": it is wider, so list that file first")
             if leaf.feature.get("names") != self._leaves[column.key].feature.get("names"):
                 raise self._mismatch(file, column.key, ": the class names differ")
         return [leaves[column.key] for column in self.columns]
@@ -153,6 +155,14 @@ class Copier:
     def _extend(self, name: str, values: Any, dtype: str = "int64") -> None:
         self._hashes[name].update(np.ascontiguousarray(values, dtype).data)
         self._scan.index.extend(name, values, dtype)
+
+
+def _would_round(stored: Field | None, first: Field | None) -> bool:
+    """Arrow checks each value that it casts to an integer, but not to a bool or a lesser float."""
+    if not (stored and stored.dtype and first and first.dtype):
+        return False
+    kinds = np.dtype(stored.dtype).kind + np.dtype(first.dtype).kind
+    return kinds in ("ff", "fb", "ib", "ub") and not np.can_cast(stored.dtype, first.dtype)
 
 
 def _bytes_of(strings: Any) -> tuple[Array, Array]:

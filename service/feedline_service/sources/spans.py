@@ -32,6 +32,7 @@ _OTHER_FORMATS = {
     b"PK\x03\x04": "a zip archive or a workbook; unpack it, or export the sheet as CSV UTF-8",
     b"version https://git-lfs": "only a Git LFS pointer; fetch the file with git lfs pull",
 }
+_COMPRESSIONS = (".gz", ".gzip", ".zst", ".zstd", ".xz", ".bz2", ".lz4", ".zip")
 _BLOCK_BYTES = 1 << 22
 
 
@@ -74,6 +75,12 @@ def refuse_other_format(file: Stretch) -> None:
     for signature, cause in _OTHER_FORMATS.items():
         if file.read(0, len(signature)) == signature:
             raise DataError(f"{file.name} is {cause}")
+
+
+def with_extension(*extensions: str) -> Callable[[str], bool]:
+    """Leaves out backups and checksums. Any compression counts, so that a wrong one is named."""
+    endings = tuple(each + suffix for each in extensions for suffix in ("", *_COMPRESSIONS))
+    return lambda name: name.endswith(endings)
 
 
 def is_not_a_side_file(name: str) -> bool:

@@ -8,7 +8,7 @@ from feedline_service.sources.spans import Stretch, refuse_other_format
 
 _BLOCK = 512
 _MAX_EXTENSION_BYTES = 1 << 20
-_FILES, _HARD_LINK, _WITHOUT_DATA = b"0\x007", b"1", b"123456"
+_FILES, _HARD_LINK, _SOFT_LINK, _WITHOUT_DATA = b"0\x007", b"1", b"2", b"123456"
 _GNU_LONG = {b"L": b"path", b"K": b"linkpath"}
 
 
@@ -17,16 +17,16 @@ class Member(NamedTuple):
     offset: int
     size: int
     same_as: bytes | None = None
-    """For a hard link, the earlier member that has its bytes."""
+    """For a hard link, the earlier member that has its bytes. Empty for a symbolic link."""
 
 
 def members_of(archive: Stretch) -> Iterator[Member]:
     """Ustar, pax and GNU archives, and several of them joined end to end."""
-    offset = 0
+    offset, is_closed = 0, False
     overrides: dict[bytes, bytes] = {}
     while offset < archive.size:
         header, start = archive.read(offset, _BLOCK), offset + _BLOCK
-        if not header.strip(b"\0"):
+        if is_closed := not header.strip(b"\0"):
             offset = start
             continue
         try:
@@ -44,12 +44,19 @@ def members_of(archive: Stretch) -> Iterator[Member]:
                 elif kind == _HARD_LINK:
                     target = overrides.get(b"linkpath") or _text(header[157:257])
                     yield Member(name, start, 0, target)
+                elif kind == _SOFT_LINK:
+                    yield Member(name, start, 0, b"")
                 overrides = {}
         except ValueError as error:
             refuse_other_format(archive)
             fault = f"is damaged at byte {offset:,}" if offset else "is not a whole tar archive"
             raise DataError(f"{archive.name} {fault}: {error}") from None
         offset = start + -(-size // _BLOCK) * _BLOCK
+    if not is_closed:  # Else a cut between two members would lose the rest unseen.
+        raise DataError(
+            f"{archive.name} ends early: its {archive.size:,} bytes lack a tar archive's end mark; "
+            "fetch it again, or close the writer that makes it"
+        )
 
 
 def _size_in(header: bytes) -> int:

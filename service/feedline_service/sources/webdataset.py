@@ -32,7 +32,7 @@ from feedline_service.sources.columns import (
 )
 from feedline_service.sources.image_folder import IMAGE_EXTENSIONS
 from feedline_service.sources.reader import Scan
-from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans
+from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans, with_extension
 from feedline_service.sources.tar import members_of
 from feedline_service.sources.text import decoded
 from feedline_service.values import declare, to_value
@@ -57,7 +57,7 @@ class WebDatasetReader(ColumnReader[WebDataset], reads=WebDataset):
             source.path,
             scan,
             source.limit,
-            is_data=lambda name: ".tar" in name[-9:] or name.endswith(".tgz"),
+            is_data=with_extension(".tar", ".tgz"),
             is_compressed=is_gzip,
             split=shards.split,
         )
@@ -179,7 +179,10 @@ class _Shards:
                 continue
             if same_as is not None:
                 if (row := row_of.get(same_as)) is None:
-                    continue
+                    raise DataError(
+                        f"{shard.name} holds only a link for {printable(name)}; "
+                        "pack it with tar --dereference --hard-dereference"
+                    )
                 offset, size = rows[row + 2 : row + 4]
             key, row = folder + slash + stem, row_of.get(name)
             if key not in sample_of or (row is not None and rows[row] == sample_of[key]):
