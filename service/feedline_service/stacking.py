@@ -1,18 +1,23 @@
 """Makes a task's small samples all at once. One by one, they would cost mostly Python's time."""
 
 import math
+import time
 from collections.abc import Sequence
 from typing import Any
 
 import numpy as np
 
+from feedline._verdict import READING
 from feedline._wire.tensors import Array
 from feedline_service.chain import Step
+from feedline_service.costs import PACKING, Cost, Stopwatch
 from feedline_service.fields import Field, Fields
 from feedline_service.imaging.grid import CAN_GATHER, Grid
 from feedline_service.planner import Plan
 from feedline_service.rng import Rngs
 from feedline_service.rows import Packed, Rows
+from feedline_service.sources.reader import Reader
+from feedline_service.tasks import Draw, Made
 from feedline_service.workers.outbox import outbox
 
 REWRITE = "The samples of a task are read and transformed together, as one array."
@@ -27,6 +32,30 @@ def can_stack(fields: Fields, plan: Plan) -> bool:
     return all(_is_small(field) for stage in stages for field in stage.values()) and all(
         step.rearranges or (can_move and step.move_all) for step in plan.steps
     )
+
+
+def make_sliced(reader: Reader[Any], plan: Plan, draw: Draw) -> Made:
+    """For a plan with no steps, on a source that has `slice_types`."""
+    started = time.perf_counter()
+    stack = reader.read_stack(draw.ids)
+    fields = {name: Packed.of_stack(stack[name]) for name in plan.carried}
+    seconds = time.perf_counter() - started
+    return [Rows(list(draw.ids), fields)], Cost(seconds, {READING: seconds})
+
+
+def make_together(reader: Reader[Any], plan: Plan, draw: Draw) -> Made:
+    watch = Stopwatch()
+    watch.begin_sample()
+    stack = reader.read_stack(draw.ids)
+    if reader.slice_types:
+        fields = reader.index.summary.fields
+        stack = {name: values.astype(fields[name].dtype) for name, values in stack.items()}
+    watch.end_reading()
+    rngs = Rngs(draw.seed, draw.epoch, draw.ids, draw.occurrences)
+    rows = make_stacked(stack, plan, draw.ids, rngs)
+    watch.lap(" + ".join(dict.fromkeys([*(step.op for step in plan.steps), PACKING])))
+    watch.cost.work = sum(watch.cost.stages.values())
+    return [rows], watch.stop()
 
 
 def make_stacked(stack: dict[str, Any], plan: Plan, ids: Sequence[int], rngs: Rngs) -> Rows:
