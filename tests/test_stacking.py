@@ -13,6 +13,7 @@ from feedline_service.limits import Limits
 from feedline_service.planner import make_plan, plain_plan
 from feedline_service.rng import Rng, Rngs
 from feedline_service.stacking import REWRITE, can_stack, make_stacked
+from support.data import record
 
 sides = st.integers(1, 14)
 padding = {
@@ -92,3 +93,24 @@ def test_bad_and_changed_rows_are_still_named(client, host, tmp_path, arrays):
     np.save(tmp_path / "image.npy", arrays[:40])
     with pytest.raises(DataError, match=r"row 0 .* has changed"):
         list(client.loader(name))
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        {"last": "pad"},
+        {"last": "pad", "mix": {"mixup_alpha": 1, "cutmix_alpha": 1, "num_classes": 150}},
+        {"collate": "list"},
+        {"collate": "pad", "pad_to": {"image": [3, 9, 9]}},
+    ],
+)
+def test_stacks_are_collated_as_single_samples_are(client, host, tmp_path, arrays, batch):
+    chain = [ops.RandomCrop(7, padding=2, fill=[1, 2, 3]), ops.RandomHorizontalFlip()]
+    never = ops.RandomApply([ops.RandomVerticalFlip()], p=0)
+    names = []
+    for ending in ([], [never]):
+        pipeline = Pipeline(sources.Arrays(tmp_path)).map(*chain, ops.ToTensor(), *ending)
+        names.append(host(pipeline.shuffle(seed=3).to_dict() | {"batch": {"size": 16, **batch}}))
+    stacked, single = (record(client.loader(name)) for name in names)
+    assert stacked == single
+    assert [REWRITE in client.stats(name)["rewrites"] for name in names] == [True, False]
