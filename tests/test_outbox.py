@@ -1,5 +1,6 @@
 """Results that pass through shared memory stay whole for as long as anyone holds them."""
 
+import gc
 import os
 
 import numpy as np
@@ -64,3 +65,18 @@ async def test_a_forked_child_that_drops_its_copy_harms_nothing(worker):
         os._exit(0)
     os.waitpid(child, 0)
     assert array.min() == 9
+
+
+async def test_a_stopped_worker_is_unmapped_with_its_last_result(worker):
+    def mappings():
+        maps = psutil.Process().memory_maps(grouped=False)
+        return sum("memfd:feedline" in each.path for each in maps)
+
+    gc.collect()
+    before, held = mappings(), [await filled(worker, value) for value in range(12)]
+    worker.stop()  # The error that tells of a death can refer to the worker for long after.
+    del held[1:]
+    assert (mappings(), held[0].max()) == (before, 0)
+    del held
+    release_spare_slots()
+    assert mappings() == before - 1

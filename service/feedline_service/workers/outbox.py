@@ -43,9 +43,9 @@ class Slots:
                 os.ftruncate(self.descriptor, _SLOTS * _SLOT_BYTES)
                 self._memory = mmap.mmap(self.descriptor, 0)
                 self._free = list(reversed(range(_SLOTS)))
+                _all_slots.add(self)
             except OSError:  # Such as a limit on the size of files.
                 self.close_descriptor()
-        _all_slots.add(self)
 
     def close_descriptor(self) -> None:
         with contextlib.suppress(OSError):
@@ -79,6 +79,13 @@ class Slots:
         with self._lock:
             for slot in self._free[-_SPARE_SLOTS:]:
                 self._shrink(slot, 0)
+
+    def close(self) -> None:
+        """From now on only the views keep the memory mapped, and it goes with the last of them."""
+        if self in _all_slots:
+            _all_slots.remove(self)
+            self.release_spare()
+            self._memory = weakref.proxy(self._memory)
 
     def _shrink(self, slot: int, size: int) -> None:
         kept = size + -size % mmap.PAGESIZE

@@ -93,7 +93,7 @@ class WorkerProcess:
 
     def stop(self) -> None:
         self._connection.close()
-        self._slots.release_spare()
+        self._slots.close()
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
