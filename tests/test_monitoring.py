@@ -9,6 +9,9 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import feedline
 from feedline import Client, Pipeline, ops, sources
+from feedline._verdict import judge
+from feedline_service.costs import Cost
+from feedline_service.meters import Meter, PoolLoad
 from support import servers
 from support.data import training, write_numbered
 from support.proxies import FaultyProxy
@@ -79,6 +82,20 @@ def test_a_slow_network_is_named(server, tmp_path):
         verdict = train(loader, 10, 0.01)
         assert loader.stats()["bytes_per_second"] < 18e6
     assert (verdict["limit"], verdict["more_workers"]) == ("network", None)
+
+
+def test_a_pool_that_others_keep_busy_is_not_blamed_by_a_pipeline_that_needs_none():
+    pool = PoolLoad()
+    hog, sliced = Meter(pool), Meter(pool)
+    for meter in (hog, sliced):
+        meter.open_stream()
+    with hog.load.task(workers=1):
+        time.sleep(0.3)
+        for meter in (hog, sliced):
+            meter.count_task(8, Cost(stages={"decode": 0.1}))
+            meter.count(starved=0.3)
+    limits = [judge([{"batches": 1, **meter.recent(1)}])["limit"] for meter in (hog, sliced)]
+    assert limits == ["workers", "server"]
 
 
 def test_a_local_loader_has_a_verdict_too(tmp_path):

@@ -10,6 +10,7 @@ Stats = Mapping[str, Any]
 _WAIT_THAT_MATTERS = 0.05
 _NO_TRAINER = 0.98  # A loop that only waits tells nothing of the rate that training needs.
 _BUSY = 0.75
+_UNWANTED = 0.02  # Packed rows need no worker, however busy other pipelines keep the pool.
 
 
 class Verdict(TypedDict):
@@ -58,10 +59,11 @@ def _is_behind(server: Stats) -> bool:
 
 def _within(servers: Sequence[Stats], waiting: float) -> Verdict:
     server = max(servers, key=lambda each: each["pool"]["busy"])
-    if server["pool"]["busy"] < 0.4 or not server["stages"]:
+    pool = server["pool"]
+    if pool["busy"] < 0.4 or pool["wanted"] < _UNWANTED or not server["stages"]:
         return _plain(
             "server",
-            "The server is the limit, though its workers have time to spare. Raise the batch "
+            "The server is the limit, and more workers would not help. Raise the batch "
             "size or --max-buffer-bytes, or add a replica.",
         )
     workers = sum(each["pool"]["workers"] for each in servers)

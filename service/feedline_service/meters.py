@@ -18,9 +18,10 @@ _PAUSE_SECONDS = 1.0  # Streams that are further apart belong to different runs.
 
 
 class PoolLoad:
-    """The tasks in the workers' hands, from all pipelines."""
+    """The tasks in the workers' hands: all of them, or one pipeline's `within` those."""
 
-    def __init__(self) -> None:
+    def __init__(self, within: "PoolLoad | None" = None) -> None:
+        self._within = within
         self.running = self.queued = 0
         self._busy_seconds, self._since = 0.0, time.monotonic()
 
@@ -41,6 +42,8 @@ class PoolLoad:
         tasks = self.running + self.queued + by
         self.running = min(tasks, workers)
         self.queued = tasks - self.running
+        if self._within:
+            self._within._change(by, workers)
 
 
 class _Mark(NamedTuple):
@@ -50,8 +53,8 @@ class _Mark(NamedTuple):
 
 
 class Meter:
-    def __init__(self, load: PoolLoad) -> None:
-        self.load, self.streams = load, 0
+    def __init__(self, pool: PoolLoad) -> None:
+        self._pool, self.load, self.streams = pool, PoolLoad(pool), 0
         self.totals: defaultdict[str, float] = defaultdict(float)
         self.stages: defaultdict[str, float] = defaultdict(float)
         self._latest = time.monotonic()
@@ -82,7 +85,8 @@ class Meter:
             self.totals[name] += amount
         if not self.streams:  # A preview must not pass for a run, or prolong the last one.
             return
-        self._latest, self.totals["busy"] = time.monotonic(), self.load.busy_seconds
+        self._latest = time.monotonic()
+        self.totals.update(busy=self._pool.busy_seconds, wanted=self.load.busy_seconds)
         if self._latest - self._marks[-1].at >= _MARK_SECONDS:
             self._marks.append(self._mark())
             while self._latest - self._marks[1].at >= _WINDOW_SECONDS:
@@ -112,7 +116,8 @@ class Meter:
             "pool": {
                 "workers": workers,
                 "busy": min(_share(lately["busy"], span * workers), 1.0),
-                "queued": self.load.queued,
+                "wanted": min(_share(lately["wanted"], span * workers), 1.0),
+                "queued": self._pool.queued,
             },
         }
 
