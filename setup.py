@@ -16,7 +16,8 @@ setup(
         ),
         Extension(
             "feedline_service.imaging._resample",
-            [f"{IMAGING}/_resample.c"],
+            [f"{IMAGING}/_resample{part}.c" for part in ("", "_antialiased", "_linear")],
+            depends=[f"{IMAGING}/_resample.h"],
             # A fused multiply and add would round the weights differently.
             extra_compile_args=["-O3", "-ffp-contract=off"],
             optional=True,

@@ -1,5 +1,6 @@
 """The C resize, and the making of only a part of an image, change no byte."""
 
+import cv2
 import cykooz_resizer as library
 import numpy as np
 import pytest
@@ -26,7 +27,7 @@ def by_the_library(pixels, size, name):
 
 
 def test_the_extension_is_in_use():
-    assert resize.CAN_FUSE_RESIZES
+    assert len(resize.FUSED_FILTERS) == 3
 
 
 @settings(max_examples=400)
@@ -35,6 +36,15 @@ def test_a_crop_is_resized_where_it_lies_to_the_librarys_bytes(old, new, name, d
     crop = noise((old[0] + 3, old[1] + 5))[1:-2, 4:-1][::direction]
     made = resize.Resampler(name, antialias=True).resize(crop, *new)
     np.testing.assert_array_equal(made, by_the_library(crop, new, name))
+
+
+@settings(max_examples=400)
+@given(sizes, sizes, st.sampled_from([None, 1, 2, 3, 4]))
+def test_a_plain_resize_gives_opencvs_bytes(old, new, factor):
+    height, width = (new[0] * factor, new[1] * factor) if factor else old
+    crop = noise((height + 3, width + 5))[1:-2, 4:-1]
+    made = resize.Resampler("bilinear", antialias=False).resize(crop, *new)
+    np.testing.assert_array_equal(made, cv2.resize(crop, new[::-1]))
 
 
 @pytest.mark.parametrize("name", FILTERS)

@@ -7,7 +7,10 @@ def resize_rgb(
     target: Array,
     target_corner: tuple[int, int],
     new_size: tuple[int, int],
-    cubic: bool,
+    filter: str,
     /,
 ) -> bool:
-    """Fills a window of the resized image from a window of the old one, or declines to."""
+    """Fills a window of the resized image from a window of the old one, or declines to.
+
+    `filter` is `linear` (OpenCV's), or the antialiased `triangle` or `catmull_rom`.
+    """

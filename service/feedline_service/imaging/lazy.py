@@ -1,6 +1,6 @@
 """Images whose size is known but whose pixels wait, so that only those that are kept are made."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass
 from typing import Any
 
 import numpy as np
@@ -11,7 +11,7 @@ from feedline_service.imaging.orientation import Window
 from feedline_service.imaging.resize import Resampler, Size
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Undecoded:
     whole: Jpeg
     part: Window
@@ -37,7 +37,7 @@ class _Undecoded:
         return self
 
 
-@dataclass(frozen=True)
+@dataclass(slots=True)
 class _Resized:
     source: _Undecoded | Array
     size: Size
@@ -71,7 +71,10 @@ def cropped(image: Lazy | Array, window: Window) -> Lazy | Array:
     if isinstance(image, np.ndarray):
         return window.of(image)
     top, left, height, width = window
-    return replace(image, part=Window(image.part.top + top, image.part.left + left, height, width))
+    part = Window(image.part.top + top, image.part.left + left, height, width)
+    if isinstance(image, _Undecoded):
+        return _Undecoded(image.whole, part, image.may_reduce)
+    return _Resized(image.source, image.size, image.resampler, part)
 
 
 def resized(image: Lazy | Array, height: int, width: int, resampler: Resampler) -> Lazy:

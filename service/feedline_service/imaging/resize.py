@@ -90,15 +90,9 @@ class Resampler:
     def _fused(
         self, pixels: Array, corner: Size, old: Size, new: Size, part: Window
     ) -> Array | None:
-        name = self.interpolation
-        if (
-            CAN_FUSE_RESIZES
-            and self.antialias
-            and name in _PILLOW_FILTERS
-            and pixels.dtype == np.uint8
-        ):
+        if (name := FUSED_FILTERS.get(self)) and pixels.dtype == np.uint8:
             made = np.empty((part.height, part.width, 3), np.uint8)
-            if resize_rgb(pixels, corner, old, made, part[:2], new, name == "bicubic"):
+            if resize_rgb(pixels, corner, old, made, part[:2], new, name):
                 return made
         return None
 
@@ -166,17 +160,22 @@ def _simd_resizer(interpolation: str) -> tuple[Any, Any]:
     return simd.Resizer(), simd.ResizeOptions(simd.ResizeAlg.convolution(kernel), use_alpha=False)
 
 
-def _extension_agrees_with_library() -> bool:
-    """The fingerprint names the library, so the extension may stand in only for its very bytes."""
+def _extension_agrees(resampler: Resampler, filter_name: str) -> bool:
+    """The fingerprint names a library, so the extension may stand in only for its very bytes."""
     pattern = (np.arange(61 * 47 * 3) ** 2 % 251).astype(np.uint8).reshape(61, 47, 3)
-    made = np.empty((23, 59, 3), np.uint8)
-    return all(
-        resize_rgb(pattern, (0, 0), (61, 47), made, (0, 0), (23, 59), name == "bicubic")
-        and made.tobytes() == _resize_with_simd(pattern, 23, 59, name).tobytes()
-        for name in _PILLOW_FILTERS
-    )
+
+    def agrees(size: Size) -> bool:
+        made = np.empty((*size, 3), np.uint8)
+        done = resize_rgb(pattern, (0, 0), (61, 47), made, (0, 0), size, filter_name)
+        return done and np.array_equal(made, resampler._resize(pattern, *size))
+
+    is_candidate = resize_rgb is not None and resampler.implementation != PILLOW
+    return is_candidate and all(map(agrees, [(23, 59), (83, 20)]))
 
 
-CAN_FUSE_RESIZES = (
-    CAN_RESIZE_WITH_SIMD and resize_rgb is not None and _extension_agrees_with_library()
-)
+_CANDIDATES = {
+    Resampler("bilinear", antialias=False): "linear",
+    Resampler("bilinear", antialias=True): "triangle",
+    Resampler("bicubic", antialias=True): "catmull_rom",
+}
+FUSED_FILTERS = {each: name for each, name in _CANDIDATES.items() if _extension_agrees(each, name)}
