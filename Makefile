@@ -1,7 +1,7 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
-RECIPE ?= imagenet
+RECIPE ?= randaugment
 SECONDS_EACH ?= 120
 PEERS := .venv-peers .venv-peers-mindspore .venv-peers-tensorflow
 

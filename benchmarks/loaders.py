@@ -38,7 +38,7 @@ def feedline(recipe: str, folder: Path) -> float:
         pipeline = (
             Pipeline(sources.ImageFolder(folder))
             .map(ops.Decode(), ops.RandomResizedCrop(SIZE), ops.RandomHorizontalFlip())
-            .map([ops.RandAugment()] if recipe == "randaugment" else [])
+            .map(ops.RandAugment())
             .map(ops.Normalize(MEAN, STD), ops.HwcToChw())
             .batch(BATCH)
         )
@@ -46,26 +46,6 @@ def feedline(recipe: str, folder: Path) -> float:
         Client(url).put("train", pipeline.shuffle())
         with Client(url).loader("train") as loader:
             return rate_of(lambda: sum(count(batch["image"]) for batch in loader))
-
-
-def dali(_: str, folder: Path) -> float:
-    from nvidia.dali import fn, pipeline_def, types
-
-    @pipeline_def(batch_size=BATCH, num_threads=CORES, device_id=None)
-    def recipe():
-        files, labels = fn.readers.file(file_root=str(folder), random_shuffle=True, name="files")
-        images = fn.decoders.image_random_crop(files, random_area=[0.08, 1.0], num_attempts=10)
-        images = fn.resize(images, size=[SIZE, SIZE], antialias=True)
-        mirror = fn.random.coin_flip()
-        images = fn.crop_mirror_normalize(
-            images, mean=MEAN, std=STD, mirror=mirror, dtype=types.FLOAT, output_layout="CHW"
-        )
-        return images, labels
-
-    pipeline = recipe()
-    pipeline.build()
-    steps = range(pipeline.epoch_size("files") // BATCH)
-    return rate_of(lambda: sum(count(np.asarray(pipeline.run()[0].as_tensor())) for _ in steps))
 
 
 def pytorch(recipe: str, folder: Path, on_tensors: bool = False) -> float:
@@ -88,20 +68,13 @@ def pytorch(recipe: str, folder: Path, on_tensors: bool = False) -> float:
             lambda: sum(count([image.numpy() for image, _ in batch]) for batch in loader)
         )
 
-    if recipe == "randaugment":
-        steps = [
-            *first,
-            v2.RandomResizedCrop(SIZE),
-            v2.RandomHorizontalFlip(),
-            v2.RandAugment(),
-            *to_float,
-        ]
-    else:
-        steps = [
-            transforms.RandomResizedCrop(SIZE),
-            transforms.RandomHorizontalFlip(),
-            transforms.ToTensor(),
-        ]
+    steps = [
+        *first,
+        v2.RandomResizedCrop(SIZE),
+        v2.RandomHorizontalFlip(),
+        v2.RandAugment(),
+        *to_float,
+    ]
     steps.append(transforms.Normalize(np.divide(MEAN, 255), np.divide(STD, 255), inplace=True))
     dataset = datasets.ImageFolder(folder, transforms.Compose(steps))
     loader = torch.utils.data.DataLoader(dataset, BATCH, **options)
@@ -111,7 +84,6 @@ def pytorch(recipe: str, folder: Path, on_tensors: bool = False) -> float:
 if __name__ == "__main__":
     loaders = {
         "feedline": feedline,
-        "dali": dali,
         "pytorch": pytorch,
         "tensors": partial(pytorch, on_tensors=True),
     }

@@ -61,7 +61,7 @@ def measure(recipe: Recipe, state: StateFolder, pairs: int) -> str:
     cost = [runner.make(draw) for _ in range(2)][-1][1]
 
     def seconds(watch: type[Stopwatch]) -> float:
-        with mock.patch("feedline_service.runner.Stopwatch", watch):
+        with mock.patch("feedline_service.one_by_one.Stopwatch", watch):
             started = time.thread_time()
             runner.make(draw)
             return time.thread_time() - started

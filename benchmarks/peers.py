@@ -1,4 +1,4 @@
-"""One recipe, to float32 batches in the trainer's hands: Feedline and its peers."""
+"""A heavier recipe than those of targets.py: Feedline against PyTorch's DataLoader."""
 
 import argparse
 import sys
@@ -6,18 +6,11 @@ from pathlib import Path
 
 from harness import coco_set, compare, image_set, in_own_process, pin_cores
 
-PEERS = {
-    "imagenet": {"dali": "DALI on the CPU", "pytorch": "PyTorch DataLoader, Pillow"},
-    "randaugment": {
-        "pytorch": "PyTorch DataLoader, v2 on Pillow",
-        "tensors": "The same on tensors",
-    },
-    "coco": {"pytorch": "PyTorch DataLoader, v2 on Pillow", "tensors": "The same on tensors"},
-}
+PEERS = {"pytorch": "PyTorch DataLoader, v2 on Pillow", "tensors": "The same on tensors"}
 
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
-    parser.add_argument("recipe", choices=PEERS)
+    parser.add_argument("recipe", choices=["randaugment", "coco"])
     parser.add_argument(
         "data", type=Path, help="a folder of ImageNet's JPEGs, or COCO's top folder"
     )
@@ -34,7 +27,7 @@ if __name__ == "__main__":
         contenders = {
             "Feedline": in_own_process(sys.executable, "loaders.py", "feedline", recipe, data)
         }
-        for name, title in PEERS[recipe].items():
+        for name, title in PEERS.items():
             contenders[title] = in_own_process(
                 arguments.peers_python, "loaders.py", name, recipe, data
             )

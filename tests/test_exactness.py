@@ -12,7 +12,10 @@ from feedline import Pipeline, ops, sources
 from support.data import by_id, encode, frozen, picture, record, reference_data, training, write
 from support.servers import Server
 
-NO_EXTENSION = "import sys; sys.modules['feedline_service.imaging._jpeg_region'] = None"
+NO_EXTENSION = """import sys
+for name in ("_jpeg_region", "_resample", "_gather"):
+    sys.modules[f"feedline_service.imaging.{name}"] = None
+"""
 NO_SIMD = "import sys; sys.modules['cykooz_resizer'] = None"
 NO_REWRITES = "from feedline_service import planner; planner.REWRITES = ()"
 
