@@ -229,6 +229,17 @@ def test_every_kind_of_file_is_cached_until_it_changes(server, tmp_path, kind, n
     assert epoch(server.client, "pipeline") == (new, 0) != (old, 0)
 
 
+def test_lines_that_move_within_a_file_are_not_served_stale_after_a_new_scan(server, tmp_path):
+    spec = cached(Pipeline(sources.Text(file := tmp_path / "a.txt")))
+    write(file, b"aa\n\nbb\ncc\n")
+    server.client.put("moved", spec)
+    write(file, b"aa\nbb\n\ncc\n")
+    settle()
+    list(server.client.loader("moved"))
+    server.client.put("moved", spec, replace=True)
+    assert [batch["text"][0] for batch in server.client.loader("moved")] == ["aa", "bb", "cc"]
+
+
 def test_a_spooled_file_is_cached(server, tmp_path):
     path = write(tmp_path / "a.txt.gz", gzip.compress(b"one\ntwo"))
     assert compare(server, Pipeline(sources.Text(path))) == [0, 2]

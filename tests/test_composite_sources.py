@@ -290,11 +290,13 @@ def test_a_records_single_label_is_one_value(tmp_path):
     assert sorted(epoch_of(Balanced(source), "label")) == [[0], [0], [5], [5]]
 
 
-def test_what_cannot_be_read_is_left_out_by_name_but_stays_in_a_split(tmp_path):
+def test_what_cannot_be_read_follows_on_error_but_stays_in_a_split(tmp_path):
     text = sources.Text(write(tmp_path / "a.txt", b"one\n\xff\ntwo\ntwo\n"))
     for source in (Filter(text, {"text": {"min_length": 1}}), Balanced(text, "text")):
-        assert field_of(source, "text") == ["one", "two", "two"]
-        (warning,) = reader_of(source).index.summary.about["warnings"]
+        with pytest.raises(DataError, match=r"a\.txt, line 2.*on_error: skip"):
+            reader_of(source)
+        assert [each["text"] for each in read_all(source, skips=True)] == ["one", "two", "two"]
+        (warning,) = reader_of(source, skips=True).index.summary.about["warnings"]
         assert "left out 1 sample(s)" in warning
         assert "a.txt, line 2: it is not UTF-8" in warning
     parts = [reader_of(Split(text, part, 1, together="text")) for part in PARTS[:2]]

@@ -142,6 +142,7 @@ def test_metrics_count_what_was_served(server, tmp_path):
     spec = {**write_numbered(tmp_path, 10, bad=[3, 4]).batch(4).to_dict(), "on_error": "skip"}
     server.client.put("counted", spec)
     list(server.client.loader("counted"))
+    server.get("/v1/pipelines/counted/preview.png").raise_for_status()
     counted = {
         sample.name: sample.value
         for family in text_string_to_metric_families(server.get("/metrics").text)

@@ -52,7 +52,10 @@ class BatchMaker:
         accepted: Collection[str],
         *,
         skip_crashes: bool = False,
+        counts: bool = True,
     ) -> None:
+        """`counts` is false for batches that are only looked at."""
+        self._counts = counts
         self.hosted, self.workers, self._accepted = hosted, workers, accepted
         self.samples = SampleMaker(hosted, workers, skip_crashes=skip_crashes)
         self.terms = (hosted.recipe.key, frozenset(accepted), skip_crashes)
@@ -84,7 +87,7 @@ class BatchMaker:
         self._check_size("max_batch_bytes", self._least_bytes * self._rows(address))
         outcomes = await self._outcomes(address, lease, urgent)
         skipped = [outcome for outcome in outcomes if isinstance(outcome, SkippedSample)]
-        self.samples.meter.count(bad_samples=len(skipped))
+        self.samples.meter.count(bad_samples=len(skipped) * self._counts)
         for bad in skipped:
             complaint = f"{bad.name} failed in {bad.op}: {bad.reason}"
             if hosted.spec.on_error == "fail" and bad.op != CRASH:

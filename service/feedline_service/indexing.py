@@ -32,7 +32,8 @@ def scan_inputs(spec: PipelineSpec) -> object:
         else None
     )
     inputs = [spec.source._document(), spec.source._code_version(), chain, spec.batch.group_by]
-    return [*inputs, spec.on_error] if _packs(spec.source) else inputs
+    reads_samples = isinstance(spec.source, Composite | Packed)
+    return [*inputs, spec.on_error] if reads_samples else inputs
 
 
 def _packs(source: Source) -> bool:

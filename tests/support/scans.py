@@ -11,11 +11,11 @@ from feedline_service.sources import open_source, scan_source
 from feedline_service.sources.reader import Scan, Site
 
 
-def reader_of(source, **limits):
+def reader_of(source, skips=False, **limits):
     site = Site(Roots.of(["/"]), Limits(**limits))
     with tempfile.TemporaryDirectory() as folder:
         writer = IndexWriter(Path(folder))
-        writer.finish(scan_source(source, Scan(site, writer, lambda _: None)))
+        writer.finish(scan_source(source, Scan(site, writer, lambda _: None, skips=skips)))
         return open_source(source, Index(Path(folder)), site)
 
 

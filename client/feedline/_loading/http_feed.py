@@ -8,6 +8,7 @@ import contextlib
 import http.client
 import json
 import socket
+import sys
 import time
 from collections.abc import Callable, Mapping
 from dataclasses import asdict, dataclass
@@ -31,6 +32,8 @@ from feedline._wire.frames import FrameReader, Kind
 from feedline._wire.steps import Address
 
 _SILENCE_TIMEOUT = 15.0  # A live server sends two heartbeats a second.
+_WAKE_BYTES = 1 << 19
+_QUICK_SECONDS = 1.0  # On a slower link, a wait for so many bytes could pass for silence.
 _POLL_INTERVAL = 0.2
 _MAX_PROBLEM_BYTES = 1 << 20
 
@@ -84,7 +87,7 @@ class HttpStream:
         self._socket: socket.socket | None = None
         self._response: http.client.HTTPResponse | None = None
         self._frames = frames
-        self._interrupted = False
+        self._interrupted = self._is_quick = False
 
     def read(self) -> NDArray[np.uint8]:
         try:
@@ -120,13 +123,25 @@ class HttpStream:
         raise with_retry_after(problem, response.getheader("retry-after"))
 
     def _next_payload(self, response: http.client.HTTPResponse) -> NDArray[np.uint8]:
-        while not self._interrupted and (count := response.readinto(self._frames.space())):
+        started = time.monotonic()
+        while not self._interrupted and (count := self._fill(response, self._frames.space())):
             frame = self._frames.advance(count)
             if frame and frame.kind == Kind.BATCH:
+                self._is_quick = time.monotonic() - started < _QUICK_SECONDS
                 return frame.payload
             if frame and frame.kind == Kind.ERROR:
                 raise from_problem(json.loads(frame.payload.tobytes()))
         raise self._cut("it ended with batches still due")
+
+    def _fill(self, response: http.client.HTTPResponse, space: memoryview) -> int:
+        """Within a large frame, it wakes only for a good deal of it and not for every packet."""
+        is_plain = sys.platform == "linux" and type(self._socket) is socket.socket
+        if not (self._socket and is_plain and self._is_quick and len(space) > 4 * _WAKE_BYTES):
+            return response.readinto(space)
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, _WAKE_BYTES)
+        count = response.readinto(space[: -2 * _WAKE_BYTES])  # So that so much is always to come.
+        self._socket.setsockopt(socket.SOL_SOCKET, socket.SO_RCVLOWAT, 1)
+        return count
 
     def _cut(self, how: str) -> UnavailableError:
         return UnavailableError(f"the stream from {self._endpoint.url} was cut ({how})")

@@ -24,9 +24,18 @@ MAX_EPOCH = 10**12
 
 _Member = Annotated[Source, parsed_by(Source), AS_DOCUMENT]
 _Epoch = Annotated[Count, Field(le=MAX_EPOCH)]
+
+
+def _unless_all_or_one(portion: object) -> object:
+    if isinstance(portion, float) and portion == 1:
+        raise ValueError("1.0 could be the whole or one sample; write 1, or a fraction below 1")
+    return portion
+
+
 _Portion = Annotated[
     Whole | Annotated[float, Field(ge=0, lt=1)],
     expecting("a fraction below 1, or a number of samples"),
+    BeforeValidator(_unless_all_or_one),
 ]
 
 

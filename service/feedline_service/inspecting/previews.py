@@ -102,7 +102,7 @@ async def preview(
     if step >= (steps := start.steps_left(hosted.samples, hosted.spec.batch.last)):
         raise NotFoundError(f"there is no step {step}: the epoch has {steps}, counted from 0")
     address = start.after(step)
-    maker = BatchMaker(hosted, workers, KNOWN_STEPS, skip_crashes=skip_crashes)
+    maker = BatchMaker(hosted, workers, KNOWN_STEPS, skip_crashes=skip_crashes, counts=False)
     budget.admit(maker.expected_bytes(address) or 1)
     with contextlib.closing(Lease(budget)) as lease:
         payload = await maker.make(address, lease, urgent=False)

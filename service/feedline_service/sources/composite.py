@@ -247,7 +247,9 @@ class FilterReader(_CompositeReader[Filter], reads=Filter):
     @classmethod
     def _lay_out(cls, source: Filter, members: _Members, scan: Scan) -> _Layout:
         stored = _values_in(members, scan)
-        return _narrowed(stored, meeting(source.where, stored))
+        picked = meeting(source.where, stored)
+        stored.refuse_unreadable(scan.skips)
+        return _narrowed(stored, picked)
 
 
 class SplitReader(_CompositeReader[Split], reads=Split):
@@ -265,6 +267,7 @@ class BalancedReader(_CompositeReader[Balanced], reads=Balanced):
             classes = stored.classes(source.field)
         except SpecError as error:
             raise misplaced(str(error), ("field",)) from None
+        stored.refuse_unreadable(scan.skips)
         if not len(good := np.flatnonzero(classes >= 0)):
             raise DataError(stored.warnings()[0])
         layout = _narrowed(stored, good)

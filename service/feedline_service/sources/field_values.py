@@ -105,15 +105,19 @@ class FieldValues:
             )
         return values[0]
 
+    def refuse_unreadable(self, skips: bool) -> None:
+        """For a source that would leave them out, so that no batch could ever report them."""
+        if self.unreadable and not skips:
+            raise DataError(f"found {self._complaint()} (on_error: skip would leave them out)")
+
     def warnings(self) -> list[str]:
-        if not self.unreadable:
-            return []
+        return [f"left out {self._complaint()}"] if self.unreadable else []
+
+    def _complaint(self) -> str:
         first, reason = min(self.unreadable), ""
         try:
             self.reader.read(first, Rng(0, 0, first, 0))
         except (BadSampleError, OSError) as error:
             reason = f": {error}"
-        return [
-            f"left out {len(self.unreadable):,} sample(s) that cannot be read, such as "
-            f"{self.reader.name(first)}{reason}"
-        ]
+        count, name = len(self.unreadable), self.reader.name(first)
+        return f"{count:,} sample(s) that cannot be read, such as {name}{reason}"

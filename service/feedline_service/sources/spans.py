@@ -122,7 +122,9 @@ def scan_spans(
     names = [[file["name"], file["size"], file["first"]] for file in files]
     content = digest([names, count and scan.index.digest_of("lengths", "spool")])
     watched = sorted({os.path.dirname(str(file["path"])) for file in files} & {*listed(paths)})
-    return Summary(count, {}, content, private={"files": files}, watched=watched)
+    # Records can move and keep their lengths, and a cache must not outlive that.
+    private = {"files": files, "offsets": count and scan.index.digest_of("offsets")}
+    return Summary(count, {}, content, private=private, watched=watched)
 
 
 def _spool(compressed: Stretch, scan: Scan) -> Stretch:
