@@ -148,7 +148,7 @@ CONTENDERS = {
             (False, True, 0, 0),
             (False, True, CORES, CORES),
             (True, True, 0, 0),
-            (True, True, CORES, CORES),
+            (True, True, CORES, 0),
             (True, False, CORES, 0),
         ]
     },
