@@ -2,7 +2,19 @@
 
 Each archive in released/ was made by the release that it is named for, and is never remade. It
 holds small data, a state folder, and for each pipeline its spec, a checkpoint, and the digest of
-the six batches that followed.
+the six batches that followed. From 0.1.0-7761469 on, it also has each pipeline's fingerprint and
+the `fields` of its description.
+
+To make an archive, run the release itself, from a clean clone with an environment of its own:
+
+1. Write a few kilobytes of made-up data into data/.
+2. Start a `Server` as the test below does, and put each spec, with relative paths. Keep to what
+   gives the same bytes with any library and CPU: PNG, crops and flips, but no JPEG and no resizing.
+3. Take a loader to the middle of an epoch, with fewer than six batches left. Under the pipeline's
+   name in runs.json, store the `spec`, the loader's `state_dict()` as `checkpoint`, `digest_of` its
+   next six batches as `next`, and the description's `fingerprint` and `fields`.
+4. Stop the server. Pack data/, state/pipelines/, state/indexes/ and runs.json, with no owner. The
+   rest of the state folder holds only for the place where it was made.
 """
 
 import hashlib
@@ -21,6 +33,12 @@ def digest_of(batches):
     return hashlib.sha256(repr(record(batches)).encode()).hexdigest()
 
 
+def lasting_parts(fingerprint):
+    """The third part, `kernels`, follows the libraries' versions."""
+    data, transforms, _ = fingerprint.split("-")
+    return {"data": data, "transforms": transforms}
+
+
 @pytest.mark.filterwarnings("ignore:the state was saved with other kernels")
 @pytest.mark.parametrize(
     "archive", sorted(Path(__file__).parent.glob("released/*.tar.gz")), ids=lambda file: file.name
@@ -35,6 +53,12 @@ def test_state_folders_specs_and_checkpoints_still_work(archive, tmp_path):
         for name, run in runs.items():
             server.client.put(f"{name}-anew", run["spec"])
             for each in (name, f"{name}-anew"):
+                if "fingerprint" in run:
+                    now = server.client.describe(each)
+                    assert lasting_parts(now["fingerprint"]) == lasting_parts(run["fingerprint"]), (
+                        each
+                    )
+                    assert list(now["fields"].items()) == list(run["fields"].items()), each
                 loader = server.client.loader(each)
                 loader.load_state_dict(run["checkpoint"])
                 assert digest_of(islice(loader.forever(), 6)) == run["next"], each
