@@ -42,7 +42,7 @@ reference: $(VENV)/.dev
 clean:
 	rm -rf $(VENV) $(PEERS) build feedline-demo
 
-$(VENV)/.service: pyproject.toml setup.py $(wildcard service/feedline_service/imaging/*.[ch])
+$(VENV)/.service: pyproject.toml setup.py $(wildcard service/feedline_service/media/images/*.[ch])
 	$(PYTHON) -m venv $(VENV)
 	$(BIN)/python -m pip install --quiet "pip>=25.1"
 	$(BIN)/python -m pip install --quiet --editable ".[service]"

@@ -2,12 +2,12 @@
 
 from setuptools import Extension, setup
 
-IMAGING = "service/feedline_service/imaging"
+IMAGING = "service/feedline_service/media/images"
 
 setup(
     ext_modules=[
         Extension(
-            "feedline_service.imaging._jpeg_region",
+            "feedline_service.media.images._jpeg_region",
             [f"{IMAGING}/_jpeg_region.c", f"{IMAGING}/_jpeg_entropy.c"],
             depends=[f"{IMAGING}/_jpeg_entropy.h"],
             libraries=["jpeg"],
@@ -15,7 +15,7 @@ setup(
             py_limited_api=True,
         ),
         Extension(
-            "feedline_service.imaging._resample",
+            "feedline_service.media.images._resample",
             [f"{IMAGING}/_resample{part}.c" for part in ("", "_antialiased", "_linear")],
             depends=[f"{IMAGING}/_resample.h"],
             # A fused multiply and add would round the weights differently.
@@ -24,7 +24,7 @@ setup(
             py_limited_api=True,
         ),
         Extension(
-            "feedline_service.imaging._gather",
+            "feedline_service.media.images._gather",
             [f"{IMAGING}/_gather.c"],
             optional=True,
             py_limited_api=True,

@@ -10,8 +10,8 @@ import time
 from pathlib import Path
 
 from contenders.recipe import Recipe, draw_window
-from feedline_service.imaging.jpeg import CAN_DECODE_REGIONS, Jpeg
-from feedline_service.imaging.orientation import Window
+from feedline_service.media.images.jpeg import CAN_DECODE_REGIONS, Jpeg
+from feedline_service.media.images.orientation import Window
 
 if __name__ == "__main__":
     if not CAN_DECODE_REGIONS:

@@ -12,8 +12,8 @@ import pyarrow as pa
 import pyarrow.parquet as pq
 
 from feedline import Client, Pipeline, ops, sources
-from feedline_service.sources.features import EXAMPLE
-from feedline_service.sources.record_framing import _masked_crc
+from feedline_service.sources.records.features import EXAMPLE
+from feedline_service.sources.records.record_framing import _masked_crc
 from harness import compare, image_set, pin_cores, rate_of, server
 
 SHARDS = 8

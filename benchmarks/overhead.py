@@ -15,15 +15,15 @@ from unittest import mock
 
 from contenders.feedline import pipeline
 from contenders.recipe import Recipe
-from feedline_service.chain import run_steps
-from feedline_service.costs import Cost, Stopwatch
-from feedline_service.hosted import Hosted
-from feedline_service.indexing import build_index
-from feedline_service.limits import Limits
-from feedline_service.meters import Meter, PoolLoad
-from feedline_service.roots import Roots
+from feedline_service.core.limits import Limits
+from feedline_service.execution.costs import Cost, Stopwatch
+from feedline_service.indexing.building import build_index
+from feedline_service.scheduling.hosted import Hosted
+from feedline_service.scheduling.meters import Meter, PoolLoad
 from feedline_service.sources.reader import Site
-from feedline_service.state import StateFolder
+from feedline_service.storage.roots import Roots
+from feedline_service.storage.state import StateFolder
+from feedline_service.transforms.chain import run_steps
 from harness import image_set
 
 BATCH, TASKS_A_BATCH = 64, 2
@@ -57,11 +57,11 @@ def measure(recipe: Recipe, state: StateFolder, pairs: int) -> str:
     spec, site = pipeline(recipe)._spec, Site(Roots.of([recipe.folder]), Limits())
     record = asyncio.run(build_index(spec, site, state, lambda _: None))
     hosted = Hosted(spec, state.index_path(record.index), site)
-    runner, draw = hosted.recipe.open(), hosted.draw(0, 0, range(BATCH))
+    runner, draw = hosted.recipe.open(), hosted.order.at(0, 0, range(BATCH))
     cost = [runner.make(draw) for _ in range(2)][-1][1]
 
     def seconds(watch: type[Stopwatch]) -> float:
-        with mock.patch("feedline_service.one_by_one.Stopwatch", watch):
+        with mock.patch("feedline_service.execution.one_by_one.Stopwatch", watch):
             started = time.thread_time()
             runner.make(draw)
             return time.thread_time() - started

@@ -45,7 +45,7 @@ COPY --from=build /opt/feedline /opt/feedline
 USER 10001:10001
 WORKDIR /home/feedline
 # pip carries on when the C extension fails to compile; this build must not.
-RUN python -c "from feedline_service.info import fast_paths; \
+RUN python -c "from feedline_service.hosting.installation import fast_paths; \
 path = fast_paths()['cropped_jpeg_decoding']; assert path['enabled'], path['advice']"
 ENV FEEDLINE_HOST=0.0.0.0 \
     FEEDLINE_DATA_ROOT=/data:/opt/feedline/demo \

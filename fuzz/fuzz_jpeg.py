@@ -10,8 +10,8 @@ from _jpeg_region import decode_region  # The build that run.py makes, with sani
 from driver import fuzz
 from PIL import Image
 
-from feedline_service.failures import BadSampleError
-from feedline_service.imaging.jpeg import SCALES, SIGNATURE, Jpeg
+from feedline_service.core.failures import BadSampleError
+from feedline_service.media.images.jpeg import SCALES, SIGNATURE, Jpeg
 
 MODES = ("rgb", "bgr", "gray")
 

@@ -13,8 +13,8 @@ from driver import fuzz
 sys.path.append(str(Path(__file__).parents[1] / "tests"))
 with atheris.instrument_imports(include=["feedline_service"]):
     from feedline import FeedlineError, sources
-    from feedline_service.failures import BadSampleError
-    from feedline_service.rng import Rng
+    from feedline_service.core.failures import BadSampleError
+    from feedline_service.core.rng import Rng
     from support.records import masked_crc, ofrecord, tfrecord
     from support.scans import reader_of
 

@@ -16,7 +16,7 @@ TARGETS = sorted(file.stem.removeprefix("fuzz_") for file in HERE.glob("fuzz_*.p
 
 def sanitized_extension() -> dict[str, str]:
     """Builds the JPEG extension with sanitizers, and returns the variables that load it."""
-    sources = (HERE.parent / "service/feedline_service/imaging").glob("*.c")
+    sources = (HERE.parent / "service/feedline_service/media/images").glob("*.c")
     command = ["clang", "-shared", "-fPIC", "-O1", "-g", f"-I{sysconfig.get_path('include')}"]
     command += ["-fsanitize=address,undefined,fuzzer-no-link", "-fsanitize-trap=undefined"]
     subprocess.run([*command, *sources, "-ljpeg", "-o", OUT / "_jpeg_region.so"], check=True)

@@ -44,4 +44,4 @@ def apply(
         transforms = transforms._spec.transforms
     chain = Compose._parse({"op": "compose", "transforms": transforms}).transforms
     declared = {name: FieldSpec._parse(entry) for name, entry in (fields or {}).items()}
-    return import_service("eager").apply(chain, data, whole_number("seed", seed), declared)
+    return import_service("apply").apply(chain, data, whole_number("seed", seed), declared)

@@ -21,21 +21,21 @@ from feedline._errors import UsageError
 from feedline._loading.feed import Terms
 from feedline._progress import show_progress
 from feedline._specs.pipeline import PipelineSpec
+from feedline._wire.address import Address
 from feedline._wire.buffers import Allocate
 from feedline._wire.finishing import KNOWN_STEPS
-from feedline._wire.steps import Address
-from feedline_service.batches import BatchMaker
-from feedline_service.buckets import ANY_URL
-from feedline_service.budget import Budget
-from feedline_service.hosted import Hosted
-from feedline_service.indexing import build_index
-from feedline_service.limits import Limits
-from feedline_service.lookahead import Lookahead
-from feedline_service.meters import pipeline_stats
-from feedline_service.roots import Roots
-from feedline_service.sharing import Sharing
+from feedline_service.core.limits import Limits
+from feedline_service.indexing.building import build_index
+from feedline_service.scheduling.batches import BatchMaker
+from feedline_service.scheduling.budget import Budget
+from feedline_service.scheduling.hosted import Hosted
+from feedline_service.scheduling.lookahead import Lookahead
+from feedline_service.scheduling.meters import pipeline_stats
+from feedline_service.scheduling.shared_batches import SharedBatches
 from feedline_service.sources.reader import Site
-from feedline_service.state import StateFolder
+from feedline_service.storage.objects import ANY_URL
+from feedline_service.storage.roots import Roots
+from feedline_service.storage.state import StateFolder
 from feedline_service.workers.pool import ProcessPool
 
 T = TypeVar("T")
@@ -46,7 +46,10 @@ class _Engine:
 
     def __init__(self, spec: PipelineSpec, workers: int | None) -> None:
         limits = Limits.configured({"allow_hub": "yes"})
-        self.pool, self.sharing = ProcessPool(workers), Sharing(Budget(limits.max_buffer_bytes))
+        self.pool, self.shared_batches = (
+            ProcessPool(workers),
+            SharedBatches(Budget(limits.max_buffer_bytes)),
+        )
         self.hosted: concurrent.futures.Future[Hosted] = concurrent.futures.Future()
         self._process = os.getpid()
         self._closing = threading.Lock()
@@ -111,7 +114,7 @@ class LocalFeed:
     def stream(self, terms: Terms, start: Address, steps: int) -> "_LocalStream":
         engine = self._engine
         maker = BatchMaker(self._hosted, engine.pool, KNOWN_STEPS, skip_crashes=terms.skip_crashes)
-        return _LocalStream(engine, Lookahead(maker, engine.sharing, start), terms.allocate)
+        return _LocalStream(engine, Lookahead(maker, engine.shared_batches, start), terms.allocate)
 
     def close(self) -> None:
         self._finalizer()

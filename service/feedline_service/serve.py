@@ -15,20 +15,20 @@ import uvloop
 from feedline._endpoint import checked_token
 from feedline._errors import FeedlineError, SpecError, UsageError
 from feedline._specs.pipeline import Pipeline, PipelineSpec
-from feedline_service.allocator import keep_freed_memory, return_freed_memory
-from feedline_service.budget import Budget
-from feedline_service.catalog import Catalog, check_name
+from feedline_service.core.limits import Limits
+from feedline_service.core.logs import start_logging
+from feedline_service.core.plugins import load_plugins
+from feedline_service.hosting.catalog import Catalog, check_name
+from feedline_service.hosting.installation import fast_paths
 from feedline_service.http.app import create_app
 from feedline_service.http.guard import Access, is_loopback
 from feedline_service.http.routing import Service
 from feedline_service.http.server import Server
-from feedline_service.info import fast_paths
-from feedline_service.limits import Limits
-from feedline_service.logs import start_logging
-from feedline_service.plugins import load_plugins
-from feedline_service.roots import Roots
+from feedline_service.scheduling.budget import Budget
 from feedline_service.sources.reader import Site
-from feedline_service.state import StateFolder
+from feedline_service.storage.roots import Roots
+from feedline_service.storage.state import StateFolder
+from feedline_service.workers.allocator import keep_freed_memory, return_freed_memory
 from feedline_service.workers.cores import usable_cores
 from feedline_service.workers.interface import Workers
 from feedline_service.workers.pool import ProcessPool

@@ -7,8 +7,8 @@ import tarfile
 import pyarrow as pa
 import pyarrow.parquet as pq
 
-from feedline_service.failures import BadSampleError
-from feedline_service.rng import Rng
+from feedline_service.core.failures import BadSampleError
+from feedline_service.core.rng import Rng
 from support.data import encode, picture, write
 from support.scans import reader_of
 

@@ -3,12 +3,11 @@
 import tempfile
 from pathlib import Path
 
-from feedline_service.index import Index, IndexWriter
-from feedline_service.limits import Limits
-from feedline_service.rng import Rng
-from feedline_service.roots import Roots
-from feedline_service.sources import open_source, scan_source
-from feedline_service.sources.reader import Scan, Site
+from feedline_service.core.limits import Limits
+from feedline_service.core.rng import Rng
+from feedline_service.sources.reader import Scan, Site, open_source, scan_source
+from feedline_service.storage.index import Index, IndexWriter
+from feedline_service.storage.roots import Roots
 
 
 def reader_of(source, skips=False, **limits):

@@ -4,10 +4,10 @@ from dataclasses import replace
 
 import numpy as np
 
-from feedline_service.fields import Field
-from feedline_service.imaging.masks import Masks
-from feedline_service.planner import make_plan
-from feedline_service.sources.annotated import BOXES, PER_INSTANCE
+from feedline_service.fields.field import Field
+from feedline_service.media.images.masks import Masks
+from feedline_service.sources.images.annotated import BOXES, PER_INSTANCE
+from feedline_service.transforms.planner import make_plan
 from support.annotated import paint
 from support.chains import run_sample
 

@@ -47,7 +47,7 @@ def _demo(data: Path | None, out: Path) -> None:
 
 
 def _check(spec: Path, every_sample: bool, as_json: bool, **site: Any) -> None:
-    report = import_service("inspecting.offline").SpecFile(spec, **site).check(every_sample)
+    report = import_service("offline").SpecFile(spec, **site).check(every_sample)
     bad, checked, samples = report["bad"], report["checked"], report["samples"]
     if as_json:
         print_json(report)

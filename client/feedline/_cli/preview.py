@@ -64,7 +64,7 @@ def _preview(pipeline: str, out: Path, as_json: bool, **flags: Any) -> None:
     if out.suffix.lower() != ".png":
         raise UsageError(f"--out should name a .png file, got {out}")
     if is_spec_file(pipeline):
-        file = import_service("inspecting.offline").SpecFile(Path(pipeline), **site)
+        file = import_service("offline").SpecFile(Path(pipeline), **site)
         sheet, batch = file.preview(**address)
     else:
         client, path, query = Client(**flags), pipeline_path(pipeline), urlencode(address)

@@ -8,8 +8,8 @@ import numpy as np
 from numpy.typing import NDArray
 
 from feedline._batch import Batch
+from feedline._wire.address import Address
 from feedline._wire.buffers import Allocate
-from feedline._wire.steps import Address
 from feedline._wire.tensors import Array
 
 CheckSize = Callable[[Sequence[int], Any], None]

@@ -27,9 +27,9 @@ from feedline._endpoint import (
 )
 from feedline._errors import FeedlineError, UnavailableError, from_problem
 from feedline._loading.feed import Terms
+from feedline._wire.address import Address
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.frames import FrameReader, Kind
-from feedline._wire.steps import Address
 
 _SILENCE_TIMEOUT = 15.0  # A live server sends two heartbeats a second.
 _WAKE_BYTES = 1 << 19

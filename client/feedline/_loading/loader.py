@@ -20,8 +20,8 @@ from feedline._loading.ranks import resolve_rank
 from feedline._loading.skips import SkipCount
 from feedline._loading.wrappers import Claim, data_worker, refuse_second_sharding
 from feedline._verdict import Verdict, judge
+from feedline._wire.address import Address
 from feedline._wire.buffers import Recycler
-from feedline._wire.steps import Address
 
 _PATIENCE = 0.2  # Bounds how long a cancelled async wait keeps its thread.
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 from typing import Any
 
 from feedline._errors import StateError
+from feedline._wire.address import Last
 from feedline._wire.fingerprint import Fingerprint
-from feedline._wire.steps import Last
 
 STATE_VERSION = 1
 _RESTARTS_BEFORE_WARNING = 3

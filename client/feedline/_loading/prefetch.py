@@ -15,7 +15,7 @@ from feedline._errors import UnavailableError, UsageError
 from feedline._loading.feed import Feed, Stream, Terms
 from feedline._loading.position import Pinned
 from feedline._loading.unpacking import read_batch
-from feedline._wire.steps import Address
+from feedline._wire.address import Address
 
 _log = logging.getLogger("feedline")
 _FIRST_PAUSE, _LONGEST_PAUSE = 0.05, 2.0

@@ -25,7 +25,7 @@ from feedline._errors import (
 from feedline._fan_out import agreed, ask_all
 from feedline._loading.feed import Stream, Terms
 from feedline._loading.http_feed import HttpFeed
-from feedline._wire.steps import Address
+from feedline._wire.address import Address
 
 _log = logging.getLogger("feedline")
 _LANES = 2  # Requests open at each replica, so that it makes one batch while it sends another.

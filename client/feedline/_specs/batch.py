@@ -17,7 +17,7 @@ from feedline._specs.values import (
     listed,
     parsed_by,
 )
-from feedline._wire.steps import Last
+from feedline._wire.address import Last
 
 Collate = Literal["stack", "pad", "list"]
 _Number = int | float

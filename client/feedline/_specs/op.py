@@ -36,7 +36,7 @@ class Op(NamedSpec):
         """Applies this op to one value at once. Any random draw follows Python's `random`."""
         as_registered = self._family[self._name]
         op = self if type(self) is as_registered else as_registered.model_construct(**dict(self))
-        return import_service("eager").apply([op], data, random.getrandbits(63), {})
+        return import_service("apply").apply([op], data, random.getrandbits(63), {})
 
     @classmethod
     def _parse(cls, value: object) -> Self:

@@ -20,7 +20,7 @@ from feedline._specs.values import (
     listed,
     parsed_by,
 )
-from feedline._wire.steps import Last
+from feedline._wire.address import Last
 
 SPEC_VERSION = 1
 OnError = Literal["fail", "skip"]

@@ -1,1 +1,1 @@
-"""The HTTP face of the catalog and the workers."""
+"""Routes, guards and the page, which may use `hosting` and all below it."""

@@ -14,19 +14,19 @@ from feedline._specs.pipeline import PipelineSpec
 from feedline._specs.values import MAX_COUNT
 from feedline._version import VERSION
 from feedline._wire import frames
-from feedline._wire.steps import Address
-from feedline_service.batches import BatchMaker
-from feedline_service.budget import Lease
-from feedline_service.hosted import Hosted
+from feedline._wire.address import Address
+from feedline_service.execution.runner import Runner
+from feedline_service.hosting.installation import fast_paths, versions
 from feedline_service.http import monitoring, problems, viewing
 from feedline_service.http.bodies import read_body
 from feedline_service.http.guard import Access, Guard
 from feedline_service.http.models import BatchQuery, Description, Listing, StreamQuery
 from feedline_service.http.responses import CheckedJSONResponse, FileResponse, FrameResponse
 from feedline_service.http.routing import PROBLEMS, Service, TheService, answers, api_router
-from feedline_service.info import fast_paths, versions
-from feedline_service.lookahead import Lookahead
-from feedline_service.runner import Runner
+from feedline_service.scheduling.batches import BatchMaker
+from feedline_service.scheduling.budget import Lease
+from feedline_service.scheduling.hosted import Hosted
+from feedline_service.scheduling.lookahead import Lookahead
 from feedline_service.workers.interface import WorkerLostError
 
 _PUT_PATIENCE = 1.5  # A proxy may wait as little as 2 s.
@@ -237,6 +237,6 @@ def _lookahead(
     if service.stopping.is_set():
         raise UnavailableError("the server is shutting down")
     maker = BatchMaker(hosted, service.workers, finish, skip_crashes=query.skip_crashes)
-    batches = Lookahead(maker, service.sharing, start, steps)
+    batches = Lookahead(maker, service.shared_batches, start, steps)
     batches.admit()
     return batches

@@ -6,8 +6,8 @@ import contextlib
 from starlette.exceptions import HTTPException
 from starlette.requests import Request
 
-from feedline_service.budget import Budget, Lease
-from feedline_service.limits import Limits
+from feedline_service.core.limits import Limits
+from feedline_service.scheduling.budget import Budget, Lease
 
 
 async def read_body(request: Request, limits: Limits, limit_name: str, budget: Budget) -> bytes:

@@ -6,8 +6,8 @@ from pydantic import BaseModel, ConfigDict, Field
 
 from feedline._errors import UsageError
 from feedline._specs.values import MAX_BATCH_SIZE, MAX_COUNT
-from feedline._wire.steps import Address
-from feedline_service.hosted import Hosted
+from feedline._wire.address import Address
+from feedline_service.scheduling.hosted import Hosted
 
 Whole = Annotated[int, Field(ge=0, le=MAX_COUNT)]
 

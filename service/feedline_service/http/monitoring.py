@@ -12,7 +12,7 @@ from prometheus_client.registry import Collector
 
 from feedline._errors import FeedlineError
 from feedline_service.http.routing import PROBLEMS, Service, TheService, answers, api_router
-from feedline_service.meters import Meter, load_of, meter_of, pipeline_stats
+from feedline_service.scheduling.meters import Meter, load_of, meter_of, pipeline_stats
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 _COUNTERS = {

@@ -14,7 +14,7 @@ from feedline._wire.digests import HEADER, content_digest
 from feedline._wire.frames import MEDIA_TYPE, Kind, frame_header
 from feedline_service.http.problems import unexpected
 from feedline_service.http.server import abort_connection, unsent_bytes, write_body
-from feedline_service.lookahead import Lookahead
+from feedline_service.scheduling.lookahead import Lookahead
 
 _log = logging.getLogger("feedline")
 _HEARTBEAT_SECONDS = 0.5

@@ -7,12 +7,12 @@ from typing import Annotated, Any
 from fastapi import APIRouter, Depends, Request
 from fastapi.security import HTTPBearer
 
-from feedline_service.budget import Budget
-from feedline_service.catalog import Catalog
+from feedline_service.core.limits import Limits
+from feedline_service.hosting.catalog import Catalog
 from feedline_service.http import problems
 from feedline_service.http.models import Problem
-from feedline_service.limits import Limits
-from feedline_service.sharing import Sharing
+from feedline_service.scheduling.budget import Budget
+from feedline_service.scheduling.shared_batches import SharedBatches
 from feedline_service.workers.interface import Workers
 
 _STALL_SECONDS_WHEN_SHORT = 2.0
@@ -28,7 +28,7 @@ class Service:
     stopping: asyncio.Event = field(default_factory=asyncio.Event)
 
     def __post_init__(self) -> None:
-        self.sharing = Sharing(self.budget)
+        self.shared_batches = SharedBatches(self.budget)
 
     def patience(self) -> float:
         """How long a reader may take nothing. It is less when others need the room."""

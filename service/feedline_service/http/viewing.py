@@ -9,11 +9,11 @@ from fastapi import APIRouter, FastAPI, Query, Response
 from pydantic import BaseModel, ConfigDict, Field
 
 from feedline._specs.schema import pipeline_schema
-from feedline_service.contact_sheet import contact_sheet
 from feedline_service.http.guard import PAGE_FILES
 from feedline_service.http.models import BatchQuery, Whole
 from feedline_service.http.responses import FileResponse
 from feedline_service.http.routing import Service, TheService, answers, api_router
+from feedline_service.inspecting.contact_sheet import contact_sheet
 from feedline_service.inspecting.previews import BatchView, Trace, as_json, preview, trace
 
 _PNG, _JSON = "image/png", "application/json"
@@ -46,7 +46,7 @@ def add_routes(app: FastAPI) -> None:
 
 def _page_file(name: str) -> Callable[[], Response]:
     def send() -> Response:
-        content = (files("feedline_service") / "web" / name).read_bytes()
+        content = (files("feedline_service.http") / "web" / name).read_bytes()
         return Response(content, 200, _PAGE_HEADERS, _MEDIA_TYPES[name.rpartition(".")[2]])
 
     return send

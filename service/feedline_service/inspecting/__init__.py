@@ -1,1 +1,1 @@
-"""Shows people their data, and finds what would fail before a run does."""
+"""Shows batches to people and checks specs, with `scheduling` and all below it."""

@@ -11,17 +11,18 @@ from tqdm import tqdm
 from feedline._batch import SkippedSample
 from feedline._errors import DataError
 from feedline._specs.op import Op
-from feedline._wire.steps import Address
-from feedline_service.collate import collate
-from feedline_service.hosted import Hosted
+from feedline._wire.address import Address
+from feedline_service.core.picks import Picks
+from feedline_service.core.rng import Rng
+from feedline_service.execution.outcomes import Outcome, Rows
+from feedline_service.execution.runner import Runner
 from feedline_service.inspecting.previews import in_a_worker
 from feedline_service.inspecting.stages import follow, stages_of
 from feedline_service.inspecting.views import type_of
-from feedline_service.rng import Rng
-from feedline_service.rows import Rows
-from feedline_service.runner import Draw, Outcome, Runner
-from feedline_service.samples import SampleMaker, discard
-from feedline_service.workers.interface import Workers
+from feedline_service.scheduling.collate import collate
+from feedline_service.scheduling.hosted import Hosted
+from feedline_service.scheduling.tasks import SampleMaker
+from feedline_service.workers.interface import Workers, discard
 
 _LEAST_TRIED, _MOST_TRIED, _CHUNK = 16, 256, 32
 
@@ -30,8 +31,8 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
     """Raises if the chain cannot work, and else reports, bad samples and all."""
     spec, maker = hosted.spec, SampleMaker(hosted, workers, skip_crashes=True)
     tried = min(hosted.samples, max(_LEAST_TRIED, min(spec.batch.size, _MOST_TRIED)))
-    draw = hosted.draw(spec.seed, 0, range(tried))
-    outcomes = await _outcomes(maker, draw)
+    picks = hosted.order.at(spec.seed, 0, range(tried))
+    outcomes = await _outcomes(maker, picks)
     good = _good(outcomes)
     fit = _Fit(hosted, good)
     bad = list(fit.bad_among(outcomes))
@@ -39,12 +40,12 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
     most_misfit = 2 * sum(each.op == _Fit.OP for each in bad) >= sum(len(run.ids) for run in good)
     batch = good if spec.batch.size > 1 and (most_misfit or not bad) else []
     if spec.batch.group_by:  # Only the samples of one batch need agree.
-        batch = _good(await _outcomes(maker, draw.part(0, spec.batch.size)))
+        batch = _good(await _outcomes(maker, picks.part(0, spec.batch.size)))
     if batch:
         collate(hosted, batch, Address(spec.seed, 0, 0, tried, 0, 1))
 
-    place = draw.ids.index(good[0].ids[0]) if good else None
-    example = None if place is None else draw.part(place, place + 1)
+    place = picks.ids.index(good[0].ids[0]) if good else None
+    example = None if place is None else picks.part(place, place + 1)
     stages, samples = await in_a_worker(hosted, workers, _types, spec.transforms, example)
     if every_sample:
         tried, bad = samples, await _scan(hosted, maker, fit, samples, workers.size)
@@ -58,8 +59,8 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
     }
 
 
-async def _outcomes(maker: SampleMaker, draw: Draw) -> list[Outcome]:
-    return await maker.make(draw, maker.task_count(len(draw.ids)), lambda _: None)
+async def _outcomes(maker: SampleMaker, picks: Picks) -> list[Outcome]:
+    return await maker.make(picks, maker.task_count(len(picks.ids)), lambda _: None)
 
 
 def _good(outcomes: Sequence[Outcome]) -> list[Rows]:
@@ -71,8 +72,8 @@ async def _scan(
 ) -> list[SkippedSample]:
     async def bad_of(ids: range) -> list[SkippedSample]:
         try:
-            draw = Draw(hosted.spec.seed, 0, list(ids), [0] * len(ids))
-            found = list(fit.bad_among(await _outcomes(maker, draw)))
+            picks = Picks(hosted.spec.seed, 0, list(ids), [0] * len(ids))
+            found = list(fit.bad_among(await _outcomes(maker, picks)))
         except DataError as error:  # What a run would never skip, such as a file that is gone.
             if len(ids) > 1:
                 return [each for one in ids for each in await bad_of(range(one, one + 1))]
@@ -146,7 +147,7 @@ class _Fit:
 
 
 def _types(
-    runner: Runner, transforms: Sequence[Op], example: Draw | None
+    runner: Runner, transforms: Sequence[Op], example: Picks | None
 ) -> tuple[list[dict[str, Any]], int]:
     """Each stage's fields, as declared and as one sample has them; and the number of ids."""
     stages, samples = stages_of(runner, transforms), []

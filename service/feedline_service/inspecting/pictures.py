@@ -9,10 +9,10 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from feedline._wire.tensors import Array
-from feedline_service.fields import IGNORED_CLASS, Field, Fields, Sample
-from feedline_service.imaging.masks import Masks
-from feedline_service.imaging.resize import nearest_sources
+from feedline_service.fields.field import IGNORED_CLASS, Field, Fields, Sample
 from feedline_service.inspecting.stages import Meaning
+from feedline_service.media.images.masks import Masks
+from feedline_service.media.images.resize import nearest_sources
 
 _LEAST_SIDE = 8  # Below this, a plain array is more likely a table than a picture.
 _MOST_INSTANCES = 200

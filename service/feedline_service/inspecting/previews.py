@@ -10,18 +10,19 @@ import numpy as np
 
 from feedline._errors import DataError, FeedlineError, NotFoundError
 from feedline._specs.op import Op
+from feedline._wire.address import Address
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.payload import read_payload
-from feedline._wire.steps import Address
 from feedline._wire.tensors import Array
-from feedline_service.batches import BatchMaker
-from feedline_service.budget import Budget, Lease
-from feedline_service.failures import BadSampleError, ChangedDataError
-from feedline_service.hosted import Hosted
+from feedline_service.core.failures import BadSampleError, ChangedDataError
+from feedline_service.core.picks import Picks
+from feedline_service.core.rng import Rng
+from feedline_service.execution.runner import Runner
 from feedline_service.inspecting.stages import follow, stages_of
 from feedline_service.inspecting.views import FieldView, caption_of, view_field
-from feedline_service.rng import Rng
-from feedline_service.runner import Draw, Runner
+from feedline_service.scheduling.batches import BatchMaker
+from feedline_service.scheduling.budget import Budget, Lease
+from feedline_service.scheduling.hosted import Hosted
 from feedline_service.workers.interface import WorkerLostError, Workers
 
 T = TypeVar("T")
@@ -108,7 +109,7 @@ async def preview(
         payload = await maker.make(address, lease, urgent=False)
         pieces = [np.frombuffer(piece, np.uint8) for piece in payload.pieces]
         positions = address.positions(hosted.samples)
-        ids = hosted.draw(address.seed, address.epoch, positions).ids
+        ids = hosted.order.at(address.seed, address.epoch, positions).ids
         order = list(zip(ids, positions, strict=True))
         wanted = _Wanted(hosted.spec.transforms, rows, steps, order)
         return await in_a_worker(hosted, workers, _view_batch, pieces, wanted, render)
@@ -118,8 +119,8 @@ async def trace(hosted: Hosted, workers: Workers, seed: int, epoch: int, positio
     """A `Trace`, as JSON."""
     if position >= hosted.samples:
         raise NotFoundError(f"there is no position {position}: the epoch has {hosted.samples}")
-    draw = hosted.draw(seed, epoch, [position])
-    return await in_a_worker(hosted, workers, _trace, hosted.spec.transforms, draw)
+    picks = hosted.order.at(seed, epoch, [position])
+    return await in_a_worker(hosted, workers, _trace, hosted.spec.transforms, picks)
 
 
 def as_json(view: BatchView | Trace) -> bytes:
@@ -172,9 +173,9 @@ def _as_held(value: Any) -> Any:
     return np.asarray(value) if isinstance(value, np.generic) else value
 
 
-def _trace(runner: Runner, transforms: Sequence[Op], draw: Draw) -> bytes:
-    stages, sample_id = stages_of(runner, transforms)[:_MOST_STAGES], draw.ids[0]
-    rng = Rng(draw.seed, draw.epoch, sample_id, draw.occurrences[0])
+def _trace(runner: Runner, transforms: Sequence[Op], picks: Picks) -> bytes:
+    stages, sample_id = stages_of(runner, transforms)[:_MOST_STAGES], picks.ids[0]
+    rng = Rng(picks.seed, picks.epoch, sample_id, picks.occurrences[0])
     samples = follow(runner, stages, rng, sample_id)
     views: list[StageView] = []
     before: dict[str, Any] = {}

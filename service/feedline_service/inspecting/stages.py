@@ -14,11 +14,11 @@ from feedline._specs.op import Op
 from feedline._specs.source import Source
 from feedline._specs.user_code import UserOp
 from feedline._wire import finishing
-from feedline_service import tokenizer
-from feedline_service.chain import Chain, Step, run_steps
-from feedline_service.fields import Fields, Sample
-from feedline_service.rng import Rng
-from feedline_service.runner import Runner
+from feedline_service.core.rng import Rng
+from feedline_service.execution.runner import Runner
+from feedline_service.fields.field import Fields, Sample
+from feedline_service.media import tokenizer
+from feedline_service.transforms.chain import Chain, Step, run_steps
 
 _CLASS_FIELDS = ("label", "labels")
 

@@ -7,11 +7,12 @@ from collections.abc import Sequence
 from feedline._errors import FeedlineError
 from feedline._specs.explain import misplaced
 from feedline._specs.user_code import UserSource
-from feedline_service.chain import run_steps
-from feedline_service.failures import BadSampleError, ChangedDataError
-from feedline_service.hosted import Hosted
-from feedline_service.rng import Rng
-from feedline_service.runner import Draw, Runner
+from feedline_service.core.failures import BadSampleError, ChangedDataError
+from feedline_service.core.picks import Picks
+from feedline_service.core.rng import Rng
+from feedline_service.execution.runner import Runner
+from feedline_service.scheduling.hosted import Hosted
+from feedline_service.transforms.chain import run_steps
 from feedline_service.workers.interface import WorkerLostError
 from feedline_service.workers.pool import ProcessPool
 
@@ -33,21 +34,21 @@ async def refuse_ragged_stack(hosted: Hosted) -> None:
     has_code = hosted.plan.notes.code_versions or isinstance(spec.source, UserSource)
     if spec.batch.collate != "stack" or not open_shaped or count < 2 or has_code:
         return
-    draw, complaint = hosted.draw(spec.seed, 0, range(count)), None
+    picks, complaint = hosted.order.at(spec.seed, 0, range(count)), None
     with contextlib.suppress(TimeoutError, WorkerLostError, FeedlineError):
         async with asyncio.timeout(_SECONDS), ProcessPool(1) as pool:
             complaint = await pool.run(
-                hosted.recipe, _first_misfit, draw, open_shaped, lane=None, timeout=_SECONDS
+                hosted.recipe, _first_misfit, picks, open_shaped, lane=None, timeout=_SECONDS
             )
     if complaint:
         way_out = "resize or crop to one size, or set collate to pad or list"
         raise misplaced(f"{complaint}; {way_out}", ("batch", "collate"))
 
 
-def _first_misfit(runner: Runner, draw: Draw, names: Sequence[str]) -> str | None:
+def _first_misfit(runner: Runner, picks: Picks, names: Sequence[str]) -> str | None:
     first: dict[str, tuple[list[int], str]] = {}
-    for sample_id, occurrence in zip(draw.ids, draw.occurrences, strict=True):
-        rng = Rng(draw.seed, draw.epoch, sample_id, occurrence)
+    for sample_id, occurrence in zip(picks.ids, picks.occurrences, strict=True):
+        rng = Rng(picks.seed, picks.epoch, sample_id, occurrence)
         try:
             run_steps(runner.plan.steps, sample := runner.reader.read(sample_id, rng), rng)
         except (BadSampleError, ChangedDataError, OSError):

@@ -10,7 +10,7 @@ from typing import Any
 import numpy as np
 
 from feedline._wire.tensors import Array
-from feedline_service.fields import IGNORED_CLASS, Field, Sample
+from feedline_service.fields.field import IGNORED_CLASS, Field, Sample
 from feedline_service.inspecting.pictures import draw_picture
 from feedline_service.inspecting.stages import Meaning, Stage
 

@@ -12,9 +12,9 @@ import numpy as np
 from feedline._errors import DataError, SpecError
 from feedline._specs.explain import suggest
 from feedline._wire.tensors import Array
-from feedline_service.failures import BadSampleError, ChangedDataError
-from feedline_service.fields import Field, Sample
-from feedline_service.rng import Rng
+from feedline_service.core.failures import BadSampleError, ChangedDataError
+from feedline_service.core.rng import Rng
+from feedline_service.fields.field import Field, Sample
 from feedline_service.sources.reader import Reader
 
 _AT_ONCE = 1024

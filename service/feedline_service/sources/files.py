@@ -13,9 +13,9 @@ from braceexpand import braceexpand
 
 from feedline._errors import DataError, SpecError
 from feedline._specs.explain import suggest
-from feedline_service import buckets
-from feedline_service.failures import ChangedDataError
-from feedline_service.roots import Roots, printable
+from feedline_service.core.failures import ChangedDataError
+from feedline_service.storage import objects
+from feedline_service.storage.roots import Roots, printable
 
 _WILDCARD = re.compile(r"[*?[]")
 _BRACES = re.compile(r"\{.*(,|\.\.)")
@@ -26,9 +26,9 @@ _JUNK_NAMES = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "des
 
 def kind_of(real: str) -> str | None:
     """A file, a folder, or nothing."""
-    if buckets.is_url(real):
+    if objects.is_url(real):
         with reading(real):
-            return buckets.kind(real)
+            return objects.kind(real)
     return "folder" if os.path.isdir(real) else "file" if os.path.exists(real) else None
 
 
@@ -60,8 +60,8 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
 
 
 def _listing(folder: str) -> Iterator[tuple[str, bool]]:
-    if buckets.is_url(folder):
-        yield from ((name, size is None) for name, size in buckets.listing(folder).items())
+    if objects.is_url(folder):
+        yield from ((name, size is None) for name, size in objects.listing(folder).items())
         return
     with os.scandir(folder) as listing:
         yield from ((entry.name, entry.is_dir()) for entry in listing)
@@ -81,7 +81,7 @@ def walk(
 
 def size_of(path: str, roots: Roots) -> int:
     try:
-        return buckets.size(path) if buckets.is_url(path) else _facts(path, roots).st_size
+        return objects.size(path) if objects.is_url(path) else _facts(path, roots).st_size
     except OSError as error:
         raise SpecError(f"cannot read {printable(path)}: {error.strerror}") from None
 
@@ -89,8 +89,8 @@ def size_of(path: str, roots: Roots) -> int:
 def size_if_file(path: str, roots: Roots) -> int | None:
     """None only if there surely is no such file, since that is bad data and may be skipped."""
     try:
-        if buckets.is_url(path):
-            return buckets.size(path)
+        if objects.is_url(path):
+            return objects.size(path)
         facts = _facts(path, roots)
         return facts.st_size if stat.S_ISREG(facts.st_mode) else None
     except OSError as error:

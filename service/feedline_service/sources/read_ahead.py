@@ -1,6 +1,6 @@
 """File access for going through a source from start to end."""
 
-from feedline_service.roots import Roots
+from feedline_service.storage.roots import Roots
 
 _BLOCK_BYTES = 1 << 20
 _GAP_BYTES = 1 << 16

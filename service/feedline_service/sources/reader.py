@@ -11,15 +11,16 @@ from feedline._specs.source import Source
 from feedline._specs.user_code import UserSource
 from feedline._specs.values import listed
 from feedline._wire.tensors import Array
-from feedline_service import buckets
-from feedline_service.failures import BadSampleError
-from feedline_service.fields import Sample
-from feedline_service.index import Index, IndexWriter, Summary
-from feedline_service.limits import Limits
-from feedline_service.rng import Rng
-from feedline_service.roots import Roots
-from feedline_service.shares import Shares
+from feedline_service.core.discovery import import_all
+from feedline_service.core.failures import BadSampleError
+from feedline_service.core.limits import Limits
+from feedline_service.core.rng import Rng
+from feedline_service.fields.field import Sample
+from feedline_service.order.quotas import Quotas
 from feedline_service.sources.files import locate, reading
+from feedline_service.storage import objects
+from feedline_service.storage.index import Index, IndexWriter, Summary
+from feedline_service.storage.roots import Roots
 
 SourceT = TypeVar("SourceT", bound=Source)
 _READERS: dict[object, type["Reader[Any]"]] = {}
@@ -64,7 +65,7 @@ class Scan:
 class Reader(ABC, Generic[SourceT]):
     """The server makes one too, for names, so making one must be quick and run no user's code."""
 
-    shares: Shares | None = None
+    quotas: Quotas | None = None
     """How often its samples are drawn, unless that is once each in every epoch."""
 
     def __init_subclass__(cls, reads: type[Source] | None = None) -> None:
@@ -80,7 +81,7 @@ class Reader(ABC, Generic[SourceT]):
     @property
     def epoch_length(self) -> int:
         """The positions in an epoch. `len` counts the ids."""
-        return self.shares.epoch_length if self.shares else len(self)
+        return self.quotas.epoch_length if self.quotas else len(self)
 
     @cached_property
     def is_remote(self) -> bool:
@@ -90,7 +91,7 @@ class Reader(ABC, Generic[SourceT]):
             if isinstance(self.source, UserSource)
             else listed(getattr(self.source, "path", None) or ())
         )
-        return any(buckets.is_url(self.site.roots.locate(path)) for path in paths)
+        return any(objects.is_url(self.site.roots.locate(path)) for path in paths)
 
     def indexed_measures(self, by: str) -> Array | None:
         """Each sample's aspect or length for `group_by`, if the index tells it without a read."""
@@ -152,4 +153,5 @@ def open_source(source: Source, index: Index, site: Site) -> Reader[Any]:
 
 
 def _reader_class(source: Source) -> type[Reader[Any]]:
+    import_all("feedline_service.sources")
     return next(_READERS[base] for base in type(source).__mro__ if base in _READERS)

@@ -16,11 +16,12 @@ from numpy.typing import ArrayLike
 from feedline._errors import DataError
 from feedline._specs.values import listed
 from feedline._wire.tensors import Array
-from feedline_service import buckets
-from feedline_service.index import Index, Summary, digest
-from feedline_service.roots import printable
+from feedline_service.core.digests import digest
 from feedline_service.sources.files import find_files, reading
 from feedline_service.sources.reader import Reader, Scan, Site, SourceT
+from feedline_service.storage import objects
+from feedline_service.storage.index import Index, Summary
+from feedline_service.storage.roots import printable
 
 GZIP_SIGNATURE = b"\x1f\x8b"
 _REPACK = "; unpack it, or use gzip"
@@ -185,7 +186,7 @@ class SpanReader:
     def is_remote(self) -> bool:
         unspooled = (file["path"] for file in self._files if file["spooled_at"] is None)
         one_a_folder = {os.path.dirname(path): path for path in unspooled}.values()
-        return any(buckets.is_url(self._real_path(path)) for path in one_a_folder)
+        return any(objects.is_url(self._real_path(path)) for path in one_a_folder)
 
     def path(self, sample_id: int) -> str:
         return str(self._file_of(sample_id)["path"])

@@ -1,1 +1,1 @@
-"""Where transform chains run."""
+"""Processes and clusters that run calls; it may use only `core`."""

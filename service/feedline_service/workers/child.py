@@ -13,8 +13,8 @@ from collections.abc import Callable
 from typing import Any
 
 from feedline._errors import FeedlineError
-from feedline_service.allocator import keep_freed_memory
 from feedline_service.workers import channel
+from feedline_service.workers.allocator import keep_freed_memory
 from feedline_service.workers.outbox import outbox
 
 _PR_SET_PDEATHSIG = 1

@@ -16,7 +16,7 @@ import cloudpickle
 from distributed import Client, KilledWorker
 
 from feedline._errors import UnavailableError, UsageError
-from feedline_service.index import digest
+from feedline_service.core.digests import digest
 from feedline_service.workers import cluster_node
 from feedline_service.workers.cluster_node import Lacking, Parcel
 from feedline_service.workers.interface import Context, WorkerLostError

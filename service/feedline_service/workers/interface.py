@@ -1,6 +1,7 @@
 """All that the rest of the server knows about workers."""
 
-from collections.abc import Callable, Hashable
+import asyncio
+from collections.abc import Callable, Hashable, Iterable
 from pathlib import Path
 from typing import Any, Protocol, Self, TypeVar
 
@@ -59,3 +60,13 @@ class Workers(Protocol):
 
         Lanes take turns, and the tasks of one lane start in order. Cancelling drops the task.
         """
+
+
+TRIES = 3
+
+
+def discard(tasks: Iterable[asyncio.Task[Any]]) -> None:
+    """Cancels tasks whose results, or errors, nobody wants any more."""
+    for task in tasks:
+        if not task.cancel() and not task.cancelled():
+            task.exception()

@@ -156,4 +156,4 @@ async def _perform(task: _Task, worker: WorkerProcess, opened: dict[str, None]) 
 
 
 def _warm_up() -> None:
-    importlib.import_module("feedline_service.samples")
+    importlib.import_module("feedline_service.scheduling.tasks")

@@ -1,0 +1,59 @@
+"""`feedline.apply`: a chain on one sample, in the caller's process."""
+
+import contextlib
+import os
+import warnings
+from collections.abc import Mapping, Sequence
+from pathlib import Path
+from typing import Any
+
+from feedline._errors import DataError, SpecError
+from feedline._specs.field_spec import FieldSpec
+from feedline._specs.op import Op
+from feedline_service.core.failures import BadSampleError
+from feedline_service.core.limits import Limits
+from feedline_service.core.user_code import global_generators_kept
+from feedline_service.execution.lone_sample import run_plan
+from feedline_service.fields.values import conform, declare, field_of, layout_of, to_value
+from feedline_service.sources.reader import Site
+from feedline_service.storage.roots import Roots
+from feedline_service.transforms.planner import make_plan
+from feedline_service.transforms.vocabularies import VocabularyMaker
+
+
+def apply(ops: Sequence[Op], data: Any, seed: int, declared: Mapping[str, FieldSpec]) -> Any:
+    by_name = isinstance(data, Mapping)
+    given = data if by_name else {_first_field(ops) or "image": data}
+    sample = {name: _value_of(value) for name, value in given.items()}
+    fields = {name: layout_of(given[name], field_of(value)) for name, value in sample.items()}
+    for name in declared:
+        if name not in sample:
+            raise SpecError(f"fields declares {name!r}, which the data lacks")
+        fields[name] = declare(fields[name], declared[name])
+    site = Site(Roots.of([".", "/"]), Limits(allow_hub=True))
+    plan = make_plan(ops, fields, site.limits, VocabularyMaker(site))
+    for warning in plan.notes.warnings:
+        warnings.warn(warning, stacklevel=3)
+    with global_generators_kept() if plan.notes.preparations else contextlib.nullcontext():
+        try:
+            sample |= {name: conform(sample[name], spec, name) for name, spec in declared.items()}
+        except BadSampleError as error:
+            raise DataError(str(error)) from None
+        result = run_plan(plan, sample, seed)
+    return result if by_name or len(result) > 1 else next(iter(result.values()))
+
+
+def _first_field(ops: Sequence[Op]) -> str | None:
+    names = (
+        _first_field(op._members()) or getattr(op, "field", None)
+        for op in ops
+        if op._name != "constant"
+    )
+    return next(filter(None, names), None)
+
+
+def _value_of(given: Any) -> Any:
+    try:
+        return Path(given).read_bytes() if isinstance(given, os.PathLike) else to_value(given)
+    except OSError as error:
+        raise DataError(f"cannot read {given}: {error.strerror}") from None

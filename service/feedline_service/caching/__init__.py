@@ -1,1 +1,0 @@
-"""The cache: the results of ops that are not random, kept in the state folder."""

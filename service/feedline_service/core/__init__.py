@@ -1,0 +1,1 @@
+"""Errors, limits, random draws and calls to users' code; it uses no other package."""

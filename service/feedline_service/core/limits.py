@@ -1,0 +1,71 @@
+"""Bounds on what a spec, a file or a caller can cost."""
+
+import math
+import os
+from collections.abc import Mapping
+from dataclasses import dataclass, fields
+from typing import Any, Self
+
+from pydantic import ByteSize, TypeAdapter
+
+from feedline._errors import UsageError
+from feedline_service.core.failures import BadSampleError
+
+
+@dataclass(frozen=True)
+class Limits:
+    """Each field is a flag of `feedline serve`, and a FEEDLINE_* variable."""
+
+    max_body_bytes: int = 64 << 20
+    max_spec_bytes: int = 4 << 20
+    max_pixels: int = 250_000_000
+    max_sample_bytes: int = 1 << 30
+    max_batch_bytes: int = 4 << 30
+    max_buffer_bytes: int = 4 << 30
+    max_record_bytes: int = 1 << 30
+    max_spool_bytes: int = 1 << 40
+    max_cache_bytes: int = 64 << 30
+    sample_timeout: float = 60.0
+    stall_timeout: float = 30.0
+    allow_hub: bool = False
+    """Whether a spec may name a tokenizer on the Hugging Face hub."""
+
+    @classmethod
+    def configured(cls, flags: Mapping[str, str | None]) -> Self:
+        """From flags, else variables, else the defaults."""
+        texts = {
+            field.name: flags.get(field.name) or os.environ.get(f"FEEDLINE_{field.name.upper()}")
+            for field in fields(cls)
+        }
+        return cls(**{name: _parse(name, text) for name, text in texts.items() if text})
+
+    def check_pixels(self, height: int, width: int) -> None:
+        if height * width > self.max_pixels:
+            raise BadSampleError(
+                f"an image of {height}x{width} is above the limit of {self.max_pixels:,} pixels "
+                f"({flag_of('max_pixels')})"
+            )
+
+    def excess(self, name: str, size: int) -> str | None:
+        """The end of a sentence about `size` bytes, if they are above the limit of that name."""
+        if size <= (limit := getattr(self, name)):
+            return None
+        return f"at least {size:,} bytes, above the limit of {limit:,} ({flag_of(name)})"
+
+
+def flag_of(name: str) -> str:
+    return "--" + name.replace("_", "-")
+
+
+def _parse(name: str, text: str) -> Any:
+    if name.startswith("allow_"):
+        return text.lower() in ("1", "true", "yes", "on")
+    is_time = name.endswith("timeout")
+    try:
+        value = float(text) if is_time else int(TypeAdapter(ByteSize).validate_python(text))
+        if 0 < value < math.inf:
+            return value
+    except ValueError:
+        pass
+    wanted = "seconds above 0" if is_time else "a number above 0, such as 1000000, 500M or 2GiB"
+    raise UsageError(f"{flag_of(name)} should be {wanted}, got {text!r}")

@@ -1,0 +1,1 @@
+"""The cache of samples as they are before the first random op."""

@@ -1,0 +1,55 @@
+"""Which of a plan's steps are cached, and what names their result."""
+
+from collections.abc import Sequence
+from dataclasses import asdict
+from typing import Any
+
+from feedline._version import VERSION
+from feedline_service.core.digests import digest
+from feedline_service.fields.field import Fields
+from feedline_service.sources.reader import Reader
+from feedline_service.transforms.chain import Step
+from feedline_service.transforms.planner import scale_setter
+
+FORMAT_VERSION = 1
+
+
+def cached_steps(steps: Sequence[Step]) -> Sequence[Step]:
+    """Those of the ops before the first random one."""
+    count = next((place for place, step in enumerate(steps) if step.is_random), len(steps))
+    while 0 < count < len(steps) and steps[count - 1].path == steps[count].path:
+        count -= 1
+    # A reduced image has no pixels until a resize sets its scale, which may be drawn later.
+    for place in reversed(range(count)):
+        if steps[place].reduces and (scale_setter(steps, place) or 0) >= count:
+            count = place
+    return steps[:count]
+
+
+def sentence_about(steps: Sequence[Step]) -> str:
+    if not steps:
+        return "Samples are cached as the source gives them."
+    return f"Samples are cached as they are after {steps[-1].op}."
+
+
+def cache_key(reader: Reader[Any], steps: Sequence[Step], kernels_revision: int) -> str:
+    site, summary = reader.site, reader.index.summary
+    parts = [
+        [VERSION, kernels_revision],
+        [reader.source._document(), reader.source._code_version(), len(reader)],
+        [summary.content, summary.private, _described(summary.fields)],
+        # A hit must never give what reading the sample would have refused.
+        [site.roots.folders, site.limits.max_pixels, site.limits.max_record_bytes],
+        [_identity(step) for step in steps],
+    ]
+    return f"v{FORMAT_VERSION}-{digest(parts)}"
+
+
+def _identity(step: Step) -> object:
+    origin = step.origin
+    made_by = origin and [origin.op._document(), origin.number, origin.inputs]
+    return [_described(step.before), made_by]
+
+
+def _described(fields: Fields) -> object:
+    return {name: asdict(field) for name, field in fields.items()}

@@ -1,0 +1,81 @@
+"""A chain on one sample from outside the source: `feedline.apply` and the `apply` route."""
+
+import contextlib
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import DataError, SpecError, UsageError
+from feedline._wire.finishing import finish_column
+from feedline._wire.payload import LENGTHS
+from feedline._wire.tensors import Array, Tensor, write_tensors
+from feedline_service.core.failures import BadSampleError
+from feedline_service.core.limits import Limits
+from feedline_service.core.rng import Rng
+from feedline_service.fields.field import Field, Fields, Sample
+from feedline_service.fields.packing import PackedValues
+from feedline_service.media.images.decode import open_image
+from feedline_service.transforms.chain import run_steps
+from feedline_service.transforms.planner import Plan
+
+
+def run_plan(plan: Plan, sample: Sample, seed: int) -> Sample:
+    """Steps that touch only fields which the sample lacks, such as a label's, are left out."""
+    rng = Rng(seed, 0, 0, 0)
+    try:
+        for step in plan.steps:
+            reads = (step.touches - step.spares | step.measures) & step.before.keys()
+            if reads <= sample.keys() or step.rearranges:
+                run_steps([step], sample, rng)
+            elif (reads - step.measures) & sample.keys():
+                lacking = min(reads - sample.keys())
+                raise SpecError(f"{step.op} needs the field {lacking!r}, which this sample lacks")
+    except BadSampleError as error:
+        raise DataError(f"the sample failed in {error.op}: {error}") from None
+    except OSError as error:
+        raise DataError(f"the sample failed: {error}") from None
+    return {name: finished(sample, plan, name) for name in plan.fields if name in sample}
+
+
+def finished(sample: Sample, plan: Plan, name: str) -> Any:
+    if not isinstance(value := sample[name], np.ndarray):
+        return value
+    steps = plan.finish_for(name, lambda drawn: sample[drawn][np.newaxis])
+    return finish_column(np.array(value, order="C")[np.newaxis], steps)[0, ...]
+
+
+def _is_file_or_text(field: Field) -> bool:
+    return (
+        field.shape == () if field.is_strings else (field.dtype, field.shape) == ("uint8", (None,))
+    )
+
+
+def apply_to_body(plan: Plan, fields: Fields, body: bytes, seed: int, limits: Limits) -> Array:
+    """The body stands for the first stored file or text that the chain works on."""
+    names = [name for name, field in fields.items() if _is_file_or_text(field)]
+    used = [
+        name for step in plan.steps if not step.rearranges for name in names if name in step.touches
+    ]
+    if not names:
+        raise UsageError("this pipeline's samples are arrays, not bytes; use feedline.apply")
+    name = (used or names)[0]
+    sample: Sample = {name: body}
+    try:
+        if fields[name].kind == "text":
+            sample[name] = body.decode("utf-8-sig").rstrip("\r\n")
+        elif fields[name].dtype:
+            sample[name] = np.frombuffer(body, fields[name].dtype)
+    except ValueError as error:
+        raise DataError(f"the body cannot stand for the field {name!r}: {error}") from None
+    if "original_size" in fields:
+        with contextlib.suppress(BadSampleError):  # Decoding will say what is wrong.
+            shape = open_image(body, "gray", limits, upright=True).shape
+            sample["original_size"] = np.array(shape[:2], np.int64)
+    tensors = {}
+    for name, result in run_plan(plan, sample, seed).items():
+        if not isinstance(result, np.ndarray):
+            packed = PackedValues.of([result])
+            tensors[LENGTHS + name] = Tensor.of(np.asarray(packed.lengths))
+            result = packed.values
+        tensors[name] = Tensor.of(result)
+    return np.frombuffer(b"".join(write_tensors(tensors, {})), np.uint8)

@@ -1,0 +1,1 @@
+"""What a sample holds, with a class for each kind; it may use `media`, `workers` and `core`."""

@@ -1,0 +1,85 @@
+"""What is known about a field before any sample is read."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from typing import Any, Literal
+
+from feedline._specs.field_spec import Role
+from feedline._specs.values import Layout
+
+Kind = Literal["bytes", "text", "array", "image", "masks"]
+Shape = tuple[int | None, ...]
+IGNORED_CLASS = 255
+"""What a semantic mask is padded with."""
+
+
+class SizedFile(bytes):
+    """An image file whose annotations were drawn on a picture of this height and width."""
+
+    size: tuple[int, int]
+
+
+@dataclass(frozen=True)
+class Field:
+    """None stands for what varies between samples, or is known only once user code has run.
+
+    A sample holds `bytes` or `str` for the first two kinds (a list of them if the shape has an
+    axis), a `Masks` for the last, and else a NumPy array. An image always has three axes.
+    """
+
+    kind: Kind | None
+    dtype: str | None = None
+    shape: Shape | None = ()
+    layout: Layout | None = None
+    color: str | None = None
+    """The decoder's mode, for ops that tell red from blue."""
+    role: Role | Literal["converted"] | None = None
+    """What it is to the image `on` which it lies, and so how it moves with that image."""
+    on: str | None = None
+    flip_pairs: Sequence[Sequence[int]] | None = None
+
+    @property
+    def is_strings(self) -> bool:
+        return self.kind in ("bytes", "text")
+
+    @property
+    def height_width_channels(self) -> Shape:
+        first, second, third = self.shape or (None, None, None)
+        return (second, third, first) if self.layout == "chw" else (first, second, third)
+
+    def as_image(self, height_width_channels: Shape, layout: Layout | None = None) -> "Field":
+        (height, width, channels), layout = height_width_channels, layout or self.layout or "hwc"
+        shape = (channels, height, width) if layout == "chw" else (height, width, channels)
+        return replace(self, kind="image", shape=shape, layout=layout)
+
+    def describe(self) -> dict[str, Any]:
+        shape = None if self.shape is None else list(self.shape)
+        return {
+            "kind": self.role.replace("converted", "array")
+            if self.role
+            else self.kind or "unknown",
+            "dtype": self.dtype,
+            "shape": shape,
+            "layout": self.layout,
+        }
+
+    @classmethod
+    def from_json(cls, entry: dict[str, Any]) -> "Field":
+        shape = None if entry["shape"] is None else tuple(entry["shape"])
+        return replace(cls(**entry), shape=shape)
+
+
+def common_shape(first: Shape | None, second: Shape | None) -> Shape | None:
+    if first is None or second is None or len(first) != len(second):
+        return None
+    return tuple(one if one == other else None for one, other in zip(first, second, strict=True))
+
+
+Fields = dict[str, Field]
+Sample = dict[str, Any]
+
+
+def unless_one_text(field: Field) -> str | None:
+    if field.kind == "bytes":
+        return "is bytes; declare dtype: text for it in the source's fields"
+    return None if (field.kind, field.shape or ()) == ("text", ()) else "is not one text"

@@ -1,1 +1,0 @@
-"""Pixels in, pixels out: decoding and resampling, with no knowledge of pipelines."""

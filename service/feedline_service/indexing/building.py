@@ -1,0 +1,100 @@
+"""Builds a source's index in a process of its own, which stalls no stream and keeps no memory."""
+
+import asyncio
+import contextlib
+import time
+from collections.abc import Callable
+from pathlib import Path
+
+from feedline._errors import DataError, SpecError
+from feedline._specs.composite_sources import Composite
+from feedline._specs.explain import misplaced, parts_of
+from feedline._specs.pipeline import PipelineSpec
+from feedline._specs.source import Source
+from feedline._specs.token_specs import Packed
+from feedline_service.core.digests import digest
+from feedline_service.indexing.measuring import write_groups
+from feedline_service.indexing.spreading import Spread, lend
+from feedline_service.sources.reader import Scan, Site, open_source, scan_source
+from feedline_service.storage.index import Index, IndexWriter
+from feedline_service.storage.state import Record, StateFolder
+from feedline_service.transforms.planner import plain_plan
+from feedline_service.transforms.vocabularies import (
+    VocabularyMaker,
+    code_versions,
+    needs_vocabularies,
+)
+from feedline_service.workers.interface import WorkerLostError, Workers
+from feedline_service.workers.process import WorkerProcess
+
+
+def scan_inputs(spec: PipelineSpec) -> object:
+    """The part of a spec that decides its index."""
+    chain = (
+        [spec._document()["transforms"], code_versions(spec.transforms)]
+        if needs_vocabularies(spec.transforms)
+        else None
+    )
+    inputs = [spec.source._document(), spec.source._code_version(), chain, spec.batch.group_by]
+    reads_samples = isinstance(spec.source, Composite | Packed)
+    return [*inputs, spec.on_error] if reads_samples else inputs
+
+
+def _packs(source: Source) -> bool:
+    """Whether a source, or one within it, tokenises its samples while it is indexed."""
+    members = source._members().values() if isinstance(source, Composite) else ()
+    return isinstance(source, Packed) or any(map(_packs, members))
+
+
+async def build_index(
+    spec: PipelineSpec,
+    site: Site,
+    state: StateFolder,
+    on_progress: Callable[[int], object],
+    workers: Workers | None = None,
+) -> Record:
+    """`workers`, if given, are running already, and help with what can be done in parallel."""
+    started = time.time()
+    with state.scratch() as folder:
+        async with contextlib.AsyncExitStack() as stack:
+            spread: Spread = map
+            if _packs(spec.source):
+                spread = await stack.enter_async_context(lend(workers, site.limits))
+            indexer = WorkerProcess()
+            stack.callback(indexer.stop)
+            try:
+                index = await indexer.call(
+                    _scan, spec, site, state, folder, spread, on_progress=on_progress
+                )
+            except WorkerLostError as error:
+                raise DataError(f"the process that was indexing the source {error}") from None
+        await asyncio.to_thread(state.keep_index, folder, index)
+    return Record(spec._document(), index, started)
+
+
+def _scan(
+    spec: PipelineSpec,
+    site: Site,
+    state: StateFolder,
+    folder: Path,
+    spread: Spread,
+    report: Callable[[int], None],
+) -> str:
+    writer = IndexWriter(folder)
+    scan = Scan(site, writer, report, spread, skips=spec.on_error == "skip")
+    with state.writing():
+        try:
+            summary = scan_source(spec.source, scan)
+        except SpecError as error:
+            reason, place = parts_of(error)
+            raise misplaced(reason, ("source", *place)) from None
+        parts: list[object] = [writer.finish(summary)]
+        reader = open_source(spec.source, Index(folder), site)
+        if spec.batch.group_by:
+            parts.append(write_groups(reader, spec.batch.group_by, folder, report))
+        if needs_vocabularies(spec.transforms):
+            tables = VocabularyMaker(site, reader, report)
+            plain_plan(spec.transforms, summary.fields, site.limits, tables)
+            tables.store(folder)
+            parts.append(tables.by_path)
+        return digest(parts)

@@ -1,0 +1,131 @@
+"""Lends the pool to the process that is indexing a source.
+
+Only the server can reach the workers, so it relays: each `spread` is one connection to a private
+socket. All of a build's tasks form one lane, which takes turns with the streams.
+"""
+
+import asyncio
+import contextlib
+import os
+import pickle
+import socket
+import tempfile
+from collections import deque
+from collections.abc import AsyncIterator, Callable, Iterable, Iterator
+from dataclasses import dataclass
+from functools import partial
+from itertools import islice
+from pathlib import Path
+from typing import Any
+
+import cloudpickle
+import xxhash
+
+from feedline._errors import DataError, FeedlineError
+from feedline_service.core.limits import Limits, flag_of
+from feedline_service.workers import channel
+from feedline_service.workers.interface import TRIES, WorkerLostError, Workers, discard
+from feedline_service.workers.pool import ProcessPool
+
+Spread = Callable[..., Iterator[Any]]
+_TASKS_PER_WORKER = 3  # Results go back in order, so one slow task must not idle the others.
+
+
+@contextlib.asynccontextmanager
+async def lend(workers: Workers | None, limits: Limits) -> AsyncIterator[Spread]:
+    """Gives a `map` that another process can call. Its function goes to each worker once."""
+    async with contextlib.AsyncExitStack() as stack:
+        if not isinstance(workers, ProcessPool):  # A cluster cannot see an unfinished index.
+            workers = await stack.enter_async_context(ProcessPool(None))
+        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="feedline-"))
+        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
+        listener.bind(address := os.path.join(folder, "pool"))
+        listener.listen()
+        listener.setblocking(False)
+        relay = asyncio.create_task(_Relay(workers, limits).serve(listener))
+        try:
+            yield partial(_spread, address, workers.size * _TASKS_PER_WORKER)
+        finally:
+            relay.cancel()
+            await asyncio.wait([relay])
+
+
+def _spread(
+    address: str, window: int, function: Callable[[Any], Any], items: Iterable[Any]
+) -> Iterator[Any]:
+    items, waiting = iter(items), 0
+    with socket.socket(socket.AF_UNIX) as connection:
+        connection.connect(address)
+        channel.send(connection, cloudpickle.dumps(function))
+        while True:
+            more = list(islice(items, window - waiting))
+            if not (waiting := waiting + len(more)):
+                return
+            channel.send(connection, more)
+            if isinstance(result := channel.receive(connection), Exception):
+                raise result
+            waiting -= 1
+            yield result
+
+
+@dataclass(frozen=True)
+class _Function:
+    """A workers' context."""
+
+    key: str
+    pickled: bytes
+    folder: Path = Path()
+
+    def moved_to(self, folder: Path) -> "_Function":
+        return self
+
+    def open(self) -> Any:
+        function = pickle.loads(self.pickled)
+        if prepare := getattr(function, "prepare", None):  # Slow set-up has a longer deadline.
+            prepare()
+        return function
+
+
+def _call(function: Callable[[Any], Any], item: object) -> Any:
+    return function(item)
+
+
+@dataclass(frozen=True, eq=False)
+class _Relay:
+    pool: ProcessPool
+    limits: Limits
+
+    async def serve(self, listener: socket.socket) -> None:
+        async with asyncio.TaskGroup() as callers:
+            while True:
+                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+                callers.create_task(self._answer(connection))
+
+    async def _answer(self, connection: socket.socket) -> None:
+        """Each message adds some items, and is answered with the oldest one's result."""
+        tasks: deque[asyncio.Task[Any]] = deque()
+        try:
+            with connection, contextlib.suppress(EOFError, ConnectionError):
+                pickled = await channel.receive_async(connection, None)
+                function = _Function(xxhash.xxh3_128_hexdigest(pickled), pickled)
+                while True:
+                    items = await channel.receive_async(connection, None)
+                    tasks.extend(asyncio.create_task(self._run(function, each)) for each in items)
+                    await channel.send_async(connection, await tasks.popleft())
+        finally:
+            discard(tasks)
+
+    async def _run(self, function: _Function, item: object, tries: int = TRIES) -> Any:
+        """The result, or the error that the caller is to raise."""
+        timeout = self.limits.sample_timeout
+        try:
+            return await self.pool.run(function, _call, item, lane=self, timeout=timeout)
+        except FeedlineError as error:
+            return error
+        except WorkerLostError as error:
+            if tries > 1:
+                return await self._run(function, item, tries - 1)
+            longer = f"; raise {flag_of('sample_timeout')}" * error.timed_out
+            return DataError(
+                f"indexing tried {item} of the source {TRIES} times, and its worker {error}{longer}"
+            )

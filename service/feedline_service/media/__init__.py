@@ -1,0 +1,1 @@
+"""Pixels and tokens, with no knowledge of pipelines; it may use only `core`."""

@@ -1,0 +1,185 @@
+"""Makes the batch at an address, within the limits on its bytes."""
+
+import asyncio
+import logging
+import math
+from collections.abc import Collection
+from dataclasses import asdict, dataclass
+from functools import cached_property
+
+import numpy as np
+
+from feedline._batch import SkippedSample
+from feedline._errors import DataError, UsageError
+from feedline._wire.address import Address
+from feedline._wire.frames import Kind, frame_header
+from feedline._wire.payload import write_payload
+from feedline_service.execution.outcomes import Outcome, Rows
+from feedline_service.scheduling.budget import Lease
+from feedline_service.scheduling.collate import collate, finish_on_server, steps_beyond
+from feedline_service.scheduling.hosted import Hosted
+from feedline_service.scheduling.sizes import (
+    finished_bytes,
+    least_finished_bytes,
+    packed_bytes,
+    value_bytes,
+)
+from feedline_service.scheduling.tasks import CRASH, SampleMaker
+from feedline_service.workers.interface import Workers
+
+_log = logging.getLogger("feedline")
+
+FILLER_SEARCH = 1000
+_RUNS_ON_THE_LOOP = 512  # Collating more would hold up every other request.
+
+
+@dataclass(frozen=True)
+class Payload:
+    pieces: list[memoryview]
+    size: int
+    samples: int
+    """Less fillers."""
+
+    @cached_property
+    def header(self) -> bytes:
+        """Of its frame. Streams that share the batch share the checksum too."""
+        return frame_header(Kind.BATCH, self.pieces)
+
+
+class BatchMaker:
+    """Makes one caller's batches."""
+
+    def __init__(
+        self,
+        hosted: Hosted,
+        workers: Workers,
+        accepted: Collection[str],
+        *,
+        skip_crashes: bool = False,
+        counts: bool = True,
+    ) -> None:
+        """`counts` is false for batches that are only looked at."""
+        self._counts = counts
+        self.hosted, self.workers, self._accepted = hosted, workers, accepted
+        self.samples = SampleMaker(hosted, workers, skip_crashes=skip_crashes)
+        self.terms = (hosted.recipe.key, frozenset(accepted), skip_crashes)
+        """All but the address that decides a batch's bytes."""
+        mixed = hosted.mixup.fields if hosted.mixup else {}
+        self._fields = hosted.plan.fields | mixed
+        self._least_bytes = least_finished_bytes(self._fields)
+        # What the server finishes, it holds both narrow and wide.
+        widened = [
+            value_bytes(hosted.plan.fields[name].dtype)
+            for name, steps in hosted.plan.finish.items()
+            if any(step["op"] not in accepted for step in steps)
+        ]
+        self._growth = 1 + max(widened, default=0)
+
+    def expected_bytes(self, address: Address) -> int | None:
+        """What making the batch will take, once that can be told."""
+        each = self.samples.bytes_per_sample
+        return None if each is None else math.ceil(each * self._rows(address) * self._growth)
+
+    def _rows(self, address: Address) -> int:
+        if self.hosted.spec.batch.last == "keep":
+            return len(address.positions(self.hosted.samples))
+        return address.batch_size
+
+    async def make(self, address: Address, lease: Lease, *, urgent: bool) -> Payload:
+        """An urgent batch is spread over every worker."""
+        hosted = self.hosted
+        self._check_size("max_batch_bytes", self._least_bytes * self._rows(address))
+        outcomes = await self._outcomes(address, lease, urgent)
+        skipped = [outcome for outcome in outcomes if isinstance(outcome, SkippedSample)]
+        self.samples.meter.count(bad_samples=len(skipped) * self._counts)
+        for bad in skipped:
+            complaint = f"{bad.name} failed in {bad.op}: {bad.reason}"
+            if hosted.spec.on_error == "fail" and bad.op != CRASH:
+                raise DataError(f"{complaint} (on_error: skip would leave it out)")
+            _log.warning("skipped: %r", complaint)
+        rows = await self._with_fillers(outcomes, address)
+
+        if len(rows) > _RUNS_ON_THE_LOOP:
+            columns = await asyncio.to_thread(collate, hosted, rows, address)
+        else:
+            columns = collate(hosted, rows, address)
+        sizes = {
+            name: finished_bytes(column, self._fields[name].dtype)
+            for name, column in columns.items()
+        }
+        self._check_size("max_batch_bytes", sum(sizes.values()))
+        for name, column in columns.items():
+            if steps_beyond(column, self._accepted):
+                self._hold(lease, packed_bytes(outcomes) + sizes[name])
+                columns[name] = await asyncio.to_thread(finish_on_server, column, self._accepted)
+        facts = {
+            "fingerprint": str(hosted.fingerprint),
+            **vars(address),
+            "step": address.step(hosted.samples, hosted.spec.batch.last),
+            "skipped": [asdict(bad) for bad in skipped],
+        }
+        ids = np.array([sample_id for run in rows for sample_id in run.ids], np.int64)
+        valid = np.repeat([run.valid for run in rows], [len(run.ids) for run in rows])
+        pieces = write_payload(columns, ids, valid, facts)
+        lease.resize(size := sum(map(len, pieces)))
+        return Payload(pieces, size, int(valid.sum()))
+
+    async def _outcomes(self, address: Address, lease: Lease, urgent: bool) -> list[Outcome]:
+        picks = self.hosted.order.at(
+            address.seed, address.epoch, address.positions(self.hosted.samples)
+        )
+        outcomes: list[Outcome] = []
+        received = 0
+
+        def tally(size: int) -> None:
+            nonlocal received
+            received += size
+            self._check_size("max_batch_bytes", received)
+            if lease.size:
+                self._hold(lease, received)
+
+        if picks.ids and self.samples.bytes_per_sample is None:
+            # One sample goes ahead, to tell how much room the others need.
+            outcomes = await self.samples.make(picks.part(0, 1), 1, tally)
+            picks = picks.part(1, len(picks.ids))
+        await lease.reserve(self.expected_bytes(address) or 1)
+        tasks = self.samples.task_count(len(picks.ids))
+        if urgent:
+            tasks = self.samples.spread(len(picks.ids), tasks)
+        return outcomes + await self.samples.make(picks, tasks, tally)
+
+    def _hold(self, lease: Lease, size: int) -> None:
+        self._check_size("max_buffer_bytes", size)
+        lease.resize(max(size, lease.size))
+
+    def _check_size(self, limit: str, size: int) -> None:
+        if excess := self.hosted.limits.excess(limit, size):
+            raise UsageError(f"a batch takes {excess}; lower the batch size, or raise the limit")
+
+    async def _with_fillers(self, outcomes: list[Outcome], address: Address) -> list[Rows]:
+        good = [outcome for outcome in outcomes if isinstance(outcome, Rows)]
+        missing = address.batch_size - sum(len(run.ids) for run in good)
+        if good and (not missing or self.hosted.spec.batch.last == "keep"):
+            return good
+        filler = (good[0] if good else await self._first_good(address)).filler()
+        if self.hosted.spec.batch.last == "keep":
+            return [filler]
+        in_place = [outcome if isinstance(outcome, Rows) else filler for outcome in outcomes]
+        return in_place + [filler] * (missing - (len(outcomes) - len(good)))
+
+    async def _first_good(self, address: Address) -> Rows:
+        samples, tried = self.hosted.samples, 0
+        bound = min(samples, FILLER_SEARCH)
+        while True:
+            looks = range(tried, min(2 * tried + 1, bound))
+            positions = [(address.offset + look) % samples for look in looks]
+            picks = self.hosted.order.at(address.seed, address.epoch, positions)
+            tasks = self.samples.task_count(len(positions))
+            for outcome in await self.samples.make(picks, tasks, lambda _: None):
+                if isinstance(outcome, Rows):
+                    return outcome
+                if (tried := tried + 1) == bound:
+                    raise DataError(
+                        f"found no good sample among {bound:,} in a row; the last, "
+                        f"{outcome.name}, failed in {outcome.op}: {outcome.reason}"
+                    )

@@ -1,0 +1,112 @@
+"""One version of a pipeline, indexed and ready to serve. It never changes."""
+
+import contextlib
+import os
+import uuid
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+from typing import Any
+
+from feedline._specs.pipeline import PipelineSpec
+from feedline._wire.fingerprint import Fingerprint
+from feedline_service.core.digests import digest
+from feedline_service.execution.runner import Recipe, Runner
+from feedline_service.fields.padding import plan_padding
+from feedline_service.order.epoch_order import EpochOrder
+from feedline_service.order.grouping import Groups
+from feedline_service.sources.reader import Site
+from feedline_service.storage.roots import printable
+from feedline_service.transforms.mixup import MixUp
+
+_NOT_TRANSFORMS = ("size", "group_by", "group_size")
+_PART_DIGITS = 16
+
+
+class Hosted:
+    def __init__(self, spec: PipelineSpec, index_folder: Path, site: Site) -> None:
+        self.spec, self.limits = spec, site.limits
+        self.recipe = Recipe(
+            uuid.uuid4().hex,
+            spec.model_copy(update={"source": spec.source._for_reading()}),
+            index_folder,
+            site,
+        )
+        runner = Runner(self.recipe)
+        self.recipe = replace(self.recipe, code=runner.code)
+        self.is_remote = runner.reader.is_remote
+        self.plan, self.summary, self.name_of = (
+            runner.plan,
+            runner.index.summary,
+            runner.reader.name,
+        )
+        self.samples = runner.reader.epoch_length
+        self.paddings = plan_padding(spec.batch, self.plan.fields)
+        batch = spec.batch
+        self.mixup = (
+            MixUp.of(batch.mix, self.plan.fields, self.summary.about) if batch.mix else None
+        )
+        groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
+        self.order = EpochOrder(self.samples, spec.shuffle, runner.reader.quotas, groups)
+        self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
+        self.fingerprint = self._fingerprint(runner.tables.by_path, runner.code["kernels"])
+        self.slice_index = runner.slice_index
+        self.seconds_per_sample: float | None = None
+        """A running estimate that sizes tasks. It has no bearing on their results."""
+
+    def _fingerprint(self, tables: dict[str, Any], kernels: object) -> Fingerprint:
+        document = self.spec._document()
+        batch = {
+            key: value
+            for key, value in document.get("batch", {}).items()
+            if key not in _NOT_TRANSFORMS
+        }
+        groups = self.order.groups
+        parts = (
+            [
+                self.summary.content,
+                self.samples,
+                self.spec.shuffle,
+                self.spec.source._code_version(),
+                [entry["table"] for entry in tables.values()],
+                groups and [groups.digest(), self.spec.batch.group_size],
+            ],
+            [
+                document.get("transforms", []),
+                batch,
+                self.spec.on_error,
+                self.plan.notes.code_versions,
+            ],
+            kernels,
+        )
+        return Fingerprint(*(digest(part)[:_PART_DIGITS] for part in parts))
+
+    def warnings(self, indexed_at: float) -> Iterator[str]:
+        yield from self._known_warnings
+        for place in self.summary.watched:
+            with contextlib.suppress(OSError):
+                if (
+                    os.stat(os.path.join(self.recipe.site.roots.folders[0], place)).st_mtime
+                    > indexed_at
+                ):
+                    yield (
+                        f"{printable(place)} has changed since it was indexed; to take that in, "
+                        "run `feedline put --replace` with the spec"
+                    )
+                    return
+
+    def describe(self) -> dict[str, Any]:
+        fields = self.plan.fields | (self.mixup.fields if self.mixup else {})
+        return {
+            "samples": self.samples,
+            "fields": {name: field.describe() for name, field in fields.items()},
+            "batch": self.spec.batch.model_dump(mode="json"),
+            "shuffle": self.spec.shuffle,
+            "seed": self.spec.seed,
+            "fingerprint": str(self.fingerprint),
+            "kernels": sorted(self.plan.notes.implementations),
+            "spec": self.spec._document(),
+            **self.summary.about,
+            **self.plan.notes.about,
+            **({"warnings": self._known_warnings} if self._known_warnings else {}),
+        }

@@ -1,0 +1,164 @@
+"""Running totals of each pipeline's work, and what they say of its latest seconds."""
+
+import contextlib
+import time
+from collections import defaultdict, deque
+from collections.abc import Iterator
+from typing import Any, NamedTuple
+from weakref import WeakKeyDictionary
+
+from feedline._verdict import READING, judge
+from feedline_service.execution.costs import PACKING, Cost
+from feedline_service.scheduling.hosted import Hosted
+from feedline_service.workers.interface import Workers
+
+_WINDOW_SECONDS = 5.0
+_MARK_SECONDS = 0.5
+_PAUSE_SECONDS = 1.0  # Streams that are further apart belong to different runs.
+
+
+class PoolLoad:
+    """The tasks in the workers' hands: all of them, or one pipeline's `within` those."""
+
+    def __init__(self, within: "PoolLoad | None" = None) -> None:
+        self._within = within
+        self.running = self.queued = 0
+        self._busy_seconds, self._since = 0.0, time.monotonic()
+
+    @property
+    def busy_seconds(self) -> float:
+        return self._busy_seconds + self.running * (time.monotonic() - self._since)
+
+    @contextlib.contextmanager
+    def task(self, workers: int) -> Iterator[None]:
+        self._change(+1, workers)
+        try:
+            yield
+        finally:
+            self._change(-1, workers)
+
+    def _change(self, by: int, workers: int) -> None:
+        self._busy_seconds, self._since = self.busy_seconds, time.monotonic()
+        tasks = self.running + self.queued + by
+        self.running = min(tasks, workers)
+        self.queued = tasks - self.running
+        if self._within:
+            self._within._change(by, workers)
+
+
+class _Mark(NamedTuple):
+    at: float
+    totals: dict[str, float]
+    stages: dict[str, float]
+
+
+class Meter:
+    def __init__(self, pool: PoolLoad) -> None:
+        self._pool, self.load, self.streams = pool, PoolLoad(pool), 0
+        self.totals: defaultdict[str, float] = defaultdict(float)
+        self.stages: defaultdict[str, float] = defaultdict(float)
+        self._latest = time.monotonic()
+        self._marks = deque([self._mark()])
+
+    def open_stream(self) -> None:
+        is_new_run = not self.streams and time.monotonic() - self._latest > _PAUSE_SECONDS
+        self.streams += 1
+        self.count()
+        if is_new_run:
+            self._marks = deque([self._mark()])
+
+    def close_stream(self) -> None:
+        self.streams -= 1
+
+    def count_task(self, samples: int, cost: Cost) -> None:
+        for stage, seconds in cost.stages.items():
+            self.stages[stage] += seconds
+        self.count(
+            made=samples,
+            storage_wait=cost.storage_wait,
+            cache_hits=cost.cache_hits,
+            cache_misses=cost.cache_misses,
+        )
+
+    def count(self, **amounts: float) -> None:
+        for name, amount in amounts.items():
+            self.totals[name] += amount
+        if not self.streams:  # A preview must not pass for a run, or prolong the last one.
+            return
+        self._latest = time.monotonic()
+        self.totals.update(busy=self._pool.busy_seconds, wanted=self.load.busy_seconds)
+        if self._latest - self._marks[-1].at >= _MARK_SECONDS:
+            self._marks.append(self._mark())
+            while self._latest - self._marks[1].at >= _WINDOW_SECONDS:
+                self._marks.popleft()
+
+    def _mark(self) -> _Mark:
+        return _Mark(self._latest, dict(self.totals), dict(self.stages))
+
+    def recent(self, workers: int) -> dict[str, Any]:
+        """Shares and rates of the latest seconds in which there was work."""
+        first = self._marks[0]
+        lately = defaultdict(float, _since(first.totals, self.totals))
+        stages = _since(first.stages, self.stages) if lately["made"] else self.stages
+        made, worked = lately["made"] or self.totals["made"], sum(stages.values())
+        idle = time.monotonic() - self._latest
+        is_over = not self.streams and idle > _PAUSE_SECONDS
+        span = self._latest - first.at
+        return {
+            "samples_per_second": 0.0 if is_over else _share(lately["samples"], span + idle),
+            "starved": _share(lately["starved"], lately["starved"] + lately["sending"]),
+            "storage_wait": _share(lately["storage_wait"], worked),
+            "stages": [
+                {"name": name, "microseconds": 1e6 * spent / made, "share": _share(spent, worked)}
+                for name, spent in stages.items()
+                if spent
+            ],
+            "pool": {
+                "workers": workers,
+                "busy": min(_share(lately["busy"], span * workers), 1.0),
+                "wanted": min(_share(lately["wanted"], span * workers), 1.0),
+                "queued": self._pool.queued,
+            },
+        }
+
+
+def _since(before: dict[str, float], now: dict[str, float]) -> dict[str, float]:
+    return {name: total - before.get(name, 0) for name, total in now.items()}
+
+
+def _share(part: float, whole: float) -> float:
+    return part / whole if whole else 0.0
+
+
+_loads: WeakKeyDictionary[Workers, PoolLoad] = WeakKeyDictionary()
+_meters: WeakKeyDictionary[Hosted, Meter] = WeakKeyDictionary()
+
+
+def load_of(workers: Workers) -> PoolLoad:
+    return _loads.setdefault(workers, PoolLoad())
+
+
+def meter_of(hosted: Hosted, workers: Workers) -> Meter:
+    return _meters.get(hosted) or _meters.setdefault(hosted, Meter(load_of(workers)))
+
+
+def pipeline_stats(hosted: Hosted, workers: Workers) -> dict[str, Any]:
+    meter = meter_of(hosted, workers)
+    counts = ("samples", "batches", "shared_batches", "bad_samples")
+    cache = {name: int(meter.totals[f"cache_{name}"]) for name in ("hits", "misses")}
+    stats: dict[str, Any] = {
+        **{name: int(meter.totals[name]) for name in counts},
+        "streams": meter.streams,
+        **meter.recent(workers.size),
+        "rewrites": list(hosted.plan.rewrites),
+        "cache": cache if hosted.spec.cache else None,
+    }
+    chain = [READING, *(step.op for step in hosted.plan.steps)]
+    stats["stages"].sort(key=lambda stage: _place_of(stage["name"], chain))
+    return {**stats, "verdict": judge([stats])}
+
+
+def _place_of(stage: str, chain: list[str]) -> tuple[int, bool]:
+    """Stages are first seen in any order, since a cached sample starts in mid-chain."""
+    first = stage.partition(" + ")[0]
+    return chain.index(first) if first in chain else len(chain), stage == PACKING

@@ -1,0 +1,1 @@
+"""Formats whose samples have named columns."""

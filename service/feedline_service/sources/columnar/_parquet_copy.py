@@ -1,0 +1,228 @@
+"""Copies Parquet columns into the index's flat arrays, a few megabytes at a time."""
+
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from typing import Any
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.compute as pc
+import pyarrow.parquet as pq
+import xxhash
+
+from feedline._errors import DataError, SpecError
+from feedline._wire.tensors import Array
+from feedline.sources import Parquet
+from feedline_service.core.digests import digest
+from feedline_service.fields.field import Field
+from feedline_service.fields.values import declare
+from feedline_service.sources.columnar._parquet_schema import Leaf, aliases_of, is_list, leaves_of
+from feedline_service.sources.columnar.columns import Column, no_such_key, wanted
+from feedline_service.sources.reader import Scan
+from feedline_service.sources.spans import Spans, Stretch, refuse_other_format
+
+_BATCH_BYTES, _BATCH_ROWS = 8 << 20, 8192
+_SMALLEST_IN_PLACE = 512
+_PAGE_HEADER_BYTES = 1 << 16  # At most, with its statistics and its marks for nulls.
+
+
+class Copier:
+    def __init__(self, source: Parquet, scan: Scan) -> None:
+        self._source, self._scan, self._rows = source, scan, 0
+        self._first, self._leaves = "", dict[str, Leaf]()
+        self._totals: Counter[str] = Counter()
+        self._hashes: dict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
+        self.columns: list[Column] = []
+        self.usable: dict[str, int] = {}
+        """How many rows have a value for each key."""
+
+    def split(self, file: Stretch) -> Iterator[Spans]:
+        try:
+            yield from self._copy(file)
+        except (pa.ArrowException, UnicodeDecodeError) as error:
+            refuse_other_format(file)
+            raise DataError(f"{file.name} is not a whole Parquet file: {error}") from None
+
+    def digest(self) -> str:
+        """Of the values, whether they are kept in the index or read in place."""
+        return digest({name: each.hexdigest() for name, each in self._hashes.items()})
+
+    def classes(self, columns: list[Column]) -> dict[str, int]:
+        """Those of `label`, or else of the only field that has any."""
+        named = {
+            c.name: names for c in columns if (names := self._leaves[c.key].feature.get("names"))
+        }
+        names = named.get("label") or (next(iter(named.values())) if len(named) == 1 else [])
+        classes: dict[str, int] = {}
+        for label, name in enumerate(map(str, names)):
+            classes[f"{name} ({label})" if name in classes else name] = label
+        return classes
+
+    def _copy(self, file: Stretch) -> Iterator[Spans]:
+        parquet = pq.ParquetFile(
+            file.file, buffer_size=1 << 20, pre_buffer=False, page_checksum_verification=True
+        )
+        if not parquet.metadata.num_rows:
+            return
+        leaves, row = self._match(leaves_of(parquet.schema_arrow), file.name), 0
+        tops = list(dict.fromkeys(leaf.path[0] for leaf in leaves))
+        places = {parquet.schema.column(n).path: n for n in range(len(parquet.schema))}
+        for number in range(parquet.num_row_groups):
+            group = parquet.metadata.row_group(number)
+            finders = [_Finder(file, group, places.get(".".join(leaf.path))) for leaf in leaves]
+            fitting = _BATCH_BYTES * group.num_rows // max(group.total_byte_size, 1)
+            rows = max(1, min(fitting, _BATCH_ROWS))
+            for batch in parquet.iter_batches(rows, [number], tops, use_threads=False):
+                if self._source.limit:
+                    batch = batch.slice(0, self._source.limit - self._rows)
+                for column, leaf, finder in zip(self.columns, leaves, finders, strict=True):
+                    try:
+                        self._store(column, batch.column(leaf.path[0]), leaf.path[1:], finder)
+                    except pa.ArrowInvalid as error:
+                        raise self._mismatch(file.name, column.key, f": {error}") from None
+                self._scan.check_spool()
+                yield Spans.of_rows(np.arange(row, row := row + batch.num_rows))
+                self._rows += batch.num_rows
+
+    def _match(self, leaves: dict[str, Leaf], file: str) -> list[Leaf]:
+        """The first file settles the fields. Gives each one's place in this file."""
+        if not self._first:
+            self._first, self._leaves = file, leaves
+            self._choose()
+        for column in self.columns:
+            if not (leaf := leaves.get(column.key)):
+                raise DataError(f"{file} has no column {column.key!r}, as {self._first} has")
+            if leaf.field and [leaf.field.kind, len(leaf.field.shape or ())] != column.how[1:]:
+                raise self._mismatch(file, column.key)
+            if _would_round(leaf.field, self._leaves[column.key].field):
+                raise self._mismatch(file, column.key, ": it is wider, so list that file first")
+            if leaf.feature.get("names") != self._leaves[column.key].feature.get("names"):
+                raise self._mismatch(file, column.key, ": the class names differ")
+        return [leaves[column.key] for column in self.columns]
+
+    def _mismatch(self, file: str, key: str, detail: str = "") -> DataError:
+        return DataError(f"{key!r} has another type in {file} than in {self._first}{detail}")
+
+    def _choose(self) -> None:
+        self.usable = {key: 0 for key, leaf in self._leaves.items() if leaf.is_usual}
+        keys = [key for key in self.usable if self._leaves[key].field]
+        for name, key, spec in wanted(self._source.fields, keys, aliases_of(self._leaves)):
+            if key not in self._leaves:
+                raise no_such_key(f"{self._first} has no column", key, self._leaves)
+            if not (stored := self._leaves[key].field):
+                raise SpecError(f"the column {key!r} is not numbers, text, bytes or lists of them")
+            how = [f"column{len(self.columns)}", stored.kind, len(stored.shape or ())]
+            self.columns.append(Column(name, key, declare(stored, spec), how))
+        if not self.columns:
+            raise SpecError(f"{self._first} has no column of numbers, text or bytes")
+
+    def _store(self, column: Column, rows: Any, path: tuple[str, ...], finder: "_Finder") -> None:
+        name, kind, axes = column.how
+        values, lengths, nulls = _flattened(rows, path)
+        self.usable[column.key] = self.usable.get(column.key, 0) + len(nulls) - int(nulls.sum())
+        self._extend(f"{name}.nulls", nulls, "bool")
+        for axis in range(axes):
+            # A column of nothing but nulls may have no type, and so no lists.
+            sides = lengths[axis] if axis < len(lengths) else np.zeros(len(values), np.int64)
+            if (bounds := f"{name}.bounds{axis}") not in self._totals:
+                self._extend(bounds, [0])
+            self._extend(bounds, self._totals[bounds] + np.cumsum(sides))
+            self._totals[bounds] += int(sides.sum())
+            values = values if axis < len(lengths) else values[:0]
+        if kind == "array":
+            dtype = (self._leaves[column.key].field or Field(None)).dtype
+            values = values.cast(pa.from_numpy_dtype(np.dtype(dtype)))
+            numbers = np.zeros(len(values), dtype)
+            present = values.is_valid().to_numpy(zero_copy_only=False)
+            numbers[present] = values.drop_null().to_numpy(zero_copy_only=False)
+            self._extend(name, numbers, numbers.dtype.name)
+            return
+        values = values.cast(pa.large_string()) if kind == "text" else values
+        values = values.cast(pa.large_binary()).fill_null(b"")
+        data, sizes = _bytes_of(values)
+        self._hashes[name].update(data.data)
+        self._extend(f"{name}.sizes", sizes)
+        index = self._scan.index
+        if kind == "bytes" and not axes:
+            index.extend(f"{name}.offsets", offsets := finder.offsets_of(values))
+            nothing = pa.scalar(b"", pa.large_binary())
+            data, sizes = _bytes_of(pc.if_else(offsets < 0, values, nothing))
+        # As `extend_blobs` lays them out, with no object made for each.
+        index.extend(f"{name}.ends", index.size_of(name) + np.cumsum(sizes))
+        index.extend(name, data, np.uint8)
+
+    def _extend(self, name: str, values: Any, dtype: str = "int64") -> None:
+        self._hashes[name].update(np.ascontiguousarray(values, dtype).data)
+        self._scan.index.extend(name, values, dtype)
+
+
+def _would_round(stored: Field | None, first: Field | None) -> bool:
+    """Arrow checks each value that it casts to an integer, but not to a bool or a lesser float."""
+    if not (stored and stored.dtype and first and first.dtype):
+        return False
+    kinds = np.dtype(stored.dtype).kind + np.dtype(first.dtype).kind
+    return kinds in ("ff", "fb", "ib", "ub") and not np.can_cast(stored.dtype, first.dtype)
+
+
+def _bytes_of(strings: Any) -> tuple[Array, Array]:
+    """All of their bytes, and each one's size."""
+    _, bounds, data = strings.buffers()
+    if not len(strings):
+        return np.zeros(0, np.uint8), np.zeros(0, np.int64)
+    bounds = np.frombuffer(bounds, np.int64)[strings.offset :][: len(strings) + 1]
+    return np.frombuffer(data or b"", np.uint8)[bounds[0] : bounds[-1]], np.diff(bounds)
+
+
+def _flattened(values: Any, path: tuple[str, ...]) -> tuple[Any, list[Array], Array]:
+    """The innermost values, the lists' lengths along each axis, and which rows hold a null."""
+    lengths: list[Array] = []
+    nulls = np.zeros(len(values), bool)
+    while True:
+        if values.null_count:
+            places = np.flatnonzero(values.is_null().to_numpy(zero_copy_only=False))
+            for sides in reversed(lengths):
+                places = np.searchsorted(np.cumsum(sides), places, side="right")
+            nulls[places] = True
+        if isinstance(values.type, pa.BaseExtensionType):
+            values = values.storage
+        elif pa.types.is_dictionary(values.type):
+            values = values.dictionary_decode()
+        elif is_list(values.type):
+            lengths.append(values.value_lengths().fill_null(0).to_numpy().astype(np.int64))
+            values = values.flatten()
+        elif path:
+            values, path = pc.struct_field(values, [path[0]]), path[1:]
+        else:
+            return values, lengths, nulls
+
+
+class _Finder:
+    """Finds a row group's values in the file, by their bytes, so that a find cannot be wrong."""
+
+    def __init__(self, file: Stretch, group: Any, place: int | None) -> None:
+        """`place` is the column's among the group's chunks."""
+        self._file, self._group, self._place = file, group, place
+
+    @cached_property
+    def _next(self) -> int | None:
+        """Asked only once the column has been read: pyarrow aborts here on a damaged footer."""
+        if self._place is None:
+            return None
+        chunk = self._group.column(self._place)
+        is_large = chunk.total_compressed_size >= _SMALLEST_IN_PLACE * self._group.num_rows
+        if chunk.compression != "UNCOMPRESSED" or not is_large:
+            return None
+        return int(chunk.dictionary_page_offset or chunk.data_page_offset)
+
+    def offsets_of(self, values: Any) -> Array:
+        """-1 for a value that is not stored whole, or that a dictionary has given before."""
+        offsets = np.full(len(values), -1)
+        for row, value in enumerate(() if self._next is None else values.to_pylist()):
+            # The plain encoding puts a length before each value, and a header before each page.
+            stored, start = len(value).to_bytes(4, "little") + value, self._next or 0
+            for slack in (0, _PAGE_HEADER_BYTES) if value else ():
+                if (at := self._file.read(start, len(stored) + slack).find(stored)) >= 0:
+                    offsets[row], self._next = start + at + 4, start + at + len(stored)
+                    break
+        return offsets

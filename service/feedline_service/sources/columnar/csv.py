@@ -1,0 +1,332 @@
+"""CSV tables of paths and labels."""
+
+import os
+import re
+import unicodedata
+from collections import Counter
+from collections.abc import Iterator
+from dataclasses import dataclass, field
+from functools import cache, cached_property, lru_cache
+from itertools import islice
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import DataError, SpecError
+from feedline._specs.explain import suggest
+from feedline._specs.field_spec import FieldSpec
+from feedline.sources import Csv
+from feedline_service.core.failures import BadSampleError
+from feedline_service.fields.field import Field
+from feedline_service.fields.values import declare
+from feedline_service.sources.columnar.columns import (
+    Column,
+    ColumnReader,
+    no_such_key,
+    usual,
+    wanted,
+    with_columns,
+)
+from feedline_service.sources.columnar.csv_numbers import Tally, number_in
+from feedline_service.sources.columnar.csv_tables import (
+    Row,
+    Table,
+    is_image_path,
+    letters_of,
+    open_table,
+)
+from feedline_service.sources.files import locate, size_if_file
+from feedline_service.sources.reader import Scan, Site
+from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans, with_extension
+from feedline_service.storage import objects
+from feedline_service.storage.index import Index, Summary
+from feedline_service.storage.roots import printable
+
+_PATH_NAMES = ("image", "img", "imagepath", "imgpath", "imagefile", "filepath", "path")
+_FILE_NAMES = ("filename", "file", "imagename")
+_LABEL_NAMES = ("label", "labels", "class", "classname", "classid", "category", "target")
+_PROSE_NAMES = ("caption", "text", "title", "description", "prompt", "comment")
+_TEXT_NAMES = (*_PROSE_NAMES, "split")
+_ROWS_AT_ONCE = 4096
+_MOST_CLASSES = 1_000_000
+_WINDOWS_PATH = re.compile(r"[A-Za-z]:/|//")
+_MISSING = -1
+
+
+class CsvReader(ColumnReader[Csv], reads=Csv):
+    @classmethod
+    def scan(cls, source: Csv, scan: Scan) -> Summary:
+        if source.root:
+            locate(source.root, scan.site.roots)
+        tables = _Tables(source, scan)
+        found = scan_spans(
+            source.path,
+            scan,
+            source.limit,
+            is_data=with_extension(".csv", ".tsv"),
+            is_compressed=is_gzip,
+            split=tables.split,
+        )
+        return tables.summary(found) if found.samples else found
+
+    def __init__(self, source: Csv, index: Index, site: Site) -> None:
+        super().__init__(source, index, site)
+        self._real_folder = cache(site.roots.locate)
+
+    @cached_property
+    def is_remote(self) -> bool:
+        """The table is in the index, so only the files that it names count."""
+        return bool(self.index.summary.private["is_remote"])
+
+    def values(self, sample_id: int, columns: list[Column]) -> Iterator[Any]:
+        if fault := self.index.blob("faults", sample_id):
+            raise BadSampleError(fault.decode())
+        for column in columns:
+            name, form, detail = column.how
+            cell = self.index.blob(name, sample_id).decode()
+            try:
+                if form == "text":
+                    yield cell
+                elif not cell:
+                    raise BadSampleError("is empty")
+                elif form == "file":
+                    yield self._file(sample_id, cell, self.index[f"{name}.sizes"].item(sample_id))
+                elif form == "number":
+                    yield number_in(cell, detail)
+                elif cell in detail:
+                    yield np.array(detail[cell])
+                else:
+                    raise BadSampleError(f"is {cell!r}, which class_indexing does not name")
+            except BadSampleError as error:
+                raise BadSampleError(f"the column {column.key!r} {error}") from None
+
+    def _file(self, sample_id: int, cell: str, size: int) -> bytes:
+        if size == _MISSING:
+            raise BadSampleError(f"names {cell!r}, which was no file when the table was indexed")
+        return self.site.roots.read(self._path(sample_id, cell), size)
+
+    def _path(self, sample_id: int, cell: str) -> str:
+        folder = _folder(self.source, self.spans.path(sample_id))
+        return _joined(self._real_folder(folder), cell)
+
+    def _file_cells(self, sample_id: int) -> list[str]:
+        names = (column.how[0] for column in self.columns if column.how[1] == "file")
+        return [cell.decode() for name in names if (cell := self.index.blob(name, sample_id))]
+
+    def stamp(self, sample_id: int) -> int | None:
+        paths = (self._path(sample_id, cell) for cell in self._file_cells(sample_id))
+        return self.site.roots.stamp(*paths)
+
+    def name(self, sample_id: int) -> str:
+        table, line = self.spans.place(sample_id)
+        return ", ".join([table, f"line {line}", *self._file_cells(sample_id)])
+
+
+def _folder(source: Csv, table: str) -> str:
+    return source.root or os.path.dirname(table) or "."
+
+
+def _composed(name: str) -> str:
+    """macOS writes an accent apart from its letter, and the name is still the same."""
+    return unicodedata.normalize("NFC", name)
+
+
+def _joined(folder: str, cell: str) -> str:
+    return cell if objects.is_url(cell) else os.path.join(folder, cell)
+
+
+@dataclass
+class _Cells:
+    """One field, and what its column has held so far."""
+
+    name: str
+    key: str
+    spec: FieldSpec
+    array: str
+    filled: int = 0
+    tally: Tally = field(default_factory=Tally)
+    distinct: set[str] = field(default_factory=set)
+    missing: int = 0
+    first_missing: str = ""
+
+    @property
+    def is_files(self) -> bool:
+        return self.spec.dtype == "bytes" or (self.name == "image" and not self.spec.dtype)
+
+    @property
+    def is_label(self) -> bool:
+        return self.name == "label" and self.spec.dtype not in ("text", "bytes")
+
+
+class _Tables:
+    def __init__(self, source: Csv, scan: Scan) -> None:
+        self._source, self._scan, self._rows = source, scan, 0
+        self._columns: list[_Cells] = []
+        self._real_folder = lru_cache(1 << 16)(scan.site.roots.locate)
+        self._is_remote = False
+
+    def split(self, file: Stretch) -> Iterator[Spans]:
+        keys = [spec.key or name for name, spec in (self._source.fields or {}).items()]
+        known = {*map(letters_of, keys), *_PATH_NAMES, *_FILE_NAMES, *_LABEL_NAMES, *_TEXT_NAMES}
+        table = open_table(file, self._source.separator, known)
+        if not table.first_rows:
+            return
+        self._columns = self._columns or self._choose(table, file.name)
+        places = [_place_of(column.key, table, file.name) for column in self._columns]
+        left = self._source.limit and self._source.limit - self._rows
+        kept = islice(table.rows, left)
+        while rows := list(islice(kept, _ROWS_AT_ONCE)):
+            for column, place in zip(self._columns, places, strict=True):
+                cells = [row.cells[place] if place < len(row.cells) else "" for row in rows]
+                self._store(column, cells, rows, table, file)
+            self._scan.index.extend_blobs("faults", (row.fault.encode() for row in rows))
+            self._scan.check_spool()
+            self._rows += len(rows)
+            yield Spans.of_rows(np.array([row.line for row in rows]))
+
+    def _choose(self, table: Table, file: str) -> list[_Cells]:
+        chosen = wanted(self._source.fields, table.names, _aliases(table))
+        return [
+            _Cells(name, table.names[_place_of(key, table, file)], spec, f"column{number}")
+            for number, (name, key, spec) in enumerate(chosen)
+        ]
+
+    def _store(
+        self, column: _Cells, cells: list[str], rows: list[Row], table: Table, file: Stretch
+    ) -> None:
+        if column.is_files:
+            cells = [cell.replace("\\", "/") for cell in cells]
+            sizes = [
+                self._size(column, cell, file, row.line) if cell and not row.fault else _MISSING
+                for cell, row in zip(cells, rows, strict=True)
+            ]
+            self._scan.index.extend(f"{column.array}.sizes", sizes)
+        elif column.spec.dtype != "text":
+            cells = list(map(_composed, cells)) if column.is_label else cells
+            good = [cell for cell, row in zip(cells, rows, strict=True) if not row.fault]
+            column.tally.add(good, table.separator)
+            if column.is_label and len(column.distinct) <= _MOST_CLASSES:
+                column.distinct.update(filter(None, good))
+        column.filled += sum(map(bool, cells))
+        self._scan.index.extend_blobs(column.array, (cell.encode() for cell in cells))
+
+    def _size(self, column: _Cells, cell: str, file: Stretch, line: int) -> int:
+        path, size = cell, None
+        if not _WINDOWS_PATH.match(cell):
+            top = self._real_folder(_folder(self._source, file.path))
+            folder, name = os.path.split(_joined(top, cell))
+            try:
+                path = os.path.join(self._real_folder(folder), name)
+                size = size_if_file(path, self._scan.site.roots)
+            except SpecError as error:
+                raise SpecError(f"{file.name}, line {line}: {error}") from None
+            self._is_remote = self._is_remote or objects.is_url(path)
+        if size is None:
+            column.missing += 1
+            column.first_missing = column.first_missing or (
+                f"{file.name}, line {line} (looked for {printable(path)})"
+            )
+        return _MISSING if size is None else size
+
+    def summary(self, found: Summary) -> Summary:
+        chosen, warnings = self._columns, list[str]()
+        if not self._source.fields:
+            keys, warnings = usual({each.key: each.filled for each in chosen}, found.samples)
+            chosen = [each for each in chosen if each.key in keys]
+        columns, arrays, classes = [], ["faults.ends"], dict[str, int]()
+        for cells in chosen:
+            form, detail, stored = self._settle(cells, warnings)
+            how = [cells.array, form, detail]
+            columns.append(Column(cells.name, cells.key, declare(stored, cells.spec), how))
+            arrays += [cells.array, f"{cells.array}.ends"]
+            arrays += [f"{cells.array}.sizes"] if form == "file" else []
+            classes = detail if form == "class" else classes
+        if self._source.class_indexing and not classes:
+            raise SpecError("class_indexing needs a field named label; pick its column in fields")
+        found.private["is_remote"] = self._is_remote
+        content = [self._scan.index.digest_of(*arrays), classes, self._source.decimal]
+        return with_columns(found, columns, content, classes=classes, warnings=warnings)
+
+    def _settle(self, cells: _Cells, warnings: list[str]) -> tuple[str, Any, Field]:
+        """How to parse a column, what that needs, and the type that it gives."""
+        if cells.is_files:
+            warnings += _about_missing_files(cells)
+            return "file", None, Field("bytes")
+        tally, dtype = cells.tally, cells.spec.dtype
+        given = {_composed(k): label for k, label in (self._source.class_indexing or {}).items()}
+        is_numbers = tally.is_numbers(is_label=cells.is_label)
+        if cells.is_label and (given or not (is_numbers or dtype == "bool")):
+            warnings += _about_classes(cells, given)
+            classes = given or {name: label for label, name in enumerate(sorted(cells.distinct))}
+            return "class", classes, Field("array", "int64")
+        if dtype == "text" or not (dtype or (is_numbers and cells.key not in _PROSE_NAMES)):
+            return "text", None, Field("text")
+        if cells.is_label and tally.maybe_list and not (dtype or self._source.decimal):
+            raise DataError(
+                f"the column {cells.key!r} has {tally.maybe_list!r}, which could be a fraction or "
+                'several labels; give decimal: "," or declare dtype: text for it in fields'
+            )
+        if not self._source.decimal and (doubt := tally.doubt()):
+            raise DataError(
+                f"the column {cells.key!r} has {doubt!r}, which could be a fraction or thousands; "
+                'name the decimal mark with decimal: "." or decimal: ","'
+            )
+        mark = self._source.decimal or tally.decimal_mark()
+        return "number", mark, Field("array", tally.dtype(mark, is_label=cells.is_label))
+
+
+def _place_of(key: str, table: Table, file: str) -> int:
+    places = [n for n, name in enumerate(table.names) if letters_of(name) == letters_of(key)]
+    if not places:
+        raise no_such_key(f"{file} has no column", key, filter(None, table.names))
+    if len(places) > 1:
+        raise DataError(f"{file} has {len(places)} columns named {key!r}; rename all but one")
+    return places[0]
+
+
+def _aliases(table: Table) -> dict[str, str]:
+    """The columns that `image` and `label` stand for."""
+    names = {letters_of(name): name for name in table.names if name}
+    paths = Counter(
+        name
+        for row in table.first_rows
+        for name, cell in zip(table.names, row.cells, strict=False)
+        if name and is_image_path(cell)
+    )
+    named = [names[each] for each in (*_PATH_NAMES, *_FILE_NAMES) if each in names]
+    images = [name for name in named if name in paths]
+    images += [name for name in paths if paths[name] * 2 >= len(table.first_rows)]
+    images += [names[each] for each in _PATH_NAMES if each in names]
+    labels = [names[each] for each in _LABEL_NAMES if each in names]
+    if images and len(names) == 2:
+        others = (name for each, name in names.items() if each not in _TEXT_NAMES)
+        labels += [name for name in others if name not in images]
+    aliases = {"image": images, "label": labels}
+    return {alias: names.get(alias, keys[0]) for alias, keys in aliases.items() if keys}
+
+
+def _about_missing_files(cells: _Cells) -> list[str]:
+    if cells.missing and cells.missing == cells.filled:
+        raise SpecError(
+            f"none of the files in the column {cells.key!r} exists, from {cells.first_missing} on; "
+            "paths are relative to the table's folder, or to root if you give one"
+        )
+    warning = f"{cells.missing:,} file(s) do not exist, such as that of {cells.first_missing}"
+    return [warning] if cells.missing else []
+
+
+def _about_classes(cells: _Cells, given: dict[str, int]) -> list[str]:
+    if given:
+        if cells.distinct.isdisjoint(given):
+            name = next(iter(given))
+            hint = suggest(name, sorted(cells.distinct)[:50])
+            raise SpecError(f"no row has a class of class_indexing, such as {name!r}; {hint}")
+        return []
+    if len(cells.distinct) > _MOST_CLASSES:
+        raise SpecError(f"{cells.key!r} has over {_MOST_CLASSES:,} classes; declare dtype: text")
+    spellings: dict[str, str] = {}
+    for name in sorted(cells.distinct):
+        letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
+        if (other := spellings.setdefault(letters or name, name)) != name:
+            return [f"{other!r} and {name!r} are two classes; class_indexing can make them one"]
+    return []

@@ -1,0 +1,94 @@
+"""Parquet files. A row cannot be decoded alone, so columns are copied once into the index.
+
+Files stored in them uncompressed, as Hugging Face stores images, are read where they lie.
+"""
+
+from collections.abc import Iterable, Iterator
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import SpecError
+from feedline._wire.tensors import Array
+from feedline.sources import Parquet
+from feedline_service.core.failures import BadSampleError
+from feedline_service.sources.columnar.columns import Column, ColumnReader, usual, with_columns
+from feedline_service.sources.reader import Scan
+from feedline_service.sources.spans import scan_spans
+from feedline_service.sources.text.lines import decoded
+from feedline_service.storage.index import Summary
+
+
+class ParquetReader(ColumnReader[Parquet], reads=Parquet):
+    @classmethod
+    def scan(cls, source: Parquet, scan: Scan) -> Summary:
+        try:  # Only the indexer loads pyarrow.
+            from feedline_service.sources.columnar._parquet_copy import Copier
+        except ModuleNotFoundError:
+            raise SpecError(
+                "parquet needs Feedline's parquet extra; in a clone of Feedline, run: "
+                'pip install ".[parquet]"'
+            ) from None
+        copier = Copier(source, scan)
+        found = scan_spans(
+            source.path,
+            scan,
+            source.limit,
+            is_data=lambda name: name.endswith((".parquet", ".parq", ".pq")),
+            is_compressed=lambda head: False,
+            split=copier.split,
+        )
+        if not found.samples:
+            return found
+        columns, warnings = copier.columns, None
+        if not source.fields:
+            keys, warnings = usual(copier.usable, found.samples)
+            columns = [column for column in columns if column.key in keys]
+        content = [found.content, copier.digest()]
+        classes = copier.classes(columns)
+        return with_columns(found, columns, content, classes=classes, warnings=warnings)
+
+    def values(self, sample_id: int, columns: list[Column]) -> Iterator[Any]:
+        for column in columns:
+            name, kind, axes = column.how
+            if self.index[f"{name}.nulls"][sample_id]:
+                raise BadSampleError(f"{column.key!r} {'holds a' if axes else 'is'} null")
+            if axes:
+                yield self._nested(sample_id, column)
+            elif kind == "array":
+                yield np.array(self.index[name][sample_id])
+            elif kind == "text":
+                yield decoded(self.index.blob(name, sample_id))
+            elif (offset := self.index[f"{name}.offsets"].item(sample_id)) < 0:
+                yield self.index.blob(name, sample_id)
+            else:
+                size = self.index[f"{name}.sizes"].item(sample_id)
+                yield self.spans.read_at(sample_id, offset, size)
+
+    def _nested(self, sample_id: int, column: Column) -> Any:
+        name, kind, axes = column.how
+        start, stop, shape = sample_id, sample_id + 1, list[int]()
+        for axis in range(axes):
+            bounds: Array = self.index[f"{name}.bounds{axis}"][start : stop + 1]
+            side = int(bounds[1] - bounds[0]) if start < stop else 0
+            if stop - start > 1 and (np.diff(bounds) != side).any():
+                raise BadSampleError(f"the lists in {column.key!r} differ in length")
+            start, stop, shape = int(bounds[0]), int(bounds[-1]), [*shape, side]
+        if not shape[0]:
+            return []
+        if kind == "array":
+            return self.index[name][start:stop].reshape(shape).copy()
+        strings = [self.index.blob(name, each) for each in range(start, stop)]
+        return strings if kind == "bytes" else list(map(decoded, strings))
+
+    def indexed_values(self, field: str) -> Iterable[Any]:
+        (column,) = (each for each in self.columns if each.name == field)
+        name, kind, axes = column.how
+        is_as_stored = not (axes or column.field.shape) and kind == "array"
+        is_as_stored = is_as_stored and self.index[name].dtype == column.field.dtype
+        if is_as_stored and not self.index[f"{name}.nulls"].any():
+            return self.index[name]
+        return super().indexed_values(field)
+
+    def name(self, sample_id: int) -> str:
+        return "{}, row {}".format(*self.spans.place(sample_id))

@@ -1,0 +1,273 @@
+"""WebDataset shards: tar archives in which the files that share a name make one sample."""
+
+import contextlib
+import gzip
+import io
+import zlib
+from array import array
+from collections import Counter, defaultdict
+from collections.abc import Iterator
+from functools import cached_property
+from tokenize import TokenError
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import DataError, SpecError
+from feedline._specs.field_spec import FieldSpec
+from feedline.sources import WebDataset
+from feedline_service.core.failures import BadSampleError
+from feedline_service.core.limits import Limits
+from feedline_service.fields.field import Field
+from feedline_service.fields.values import declare, to_value
+from feedline_service.sources.columnar import json_values
+from feedline_service.sources.columnar.columns import (
+    Column,
+    ColumnReader,
+    no_such_key,
+    usual,
+    wanted,
+    with_columns,
+)
+from feedline_service.sources.columnar.tar import members_of
+from feedline_service.sources.images.image_folder import IMAGE_EXTENSIONS
+from feedline_service.sources.reader import Scan
+from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans, with_extension
+from feedline_service.sources.text.lines import decoded
+from feedline_service.storage.index import Summary
+from feedline_service.storage.roots import printable
+
+_KEY = "__key__"
+_FORMS = {
+    **dict.fromkeys(["txt", "text", "transcript", "caption"], "text"),
+    **dict.fromkeys(["cls", "cls2", "class", "index", "inx", "id", "count"], "number"),
+    **dict.fromkeys(["json", "jsn"], "json"),
+    "npy": "npy",
+}
+_MOST_EXTENSIONS = 1000
+_MEMBERS_SURVEYED, _BYTES_SURVEYED = 1000, 4 << 20  # Of each extension.
+_WIDEST_GAP = 1 << 16  # Up to here, reading on costs less than a second read.
+
+
+class WebDatasetReader(ColumnReader[WebDataset], reads=WebDataset):
+    @classmethod
+    def scan(cls, source: WebDataset, scan: Scan) -> Summary:
+        shards = _Shards(scan)
+        found = scan_spans(
+            source.path,
+            scan,
+            source.limit,
+            is_data=with_extension(".tar", ".tgz"),
+            is_compressed=is_gzip,
+            split=shards.split,
+        )
+        if not found.samples:
+            return found
+        counts, aliases = shards.keys()
+        keys, warnings = usual(counts, shards.samples)
+        columns = [shards.column(*each) for each in wanted(source.fields, keys, aliases)]
+        found.private["extensions"] = extensions = list(shards.extensions)
+        content = [found.content, extensions, scan.index.digest_of("keys", "members")]
+        return with_columns(found, columns, content, warnings=None if source.fields else warnings)
+
+    @cached_property
+    def _extensions(self) -> list[tuple[str, bool]]:
+        stored = self.index.summary.private["extensions"]
+        return [(name.removesuffix(".gz"), name.endswith(".gz")) for name in stored]
+
+    def values(self, sample_id: int, columns: list[Column]) -> Iterator[Any]:
+        ends = self.index["members.ends"]
+        rows = self.index["members"][ends[sample_id - 1] if sample_id else 0 : ends[sample_id]]
+        members = {
+            self._extensions[number][0]: (offset, size, self._extensions[number][1])
+            for number, offset, size in rows.reshape(-1, 3).tolist()
+        }
+        chosen = [column.how and _first_of(column.how[0], members) for column in columns]
+        files = self._files(sample_id, sorted({members[name] for name in chosen if name}))
+        documents: dict[str, Any] = {}
+        for column, name in zip(columns, chosen, strict=True):
+            if not name:
+                yield printable(self.index.blob("keys", sample_id))
+                continue
+            (offset, _, is_packed), (_, form, inner, wish) = members[name], column.how
+            try:
+                data = _unpacked(files[offset], self.site.limits) if is_packed else files[offset]
+                if form == "json":
+                    if name not in documents:
+                        documents[name] = json_values.parse(data)
+                    yield json_values.value_at(documents[name], inner, wish)
+                else:
+                    yield _parsed(data, form)
+            except BadSampleError as error:
+                raise BadSampleError(f"in its .{name} member, {error}") from None
+
+    def _files(self, sample_id: int, members: list[tuple[int, int, bool]]) -> dict[int, bytes]:
+        """The members' bytes by their offsets. Neighbours take one read."""
+        if not members:
+            return {}
+        start, end = members[0][0], members[-1][0] + members[-1][1]
+        if end - start - sum(size for _, size, _ in members) > _WIDEST_GAP:
+            return {at: self.spans.read_at(sample_id, at, size) for at, size, _ in members}
+        data = self.spans.read_at(sample_id, start, end - start)
+        return {at: data[at - start : at - start + size] for at, size, _ in members}
+
+    def name(self, sample_id: int) -> str:
+        key = printable(self.index.blob("keys", sample_id))
+        return f"{self.spans.place(sample_id)[0]}, sample {key}"
+
+
+def _first_of(extensions: list[str], members: dict[str, Any]) -> str:
+    for extension in extensions:
+        if extension in members:
+            return extension
+    raise BadSampleError(
+        f"it has no .{' or .'.join(extensions)} member, only .{' .'.join(members)}"
+    )
+
+
+def _form_of(extension: str) -> str:
+    return _FORMS.get(extension.rpartition(".")[2], "bytes")
+
+
+def _unpacked(data: bytes, limits: Limits) -> bytes:
+    try:
+        data = gzip.GzipFile(fileobj=io.BytesIO(data)).read(limits.max_record_bytes + 1)
+    except (OSError, EOFError, zlib.error) as error:
+        raise BadSampleError(f"the gzip data is damaged: {error}") from None
+    if excess := limits.excess("max_record_bytes", len(data)):
+        raise BadSampleError(f"the gzip data unpacks to {excess}")
+    return data
+
+
+def _parsed(data: bytes, form: str) -> Any:
+    if form == "bytes":
+        return data
+    if form == "text":
+        return decoded(data).removeprefix("\ufeff")
+    try:
+        if form == "number":
+            return np.array(int(data.decode("utf-8-sig")), np.int64)
+        return to_value(np.lib.format.read_array(io.BytesIO(data)))
+    except (ValueError, OverflowError, SyntaxError, TokenError, MemoryError) as error:
+        if form == "number":
+            raise BadSampleError(
+                f"{printable(data[:40])!r} is not a whole number; for names, declare dtype: text"
+            ) from None
+        raise BadSampleError(f"it is not a NumPy array: {error}") from None
+
+
+class _Shards:
+    """Indexes shards, and learns what their members hold."""
+
+    def __init__(self, scan: Scan) -> None:
+        self._scan, self.samples, self._members = scan, 0, 0
+        self.extensions: dict[str, int] = {}
+        self._counts: Counter[str] = Counter()
+        self._examples: dict[str, list[bytes]] = defaultdict(list)
+        self._example_bytes: Counter[str] = Counter()
+
+    def split(self, shard: Stretch) -> Iterator[Spans]:
+        """A sample's members need not be neighbours: tar packs a folder in any order."""
+        keys: list[bytes] = []
+        sample_of: dict[bytes, int] = {}
+        row_of: dict[bytes, int] = {}
+        rows = array("q")  # For each member: its sample, extension, offset and size.
+        for name, offset, size, same_as in members_of(shard):
+            folder, slash, base = name.rpartition(b"/")
+            stem, _, extension = base.partition(b".")
+            if not (stem and extension) or name.startswith(b"__MACOSX/"):
+                continue
+            if same_as is not None:
+                if (row := row_of.get(same_as)) is None:
+                    raise DataError(
+                        f"{shard.name} holds only a link for {printable(name)}; "
+                        "pack it with tar --dereference --hard-dereference"
+                    )
+                offset, size = rows[row + 2 : row + 4]
+            key, row = folder + slash + stem, row_of.get(name)
+            if key not in sample_of or (row is not None and rows[row] == sample_of[key]):
+                sample_of[key] = len(keys)
+                keys.append(key)
+                self._scan.report(self.samples + len(keys))
+            row_of[name] = len(rows)
+            number = self._note(printable(extension).lower(), shard, offset, size)
+            rows.extend((sample_of[key], number, offset, size))
+        table = np.array(rows, np.int64).reshape(-1, 4)
+        table = table[np.argsort(table[:, 0], kind="stable")]
+        ends = np.cumsum(np.bincount(table[:, 0])) * 3
+        self._scan.index.extend_blobs("keys", keys)
+        self._scan.index.extend("members", table[:, 1:])
+        self._scan.index.extend("members.ends", self._members + ends)
+        self.samples, self._members = self.samples + len(keys), self._members + 3 * len(table)
+        yield Spans.of_rows(np.arange(len(keys)))
+
+    def _note(self, extension: str, shard: Stretch, offset: int, size: int) -> int:
+        number = self.extensions.setdefault(extension, len(self.extensions))
+        if number == _MOST_EXTENSIONS:
+            raise DataError(
+                f"{shard.name} has over {_MOST_EXTENSIONS:,} extensions, such as .{extension}; a "
+                "sample's name ends at its first dot, so name the files without other dots"
+            )
+        plain = extension.removesuffix(".gz")
+        self._counts[plain] += 1
+        if (
+            self._counts[plain] <= _MEMBERS_SURVEYED
+            and self._example_bytes[plain] < _BYTES_SURVEYED
+            and size <= self._scan.site.limits.max_record_bytes
+            and _form_of(plain) in ("json", "npy")
+        ):
+            with contextlib.suppress(BadSampleError):
+                data = shard.read(offset, size)
+                data = data if plain == extension else _unpacked(data, self._scan.site.limits)
+                self._examples[plain].append(data)
+                self._example_bytes[plain] += len(data)
+        return number
+
+    def keys(self) -> tuple[dict[str, int], dict[str, str]]:
+        """How many samples have each key, and the keys of `image`, `label` and `text`."""
+        counts = dict(self._counts)
+        images = [ending[1:] for ending in IMAGE_EXTENSIONS if ending[1:] in counts]
+        if sum(counts[each] for each in images) > self.samples:  # Such as a photo and its mask.
+            images = [max(images, key=counts.__getitem__)]
+        if images:
+            counts = {";".join(images): sum(counts.pop(each) for each in images), **counts}
+        aliases = {"image": ";".join(images), "label": "cls", "text": "txt"}
+        return counts, {n: key for n, key in aliases.items() if key in counts and n not in counts}
+
+    def column(self, name: str, key: str, spec: FieldSpec) -> Column:
+        if key == _KEY:
+            return Column(name, key, declare(Field("text"), spec))
+        choices = [each.strip(". ").lower().removesuffix(".gz") for each in key.split(";")]
+        extensions, inner = [each for each in choices if each in self._counts], ""
+        for each in self._counts:
+            if not extensions and _form_of(each) == "json" and key.startswith(f"{each}."):
+                extensions, inner = [each], key[len(each) + 1 :]
+        if not extensions:
+            raise no_such_key("the shards have no member", key, [*self._counts, _KEY])
+        form = _form_of(extensions[0])
+        if not inner and spec.dtype in ("text", "bytes"):
+            form = spec.dtype
+        elif not inner and form in ("text", "json"):
+            # Numbers written as text are JSON too.
+            form = "json" if spec.dtype else "text"
+        stored = self._type_of(extensions[0], form, inner, spec)
+        field = declare(stored, spec)
+        return Column(name, key, field, [extensions, form, inner, json_values.wish_of(spec, field)])
+
+    def _type_of(self, extension: str, form: str, inner: str, spec: FieldSpec) -> Field:
+        if form == "number":
+            return Field("array", "int64")
+        if form in ("text", "bytes"):
+            return Field("text" if form == "text" else "bytes")
+        values = []
+        for data in self._examples[extension]:
+            with contextlib.suppress(BadSampleError):
+                values.append(json_values.parse(data) if form == "json" else _parsed(data, form))
+        if form == "json" and (inner or values):
+            lacking = f"the first .{extension} members have no key"
+            return json_values.Survey(values).type_of(inner, spec, lacking)
+        if arrays := [value for value in values if isinstance(value, np.ndarray)]:
+            return Field("array", arrays[0].dtype.name, (None,) * arrays[0].ndim)
+        if not spec.dtype:
+            raise SpecError(f"the first .{extension} members hold no numbers; declare dtype: bytes")
+        return Field("array", spec.dtype)

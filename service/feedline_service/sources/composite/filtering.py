@@ -1,0 +1,102 @@
+"""Which samples meet a filter's conditions."""
+
+import operator
+from collections.abc import Callable, Mapping
+from functools import partial
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import SpecError
+from feedline._specs.conditions import Condition
+from feedline._specs.explain import misplaced, suggest
+from feedline._wire.tensors import Array
+from feedline_service.fields.field import Field
+from feedline_service.sources.composite.joining import label_field
+from feedline_service.sources.field_values import FieldValues
+
+_Test = Callable[[Array], Array]
+_BOUNDS = {"min": operator.ge, "max": operator.le, "above": operator.gt, "below": operator.lt}
+
+
+def meeting(where: Mapping[str, Condition], stored: FieldValues) -> Array:
+    """The ids of the samples that meet all conditions."""
+    reader, summary = stored.reader, stored.reader.index.summary
+    tests = {}
+    for name, condition in where.items():
+        is_label = label_field(summary.fields) in (name, None)
+        classes = summary.about.get("classes") if is_label else None
+        try:
+            tests[name] = [
+                _test(key, operand, stored.type_of(name), classes)
+                for key, operand in condition
+                if operand is not None
+            ]
+        except SpecError as error:
+            raise misplaced(str(error), ("where", name)) from None
+    kept = np.ones(len(reader), bool)
+    # What the index knows goes first, so that fewer samples are read for the rest.
+    for name in sorted(tests, key=lambda name: (reader.indexed_values(name) is None, name)):
+        wanted, kept = kept, np.zeros_like(kept)
+        for ids, values in stored.chunks(name, wanted):
+            try:
+                kept[ids] = np.all([test(values) for test in tests[name]], axis=0)
+            except SpecError as error:
+                raise misplaced(str(error), ("where", name)) from None
+        if not kept.any():
+            reason = f"none of the {wanted.sum():,} samples meets this"
+            raise misplaced("; ".join([reason, *stored.warnings()]), ("where", name))
+    return np.flatnonzero(kept)
+
+
+def _test(key: str, operand: Any, kind: Field, classes: Mapping[str, int] | None) -> _Test:
+    if key.endswith("_length"):
+        if kind.shape == () and not kind.is_strings:
+            raise SpecError(f"a single number has no length; use {key.removesuffix('_length')}")
+        compare = _BOUNDS[key.removesuffix("_length")]
+        return lambda values: compare(np.fromiter(map(len, values), np.int64), operand)
+    if kind.kind == "masks":
+        raise SpecError("masks can be judged only by min_length and max_length")
+    if key in _BOUNDS:
+        if kind.is_strings:
+            raise SpecError(
+                f"{key} needs numbers, but the field holds {kind.kind}; use min_length or "
+                "max_length, or declare its dtype in the source's fields"
+            )
+        return lambda values: np.asarray(_BOUNDS[key](_singles(values, kind), operand))
+    choices = [_as_stored(each, kind, classes) for each in operand]
+    if key == "contains":
+        if kind.shape == () and not kind.is_strings:
+            raise SpecError("a single number contains nothing; use one_of")
+        return lambda values: np.array([any(c in each for c in choices) for each in values], bool)
+    is_chosen = partial(_is_among, set(choices))
+    return lambda values: is_chosen(_singles(values, kind)) == (key == "one_of")
+
+
+def _is_among(choices: set[Any], values: Array) -> Array:
+    return np.fromiter(map(choices.__contains__, values.tolist()), bool)
+
+
+def _singles(values: Array, kind: Field) -> Array:
+    """Records store even a single value as a list."""
+    if kind.shape == ():
+        return values
+    if len(kind.shape or ()) != 1 or any(len(each) != 1 for each in values):
+        raise SpecError("the field holds several values; use contains, min_length or max_length")
+    return np.fromiter((each[0] for each in values), kind.dtype or object)
+
+
+def _as_stored(given: Any, kind: Field, classes: Mapping[str, int] | None) -> Any:
+    if kind.is_strings:
+        if not isinstance(given, str):
+            raise SpecError(f"the field holds {kind.kind}, not numbers; put {given} in quotes")
+        return given if kind.kind == "text" else given.encode(errors="surrogatepass")
+    if isinstance(given, str):
+        if not classes:
+            raise SpecError(f"the field holds numbers, not text such as {given!r}")
+        if given not in classes:
+            raise SpecError(f"there is no class {given!r}; {suggest(given, classes)}")
+        return classes[given]
+    # A float32 that was written as 0.1 is not the 0.1 of a document.
+    is_float = np.dtype(kind.dtype).kind == "f"
+    return np.array(given, kind.dtype).item() if is_float else given

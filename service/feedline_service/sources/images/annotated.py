@@ -1,0 +1,154 @@
+"""What COCO and VOC share: an index of image files, each with a run of instances."""
+
+import os
+from collections import Counter
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+from functools import cached_property
+from itertools import islice
+from typing import Any, TypeVar
+
+import numpy as np
+
+from feedline._errors import DataError
+from feedline._wire.tensors import Array
+from feedline.sources import Coco, Voc
+from feedline_service.core.digests import digest
+from feedline_service.core.failures import BadSampleError
+from feedline_service.core.rng import Rng
+from feedline_service.fields.field import Field, Fields, Sample, SizedFile
+from feedline_service.media.images.decode import open_image
+from feedline_service.sources.files import size_of
+from feedline_service.sources.reader import Reader, Scan
+from feedline_service.storage.index import Summary
+from feedline_service.storage.roots import printable
+
+SourceT = TypeVar("SourceT", Coco, Voc)
+_IMAGES_AT_ONCE = 512
+
+BOXES = Field("array", "float32", (None, 4), role="boxes", on="image")
+PER_INSTANCE = Field("array", "int64", (None,), role="instances", on="image")
+
+
+@dataclass
+class Picture:
+    file: str
+    """Below the source's path."""
+    image_id: int | str
+    size: tuple[int, int]
+    instances: list[dict[str, Any]] = field(default_factory=list)
+    """Each has a value for every per-instance array, and bytes for anything else."""
+    extras: dict[str, bytes] = field(default_factory=dict)
+
+
+def clipped(box: Sequence[float], size: tuple[int, int]) -> list[float] | None:
+    """The part of a box that is in its image, or None if that is nothing."""
+    height, width = size
+    x1, y1, x2, y2 = max(box[0], 0), max(box[1], 0), min(box[2], width), min(box[3], height)
+    return [x1, y1, x2, y2] if x2 - x1 > 1e-3 and y2 - y1 > 1e-3 else None
+
+
+def size_from_file(path: str, scan: Scan) -> tuple[int, int]:
+    """For annotations that give none."""
+    try:
+        shape = open_image(scan.site.read_file(path), "gray", scan.site.limits, upright=True).shape
+    except BadSampleError as error:
+        raise DataError(f"no size is annotated for {printable(path)}, and {error}") from None
+    return shape[0], shape[1]
+
+
+def write_pictures(
+    pictures: Iterable[Picture],
+    top: str,
+    fields: Fields,
+    scan: Scan,
+    limit: int | None,
+    about: Mapping[str, Any],
+    dropped: Counter[str],
+) -> Summary:
+    index, count, instance_count = scan.index, 0, 0
+    remaining, ids_are_text = islice(pictures, limit), False
+    while some := list(islice(remaining, _IMAGES_AT_ONCE)):
+        instances = [instance for picture in some for instance in picture.instances]
+        index.extend_blobs("names", (os.fsencode(picture.file) for picture in some))
+        index.extend(
+            "sizes", [file_size(os.path.join(top, picture.file), scan) for picture in some]
+        )
+        index.extend_blobs("image_id", (printable(str(each.image_id)).encode() for each in some))
+        index.extend("original_size", [picture.size for picture in some])
+        index.extend("ends", instance_count + np.cumsum([len(each.instances) for each in some]))
+        for name in some[0].extras:
+            index.extend_blobs(name, (picture.extras[name] for picture in some))
+        for name, kind in fields.items():
+            if kind.kind == "masks":
+                index.extend_blobs(name, (instance[name] for instance in instances))
+            elif kind.role != "mask":
+                index.extend(name, [instance[name] for instance in instances], str(kind.dtype))
+        ids_are_text |= any(isinstance(picture.image_id, str) for picture in some)
+        instance_count += len(instances)
+        scan.report(count := count + len(some))
+
+    common = {
+        "image": Field("bytes"),
+        "image_id": Field("text") if ids_are_text else Field("array", "int64"),
+        "original_size": Field("array", "int64", (2,)),
+    }
+    warnings = [f"left out {number:,} {what}" for what, number in dropped.items()]
+    about = {**about, "dropped": dict(dropped), **({"warnings": warnings} if warnings else {})}
+    pairs = [kind.flip_pairs for kind in fields.values() if kind.flip_pairs]
+    return Summary(count, common | fields, digest([index.digest_of_all(), pairs]), about)
+
+
+def file_size(path: str, scan: Scan) -> int:
+    return size_of(scan.site.roots.follow(path), scan.site.roots)
+
+
+class AnnotatedReader(Reader[SourceT]):
+    @cached_property
+    def top(self) -> str:
+        return self.site.roots.locate(self.source.path)
+
+    def instances_of(self, sample_id: int) -> range:
+        ends = self.index["ends"]
+        return range(ends[sample_id - 1] if sample_id else 0, ends[sample_id])
+
+    def _image_path(self, sample_id: int) -> str:
+        return os.path.join(self.top, os.fsdecode(self.index.blob("names", sample_id)))
+
+    def stamp(self, sample_id: int) -> int | None:
+        return self.site.roots.stamp(self._image_path(sample_id))
+
+    def read(self, sample_id: int, rng: Rng) -> Sample:
+        index, fields, rows = self.index, self.index.summary.fields, self.instances_of(sample_id)
+        size = index["original_size"][2 * sample_id : 2 * sample_id + 2]
+        file = SizedFile(
+            self.site.roots.read(self._image_path(sample_id), int(index["sizes"][sample_id]))
+        )
+        file.size = (int(size[0]), int(size[1]))
+        image_id = index.blob("image_id", sample_id).decode()
+        sample: Sample = {"image": file, "original_size": size}
+        sample["image_id"] = image_id if fields["image_id"].is_strings else np.array(int(image_id))
+        for name, kind in fields.items():
+            if kind.kind == "array" and kind.role not in (None, "mask"):
+                row_shape = [side or 0 for side in (kind.shape or ())[1:]]
+                sample[name] = index[name].reshape(-1, *row_shape)[rows.start : rows.stop]
+        return sample
+
+    def name(self, sample_id: int) -> str:
+        return os.path.join(self.source.path, printable(self.index.blob("names", sample_id)))
+
+    def indexed_values(self, field: str) -> Iterable[Any] | None:
+        index, kind, samples = self.index, self.index.summary.fields[field], range(len(self))
+        if field == "original_size":
+            return index[field].reshape(-1, 2)
+        if field == "image_id":
+            texts = (index.blob(field, sample_id).decode() for sample_id in samples)
+            return texts if kind.is_strings else (np.array(int(text)) for text in texts)
+        if kind.kind != "array" or kind.role == "mask":
+            return None
+        rows = index[field].reshape(-1, *(side or 0 for side in (kind.shape or ())[1:]))
+        return (rows[own.start : own.stop] for own in map(self.instances_of, samples))
+
+    def indexed_measures(self, by: str) -> Array | None:
+        heights, widths = self.index["original_size"].reshape(-1, 2).T
+        return widths / heights if by == "aspect" else None

@@ -1,0 +1,120 @@
+"""Class folders or a flat folder of images."""
+
+import os
+from collections.abc import Iterable, Iterator
+from functools import cached_property
+
+import numpy as np
+
+from feedline._errors import SpecError
+from feedline._specs.explain import suggest
+from feedline._wire.tensors import Array
+from feedline.sources import ImageFolder
+from feedline_service.core.rng import Rng
+from feedline_service.fields.field import Field, Sample
+from feedline_service.sources.files import entries, locate, size_of, walk
+from feedline_service.sources.reader import Reader, Scan
+from feedline_service.storage.index import Summary
+from feedline_service.storage.roots import printable
+
+IMAGE_EXTENSIONS = (
+    ".jpg", ".jpeg", ".jpe", ".jfif", ".mpo", ".png", ".webp", ".avif", ".bmp", ".gif", ".tif",
+    ".tiff", ".ppm", ".pgm", ".pbm", ".pnm",
+)  # fmt: skip
+_FILES_AT_ONCE = 4096
+_Group = tuple[int, str, list[str]]  # A label, a folder, and the names in it.
+
+
+class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
+    @classmethod
+    def scan(cls, source: ImageFolder, scan: Scan) -> Summary:
+        top = locate(source.path, scan.site.roots)
+        folders, files = entries(top)
+        labels = _labels(folders, source.class_indexing)
+        loose = [] if source.class_indexing else _images(files)
+        watched = [source.path]
+
+        def classed() -> Iterator[_Group]:
+            for name, label in labels.items():
+                # Sorted by whole path, as torchvision does.
+                tree = walk(os.path.join(top, name), scan.site.roots, frozenset([top]))
+                for folder, files in sorted(tree, key=lambda found: found[0]):
+                    watched.append(os.path.join(source.path, os.path.relpath(folder, top)))
+                    yield label, folder, _images(files)
+
+        fields = {"image": Field("bytes"), "label": Field("array", "int64")}
+        about: dict[str, object] = {"classes": {printable(k): v for k, v in labels.items()}}
+        count = _write(classed(), top, scan, source.limit)
+        if not count:
+            count = _write([(0, top, loose)], top, scan, source.limit)
+            fields, about = {"image": Field("bytes")}, {}
+        elif len(loose) > count != source.limit:
+            raise SpecError(
+                f"{source.path!r} has {len(loose):,} images of its own and only {count:,} in "
+                "subfolders, so it is neither flat nor class folders; move the one kind away, or "
+                "name the class folders in class_indexing"
+            )
+        elif loose:
+            about["warnings"] = [
+                f"{len(loose):,} image(s) outside any class folder are left out, "
+                f"such as {printable(loose[0])}"
+            ]
+        if not count:
+            raise SpecError(
+                f"{source.path!r} holds no images (looked in {printable(top)} "
+                f"for {' '.join(IMAGE_EXTENSIONS)})"
+            )
+        content = scan.index.digest_of("names", "names.ends", "sizes", "labels")
+        return Summary(count, fields, content, about, watched=watched)
+
+    @cached_property
+    def _top(self) -> str:
+        return self.site.roots.locate(self.source.path)
+
+    def _path(self, sample_id: int) -> str:
+        return f"{self._top}/{os.fsdecode(self.index.blob('names', sample_id))}"
+
+    def indexed_values(self, field: str) -> Array | None:
+        return self.index["labels"] if field == "label" else None
+
+    def stamp(self, sample_id: int) -> int | None:
+        return self.site.roots.stamp(self._path(sample_id))
+
+    def read(self, sample_id: int, rng: Rng) -> Sample:
+        path = self._path(sample_id)
+        sample: Sample = {"image": self.site.roots.read(path, int(self.index["sizes"][sample_id]))}
+        if "label" in self.index.summary.fields:
+            sample["label"] = np.array(self.index["labels"][sample_id])
+        return sample
+
+    def name(self, sample_id: int) -> str:
+        return os.path.join(self.source.path, printable(self.index.blob("names", sample_id)))
+
+
+def _labels(folders: list[str], chosen: dict[str, int] | None) -> dict[str, int]:
+    if not chosen:
+        return {name: label for label, name in enumerate(folders)}
+    for name in sorted(chosen.keys() - folders):
+        hint = suggest(name, map(printable, folders))
+        raise SpecError(f"class_indexing names {name!r}, which is not a class folder; {hint}")
+    return {name: chosen[name] for name in folders if name in chosen}
+
+
+def _images(names: list[str]) -> list[str]:
+    return [name for name in names if name.lower().endswith(IMAGE_EXTENSIONS)]
+
+
+def _write(groups: Iterable[_Group], top: str, scan: Scan, limit: int | None) -> int:
+    count, prefix = 0, len(os.path.join(top, ""))
+    for label, folder, group in groups:
+        kept = group[: limit and limit - count]
+        for start in range(0, len(kept), _FILES_AT_ONCE):
+            files = [os.path.join(folder, name) for name in kept[start : start + _FILES_AT_ONCE]]
+            scan.index.extend_blobs("names", (os.fsencode(file[prefix:]) for file in files))
+            scan.index.extend("sizes", [size_of(file, scan.site.roots) for file in files])
+            scan.index.extend("labels", [label] * len(files))
+            count += len(files)
+            scan.report(count)
+        if count == limit:
+            break
+    return count

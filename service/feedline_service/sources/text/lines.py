@@ -1,0 +1,85 @@
+"""Lines of text."""
+
+import codecs
+from collections.abc import Iterator
+from dataclasses import replace
+
+import numpy as np
+
+from feedline._errors import DataError
+from feedline._wire.tensors import Array
+from feedline.sources import Text
+from feedline_service.core.failures import BadSampleError
+from feedline_service.core.rng import Rng
+from feedline_service.fields.field import Field, Sample
+from feedline_service.sources.reader import Scan
+from feedline_service.sources.spans import (
+    SpannedReader,
+    Spans,
+    Stretch,
+    is_gzip,
+    is_not_a_side_file,
+    refuse_other_format,
+    scan_spans,
+)
+from feedline_service.storage.index import Summary
+
+_BLOCK_BYTES = 1 << 22
+_CR, _LF, _SPACE, _TAB = b"\r\n \t"
+
+
+class TextReader(SpannedReader[Text], reads=Text):
+    @classmethod
+    def scan(cls, source: Text, scan: Scan) -> Summary:
+        found = scan_spans(
+            source.path,
+            scan,
+            source.limit,
+            is_data=is_not_a_side_file,
+            is_compressed=is_gzip,
+            split=split_lines,
+        )
+        return replace(found, fields={"text": Field("text")})
+
+    def read(self, sample_id: int, rng: Rng) -> Sample:
+        return {"text": decoded(self.spans.read(sample_id))}
+
+    def indexed_measures(self, by: str) -> Array | None:
+        return self.index["lengths"] if by == "length" else None
+
+    def name(self, sample_id: int) -> str:
+        return "{}, line {}".format(*self.spans.place(sample_id))
+
+
+def decoded(text: bytes) -> str:
+    try:
+        return text.decode()
+    except UnicodeDecodeError as error:
+        raise BadSampleError(f"it is not UTF-8 ({error.reason}); save it as UTF-8") from None
+
+
+def split_lines(text: Stretch, *, keep_spaces: bool = True) -> Iterator[Spans]:
+    """The lines that are not empty. LF, CRLF and CR all end a line."""
+    start = len(codecs.BOM_UTF8) if text.read(0, 3) == codecs.BOM_UTF8 else 0
+    lines_before, last_byte = 0, 0
+    for offset in range(start, text.size + 1, _BLOCK_BYTES):
+        raw = text.read(offset, _BLOCK_BYTES)
+        if b"\0" in raw:
+            refuse_other_format(text)
+            raise DataError(
+                f"{text.name} is not UTF-8 text: it has a zero at byte {offset + raw.index(0):,}; "
+                "if it is UTF-16, save it as UTF-8"
+            )
+        block = np.frombuffer(raw if len(raw) == _BLOCK_BYTES else raw + b"\n", np.uint8)
+        breaks = np.flatnonzero((block == _LF) | (block == _CR))
+        before = np.where(breaks, block[breaks - 1], last_byte)
+        numbers = lines_before + np.cumsum((block[breaks] == _CR) | (before != _CR))
+        starts = np.concatenate([[start], offset + breaks + 1])
+        lengths = offset + breaks - starts[:-1]
+        kept = lengths > 0
+        if not keep_spaces:
+            for line in np.flatnonzero(kept & ((before == _SPACE) | (before == _TAB))):
+                kept[line] = not text.read(starts[line], lengths[line]).isspace()
+        yield Spans(starts[:-1][kept], lengths[kept], numbers[kept])
+        start, last_byte = int(starts[-1]), int(block[-1])
+        lines_before = int(numbers[-1]) if len(numbers) else lines_before

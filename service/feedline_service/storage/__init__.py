@@ -1,0 +1,1 @@
+"""The data roots and the state folder, which may use `fields` and all below it."""

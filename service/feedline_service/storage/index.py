@@ -1,0 +1,138 @@
+"""An index: flat arrays in a folder, written once and memory-mapped by every process."""
+
+import json
+import os
+from collections.abc import Iterable
+from dataclasses import asdict, dataclass, field
+from pathlib import Path
+from typing import Any, BinaryIO
+
+import numpy as np
+import xxhash
+from numpy.typing import ArrayLike, DTypeLike
+
+from feedline._errors import FeedlineError
+from feedline._wire.tensors import Array
+from feedline_service.core.digests import digest
+from feedline_service.fields.field import Field, Fields
+
+INDEX_VERSION = 1
+_MANIFEST = "index.json"
+
+
+@dataclass(frozen=True)
+class Summary:
+    """What a scan found, beside its arrays."""
+
+    samples: int
+    fields: Fields
+    content: str
+    """Identifies the data for the fingerprint. It must not change between releases."""
+    about: dict[str, Any] = field(default_factory=dict)
+    """Shown in the pipeline's description."""
+    private: dict[str, Any] = field(default_factory=dict)
+    """For the source's own reader."""
+    watched: list[str] = field(default_factory=list)
+    """Paths whose modification suggests that the index is out of date."""
+
+
+class IndexWriter:
+    """Arrays go to disk as they grow, so that memory does not."""
+
+    def __init__(self, folder: Path, prefix: str = "", size_before: int = 0) -> None:
+        self.folder, self._prefix, self._size_before = folder, prefix, size_before
+        self._members: list[IndexWriter] = []
+        self._sizes: dict[str, int] = {}
+        self._files: dict[str, BinaryIO] = {}
+        self._dtypes: dict[str, str] = {}
+        self._hashes: dict[str, xxhash.xxh3_128] = {}
+
+    def member(self, number: int) -> "IndexWriter":
+        """The index of a source within this one. It shares the folder, which so stays flat."""
+        self._members.append(IndexWriter(self.folder, f"{self._prefix}{number}.", self.size))
+        return self._members[-1]
+
+    def extend(self, name: str, values: ArrayLike, dtype: DTypeLike = np.int64) -> None:
+        array = np.ascontiguousarray(values, dtype).ravel()
+        if name not in self._files:
+            self._files[name] = (self.folder / f"{self._prefix}{name}.bin").open("wb")
+            self._dtypes[name], self._hashes[name] = array.dtype.str, xxhash.xxh3_128()
+        self._sizes[name] = self.size_of(name) + self._files[name].write(array.data)
+        self._hashes[name].update(array.data)
+
+    def extend_blobs(self, name: str, blobs: Iterable[bytes]) -> None:
+        """Byte strings of any length, to be read back with `Index.blob`."""
+        blobs = list(blobs)
+        start = self.size_of(name)
+        self.extend(name, np.frombuffer(b"".join(blobs), np.uint8), np.uint8)
+        self.extend(
+            f"{name}.ends", start + np.cumsum([len(blob) for blob in blobs], dtype=np.int64)
+        )
+
+    @property
+    def size(self) -> int:
+        """Of all that is in the folder, the indexes around and within this one included."""
+        within = sum(member.size - member._size_before for member in self._members)
+        return self._size_before + within + sum(self._sizes.values())
+
+    def size_of(self, name: str) -> int:
+        return self._sizes.get(name, 0)
+
+    def reopen(self, name: str) -> BinaryIO:
+        """For reading what has been written so far."""
+        self._files[name].flush()
+        return (self.folder / f"{self._prefix}{name}.bin").open("rb")
+
+    def digest_of(self, *names: str) -> str:
+        return digest([self._hashes[name].hexdigest() for name in names])
+
+    def digest_of_all(self) -> str:
+        return self.digest_of(*sorted(self._hashes))
+
+    def finish(self, summary: Summary) -> str:
+        """Makes the folder durable, and returns the name that its content gives it."""
+        manifest = {"version": INDEX_VERSION, "arrays": self._dtypes, **asdict(summary)}
+        text = json.dumps(manifest)
+        with (self.folder / f"{self._prefix}{_MANIFEST}").open("wb") as manifest_file:
+            manifest_file.write(text.encode())
+            for file in (*self._files.values(), manifest_file):
+                file.flush()
+                os.fsync(file.fileno())
+                file.close()
+        return digest([text, self.digest_of_all()])
+
+    def open(self) -> "Index":
+        """For reading, once it is finished."""
+        return Index(self.folder, self._prefix)
+
+
+class Index:
+    def __init__(self, folder: Path, prefix: str = "") -> None:
+        self.folder, self._prefix = folder, prefix
+        manifest = json.loads((folder / f"{prefix}{_MANIFEST}").read_bytes())
+        if (version := manifest.pop("version")) != INDEX_VERSION:
+            raise FeedlineError(f"the index {folder} has version {version}; upgrade Feedline")
+        self._arrays = {
+            name: _mapped(folder / f"{prefix}{name}.bin", dtype)
+            for name, dtype in manifest.pop("arrays").items()
+        }
+        fields = {name: Field.from_json(entry) for name, entry in manifest.pop("fields").items()}
+        self.summary = Summary(fields=fields, **manifest)
+
+    def __getitem__(self, name: str) -> Array:
+        return self._arrays[name]
+
+    def get(self, name: str) -> Array | None:
+        return self._arrays.get(name)
+
+    def member(self, number: int) -> "Index":
+        return Index(self.folder, f"{self._prefix}{number}.")
+
+    def blob(self, name: str, row: int) -> bytes:
+        ends = self._arrays[f"{name}.ends"]
+        return self._arrays[name][ends[row - 1] if row else 0 : ends[row]].tobytes()
+
+
+def _mapped(file: Path, dtype: str) -> Array:
+    # A plain view, because indexing the memmap subclass is several times slower.
+    return np.asarray(np.memmap(file, dtype, "r")) if file.stat().st_size else np.empty(0, dtype)

@@ -1,0 +1,1 @@
+"""Lowers ops to steps and rewrites them, with `sources` and all below it."""

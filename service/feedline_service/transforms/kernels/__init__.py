@@ -1,0 +1,1 @@
+"""One kernel for each op, found here by itself."""

@@ -1,0 +1,126 @@
+"""Users' own ops."""
+
+import inspect
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from feedline._errors import SpecError
+from feedline._specs.field_spec import FieldSpec
+from feedline._specs.op import Op
+from feedline._specs.user_code import UserOp
+from feedline_service.core import user_code
+from feedline_service.core.rng import Rng
+from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.values import conform, declare, to_value
+from feedline_service.transforms.chain import Chain, kernel
+
+
+@kernel(UserOp)
+def user_op(op: UserOp, chain: Chain) -> None:
+    inputs = (op.field,) if op.field else op.inputs
+    _add_call(chain, op._load, inputs, op.outputs, is_random=op._is_random())
+    chain.notes.code_versions.append(op._code_version())
+
+
+@kernel(Op)
+def subclass_of_an_op(op: Op, chain: Chain) -> None:
+    field = getattr(op, "field", None)
+    _add_call(chain, lambda: op, field and [field], None, is_random=True)
+
+
+def _add_call(
+    chain: Chain,
+    load: Callable[[], Callable[..., Any]],
+    given_inputs: Sequence[str] | None,
+    declared: Mapping[str, FieldSpec] | None,
+    *,
+    is_random: bool,
+) -> None:
+    alone = list(chain.fields) if len(chain.fields) == 1 else ["image"]
+    inputs, label = alone if given_inputs is None else given_inputs, chain.op
+    outputs = declared or dict.fromkeys(inputs, FieldSpec())
+    for name in inputs:
+        chain.plain(name)
+
+    fields = chain.fields
+    left_behind = {
+        str(field.on): name
+        for name, field in fields.items()
+        if field.on in outputs
+        and name not in outputs
+        and field.role not in ("instances", "converted")
+    }
+
+    @cache
+    def prepared() -> tuple[Callable[..., Any], bool]:
+        function = user_code.load(load, label)
+        if (takes_rng := _takes_rng(function)) and not is_random:
+            raise SpecError(f"{label} takes rng, so it cannot be deterministic; drop one of them")
+        return function, takes_rng
+
+    def run(sample: Sample, rng: Rng) -> None:
+        function, takes_rng = prepared()
+        # With fixed seeds, even a wrong declaration gives the same bytes with a cache or without.
+        global_seed, own_seed = (rng.bits(), rng.bits()) if is_random else (0, 0)
+
+        def call() -> Any:
+            # Copies, so that the function may write into them.
+            values = [_own_copy(sample[name]) for name in inputs]
+            return function(
+                *values, **{"rng": np.random.default_rng(own_seed)} if takes_rng else {}
+            )
+
+        result = user_code.call_on_sample(call, global_seed)
+        sizes = {name: _size(sample.get(name), fields[name]) for name in left_behind}
+        try:
+            for (name, spec), value in zip(outputs.items(), _spread(result, outputs), strict=True):
+                sample[name] = conform(to_value(value), spec, name)
+            for name, size in sizes.items():
+                if size and _size(sample[name], results[name]) not in (size, None):
+                    raise SpecError(
+                        f"it changed the size of {name!r}, but not {left_behind[name]!r} on it; "
+                        "add that to its inputs and outputs"
+                    )
+        except SpecError as error:
+            raise SpecError(f"{label}: {error}") from None
+
+    results = {
+        name: declare(_opened(chain.fields.get(name)), spec) for name, spec in outputs.items()
+    }
+    chain.add(run, results, reads=inputs, is_random=is_random)
+    chain.notes.preparations.append(prepared)
+
+
+def _size(image: Any, field: Field) -> tuple[int, ...] | None:
+    shape = getattr(image, "shape", ())
+    return None if len(shape) < 2 else tuple(shape[-2:] if field.layout == "chw" else shape[:2])
+
+
+def _opened(field: Field | None) -> Field:
+    """User code may change anything, but layout and colour order cannot be seen in a value."""
+    return replace(field or Field(None), kind=None, dtype=None, shape=None)
+
+
+def _own_copy(value: Any) -> Any:
+    return np.array(value, order="C") if isinstance(value, np.ndarray) else to_value(value)
+
+
+def _takes_rng(function: Callable[..., Any]) -> bool:
+    try:
+        return "rng" in inspect.signature(function).parameters
+    except ValueError:  # Some built-in functions have no signature.
+        return False
+
+
+def _spread(result: Any, outputs: Mapping[str, FieldSpec]) -> Sequence[Any]:
+    if isinstance(result, Mapping) and outputs.keys() <= result.keys():
+        return [result[name] for name in outputs]
+    if result is not None and len(outputs) == 1:
+        return [result]
+    if isinstance(result, tuple | list) and len(result) == len(outputs):
+        return result
+    raise SpecError(f"it should return {', '.join(outputs)}, but returned {type(result).__name__}")

@@ -1,0 +1,103 @@
+"""What ops learn from the data at large, such as a vocabulary: made once, kept with the index."""
+
+import json
+import os
+import tempfile
+from collections.abc import Callable, Iterator, Sequence
+from dataclasses import dataclass
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from feedline._errors import SpecError
+from feedline._specs.op import Op
+from feedline._specs.source import Source
+from feedline._specs.text_ops import Lookup
+from feedline._specs.token_specs import Tokenize
+from feedline_service.sources.field_values import read_value
+from feedline_service.sources.reader import Reader, Scan, Site, open_source, scan_source
+from feedline_service.storage.index import Index, IndexWriter
+from feedline_service.transforms.chain import Chain, Survey, run_steps
+
+_FILE = "tables.json"
+
+
+def needs_vocabularies(ops: Sequence[Op]) -> bool:
+    return any(isinstance(op, Lookup | Tokenize) or needs_vocabularies(op._members()) for op in ops)
+
+
+def code_versions(ops: Sequence[Op]) -> list[object]:
+    return [[op._code_version(), code_versions(op._members())] for op in ops]
+
+
+class StoredVocabularies:
+    def __init__(self, index_folder: Path) -> None:
+        file = index_folder / _FILE
+        self.by_path: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {}
+
+    def __call__(self, chain: Chain, make: Callable[[Survey], Any]) -> Any:
+        if self.by_path[chain.path]["code"] not in (None, chain.notes.code_versions):
+            raise SpecError(
+                "its vocabulary was made with other versions of the ops before it; "
+                "put the pipeline again with replace"
+            )
+        return self.by_path[chain.path]["table"]
+
+
+@dataclass
+class VocabularyMaker:
+    site: Site
+    reader: Reader[Any] | None = None
+    report: Callable[[int], None] = lambda _: None
+
+    def __post_init__(self) -> None:
+        self.by_path: dict[str, Any] = {}
+
+    def __call__(self, chain: Chain, make: Callable[[Survey], Any]) -> Any:
+        if chain.path not in self.by_path:
+            table = make(survey := _Survey(self, chain))
+            code = list(chain.notes.code_versions) if survey.ran_ops else None
+            self.by_path[chain.path] = {"table": table, "code": code}
+        return self.by_path[chain.path]["table"]
+
+    def store(self, index_folder: Path) -> None:
+        with (index_folder / _FILE).open("w") as file:
+            json.dump(self.by_path, file)
+            file.flush()
+            os.fsync(file.fileno())
+
+
+@dataclass
+class _Survey:
+    maker: VocabularyMaker
+    chain: Chain
+    ran_ops: bool = False
+    """If not, the table holds for any version of the ops before its own."""
+
+    def read_file(self, path: str) -> bytes:
+        return self.maker.site.read_file(path)
+
+    def values(self, name: str, source: Source | None) -> Iterator[Any]:
+        site, own, self.ran_ops = self.maker.site, self.maker.reader, True
+        if source is None and own is None:
+            raise SpecError("there is no source to count over; give tokens, a file or a source")
+        with tempfile.TemporaryDirectory() as scratch:
+            reader = own
+            if source:
+                writer = IndexWriter(Path(scratch))
+                writer.finish(scan_source(source, Scan(site, writer, self.maker.report)))
+                reader = open_source(source, Index(Path(scratch)), site)
+            if reader:
+                yield from self._values(name, reader)
+
+    def _values(self, name: str, reader: Reader[Any]) -> Iterator[Any]:
+        steps = self.chain.steps
+        needed = {field for step in steps for field in step.touches} | {name}
+        first_fields = steps[0].before if steps else self.chain.fields
+        if missing := (needed & first_fields.keys()) - reader.index.summary.fields.keys():
+            raise SpecError(f"the source to count over has no field {missing.pop()!r}")
+        for sample_id in range(len(reader)):
+            self.maker.report(sample_id)
+            value = read_value(reader, name, sample_id, partial(run_steps, steps))
+            if value is not None:
+                yield value

@@ -1,0 +1,116 @@
+"""Small samples that are made a stack at a time are the bytes of those made one by one."""
+
+import numpy as np
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from feedline import DataError, Pipeline, ops, sources
+from feedline._wire.finishing import finish_values
+from feedline_service.core.limits import Limits
+from feedline_service.core.rng import Rng, Rngs
+from feedline_service.execution.stacking import REWRITE, can_stack, make_stacked
+from feedline_service.fields.field import Field
+from feedline_service.transforms.chain import run_steps
+from feedline_service.transforms.planner import make_plan, plain_plan
+from support.data import record
+
+sides = st.integers(1, 14)
+padding = {
+    "padding": st.tuples(*[st.integers(0, 9)] * 4),
+    "fill": st.integers(0, 255),
+    "padding_mode": st.sampled_from(["constant", "edge", "reflect", "symmetric"]),
+}
+moves = st.one_of(
+    st.builds(ops.RandomCrop, size=st.tuples(sides, sides), pad_if_needed=st.just(True), **padding),
+    st.builds(ops.CenterCrop, size=st.tuples(sides, sides)),
+    st.builds(ops.Pad, **padding),
+    st.builds(ops.RandomHorizontalFlip),
+    st.builds(ops.RandomVerticalFlip, p=st.floats(0, 1)),
+)
+endings = st.sampled_from(
+    [
+        [],
+        [ops.ToTensor(), ops.Normalize(0.5, 0.25)],
+        [ops.HwcToChw(), ops.RandomHorizontalFlip()],
+        [ops.CropMirrorNormalize(mirror=0.5, mean=100, std=50)],
+        [ops.Rename({"image": "pixels"}), ops.Select(["pixels"])],
+    ]
+)
+shapes = st.tuples(st.integers(4, 12), sides, st.sampled_from([(), (1,), (3,), (4,)]))
+
+
+@settings(max_examples=300)
+@given(shapes, st.lists(moves, min_size=1, max_size=4), endings, st.integers(0, 99))
+def test_a_stack_equals_the_plain_chain(shape, chain, ending, seed):
+    images = np.random.default_rng(seed).integers(0, 256, (5, *shape[:2], *shape[2]), np.uint8)
+    fields = {"image": Field("array", "uint8", images.shape[1:]), "n": Field("array", "int64", ())}
+    plain, plan = (
+        make([*chain, *ending], fields, Limits(), None) for make in (plain_plan, make_plan)
+    )
+    assert can_stack(fields, plan)
+    ids, occurrences = [7, 3, 3, 0, 12], [0, 0, 1, 0, 0]
+    stack = {"image": images, "n": np.arange(5)}
+    rows = make_stacked(stack, plan, ids, Rngs(seed, 2, ids, occurrences))
+    for row, image in enumerate(images):
+        sample = {"image": image, "n": np.array(row)}
+        run_steps(plain.steps, sample, Rng(seed, 2, ids[row], occurrences[row]))
+        assert sample.keys() == rows.fields.keys()
+        for name, packed in rows.fields.items():
+            made = packed.values.reshape(5, *packed.shapes[row])[row]
+            finished = finish_values(made, plan.finish[name])
+            np.testing.assert_array_equal(finished, sample[name], strict=True)
+
+
+@pytest.fixture
+def arrays(tmp_path):
+    images = np.random.default_rng(0).integers(0, 256, (50, 8, 8, 3), np.uint8)
+    np.save(tmp_path / "image.npy", images)
+    np.savez(tmp_path / "more.npz", label=np.arange(50, dtype=">i4") * 3)
+    return images
+
+
+def test_a_server_stacks_files_of_arrays(client, host, tmp_path, arrays):
+    chain = [ops.Pad(1, fill=9), ops.RandomHorizontalFlip(1.0), ops.HwcToChw()]
+    name = host(Pipeline(sources.Arrays(tmp_path)).map(*chain).shuffle(seed=3).batch(16))
+    batches = list(client.loader(name))
+    ids = np.concatenate([batch.ids for batch in batches])
+    expected = np.pad(arrays[ids], ((0, 0), (1, 1), (1, 1), (0, 0)), constant_values=9)[:, :, ::-1]
+    images, labels = (np.concatenate([each[key] for each in batches]) for key in ("image", "label"))
+    np.testing.assert_array_equal(images, expected.transpose(0, 3, 1, 2))
+    assert (sorted(ids), labels.tolist()) == (list(range(50)), (ids * 3).tolist())
+    stats = client.stats(name)
+    assert REWRITE in stats["rewrites"]
+    assert [stage["name"].count(" + ") for stage in stats["stages"]] == [0, 3]
+
+
+def test_bad_and_changed_rows_are_still_named(client, host, tmp_path, arrays):
+    fields = {"image": {"key": "image"}, "label": {"dtype": "int8"}}
+    spec = Pipeline(sources.Arrays(tmp_path, fields=fields)).batch(25).to_dict()
+    name = host({**spec, "on_error": "skip"})
+    skipped = [bad.id for batch in client.loader(name) for bad in batch.skipped]
+    assert skipped == [row for row in range(50) if 3 * row > 127]
+    np.save(tmp_path / "image.npy", arrays[:40])
+    with pytest.raises(DataError, match=r"row 0 .* has changed"):
+        list(client.loader(name))
+
+
+@pytest.mark.parametrize(
+    "batch",
+    [
+        {"last": "pad"},
+        {"last": "pad", "mix": {"mixup_alpha": 1, "cutmix_alpha": 1, "num_classes": 150}},
+        {"collate": "list"},
+        {"collate": "pad", "pad_to": {"image": [3, 9, 9]}},
+    ],
+)
+def test_stacks_are_collated_as_single_samples_are(client, host, tmp_path, arrays, batch):
+    chain = [ops.RandomCrop(7, padding=2, fill=[1, 2, 3]), ops.RandomHorizontalFlip()]
+    never = ops.RandomApply([ops.RandomVerticalFlip()], p=0)
+    names = []
+    for ending in ([], [never]):
+        pipeline = Pipeline(sources.Arrays(tmp_path)).map(*chain, ops.ToTensor(), *ending)
+        names.append(host(pipeline.shuffle(seed=3).to_dict() | {"batch": {"size": 16, **batch}}))
+    stacked, single = (record(client.loader(name)) for name in names)
+    assert stacked == single
+    assert [REWRITE in client.stats(name)["rewrites"] for name in names] == [True, False]

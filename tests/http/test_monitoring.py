@@ -1,0 +1,178 @@
+"""Stats, metrics and logs; and the verdict, with each part made slow in turn."""
+
+import json
+import time
+from itertools import islice
+
+import pytest
+from prometheus_client.parser import text_string_to_metric_families
+
+import feedline
+from feedline import Client, Pipeline, ops, sources
+from feedline._verdict import judge
+from feedline_service.execution.costs import Cost
+from feedline_service.scheduling.meters import Meter, PoolLoad
+from support import servers
+from support.data import training, write_numbered
+from support.proxies import FaultyProxy
+from support.slow import SlowDisk, linger
+from support.streams import bulky
+
+
+@pytest.fixture(scope="module")
+def server(roots):
+    with servers.Server("--plugin=support.slow", "--log-format=json", roots=roots) as running:
+        yield running
+
+
+def train(loader, steps, step_time=0.0):
+    batches = loader.forever()
+    next(batches)
+    loader.stats(reset=True)
+    for _ in range(steps):
+        time.sleep(step_time)
+        next(batches)
+    return loader.verdict()
+
+
+def test_a_slow_trainer_is_named(server, tmp_path):
+    server.client.put("trainer", write_numbered(tmp_path, 60).batch(2))
+    with server.client.loader("trainer") as loader:
+        assert loader.verdict()["limit"] is None
+        assert train(loader, 8, 0.2)["limit"] == "trainer"
+        stats = loader.stats()
+    assert (stats["batches"], stats["samples"]) == (8, 16)
+    assert 5 < stats["samples_per_second"] <= 2 / 0.2
+
+
+def test_a_slow_op_is_named_with_the_workers_that_would_keep_up(server, tmp_path):
+    spec = write_numbered(tmp_path, 200).map(linger(seconds=0.05), ops.HwcToChw()).batch(8)
+    server.client.put("op", spec)
+    with server.client.loader("op") as loader:
+        verdict = train(loader, 12, 0.05)
+    assert (verdict["limit"], verdict["stage"]) == ("workers", "linger at transforms[1]")
+    # A step needs 8 x 50 ms of work every 50 ms. That is 8 workers, and there are 2.
+    assert 4 <= verdict["more_workers"] <= 9
+    stats = server.client.stats("op")
+    assert stats["verdict"]["stage"] == verdict["stage"]
+    stages = {stage["name"]: stage for stage in stats["stages"]}
+    assert list(stages) == [
+        "reading",
+        "decode at transforms[0]",
+        "linger at transforms[1]",
+        "hwc_to_chw at transforms[2]",
+        "packing",
+    ]
+    assert 50_000 <= stages[verdict["stage"]]["microseconds"] < 100_000
+    assert stats["pool"]["busy"] > 0.75
+
+
+def test_slow_storage_is_named(server):
+    server.client.put("storage", Pipeline(SlowDisk(seconds=0.03)).batch(8))
+    with server.client.loader("storage") as loader:
+        assert train(loader, 12, 0.01)["limit"] == "storage"
+
+
+def test_a_slow_network_is_named(server, tmp_path):
+    server.client.put("network", bulky(tmp_path).batch(1))
+    with (
+        FaultyProxy(server.port, bytes_per_second=15e6) as proxy,
+        Client(proxy.url).loader("network") as loader,
+    ):
+        verdict = train(loader, 10, 0.01)
+        assert loader.stats()["bytes_per_second"] < 18e6
+    assert (verdict["limit"], verdict["more_workers"]) == ("network", None)
+
+
+def test_a_pool_that_others_keep_busy_is_not_blamed_by_a_pipeline_that_needs_none():
+    pool = PoolLoad()
+    hog, sliced = Meter(pool), Meter(pool)
+    for meter in (hog, sliced):
+        meter.open_stream()
+    with hog.load.task(workers=1):
+        time.sleep(0.3)
+        for meter in (hog, sliced):
+            meter.count_task(8, Cost(stages={"decode": 0.1}))
+            meter.count(starved=0.3)
+    limits = [judge([{"batches": 1, **meter.recent(1)}])["limit"] for meter in (hog, sliced)]
+    assert limits == ["workers", "server"]
+
+
+def test_a_local_loader_has_a_verdict_too(tmp_path):
+    spec = write_numbered(tmp_path, 40).map(linger(seconds=0.05)).batch(2)
+    with feedline.local(spec, workers=1) as loader:
+        assert train(loader, 8)["stage"] == "linger at transforms[1]"
+
+
+def test_a_pause_between_epochs_is_not_the_trainers_time(server, tmp_path):
+    server.client.put("pause", write_numbered(tmp_path, 2))
+    with server.client.loader("pause") as loader:
+        started = time.perf_counter()
+        list(loader)
+        time.sleep(0.5)
+        list(loader)
+        assert 0 < loader.stats()["seconds"] <= time.perf_counter() - started - 0.5
+
+
+def test_a_preview_does_not_pass_for_a_run(server, tmp_path):
+    server.client.put("idle", write_numbered(tmp_path, 8).batch(2))
+    list(server.client.loader("idle"))
+    time.sleep(1.2)
+    before = server.client.stats("idle")
+    assert server.get("/v1/pipelines/idle/preview.json").status_code == 200
+    after = server.client.stats("idle")
+    assert (after["samples_per_second"], after["pool"]) == (0, before["pool"])
+
+
+def test_stages_keep_the_chains_order_and_names_with_a_cache(server, photos):
+    chain = ops.Decode(), ops.Resize(40), ops.RandomCrop(32), ops.RandomHorizontalFlip()
+    server.client.put("cached", Pipeline(sources.ImageFolder(photos)).map(*chain).cache().batch(4))
+    with server.client.loader("cached") as loader:
+        list(loader), list(loader)
+    assert [stage["name"] for stage in server.client.stats("cached")["stages"]] == [
+        "reading",
+        "decode at transforms[0] + resize at transforms[1] + filling the cache",
+        "random_crop at transforms[2]",
+        "random_horizontal_flip at transforms[3]",
+        "packing",
+    ]
+
+
+def test_metrics_count_what_was_served(server, tmp_path):
+    spec = {**write_numbered(tmp_path, 10, bad=[3, 4]).batch(4).to_dict(), "on_error": "skip"}
+    server.client.put("counted", spec)
+    list(server.client.loader("counted"))
+    server.get("/v1/pipelines/counted/preview.png").raise_for_status()
+    counted = {
+        sample.name: sample.value
+        for family in text_string_to_metric_families(server.get("/metrics").text)
+        for sample in family.samples
+        if sample.labels == {"pipeline": "counted"}
+    }
+    stats = server.client.stats("counted")
+    for name, expected in {"samples": 8, "batches": 3, "bad_samples": 2}.items():
+        assert counted[f"feedline_{name}_total"] == stats[name] == expected
+
+
+def test_bench_prints_a_table_or_json(server, photos):
+    server.client.put("photos", training(photos))
+    bench = ("bench", "photos", "--seconds=0.5", f"--url={server.url}")
+    table = servers.feedline(*bench).stdout
+    assert "samples/s" in table
+    assert "decode at transforms[0] + random_resized_crop at transforms[1]" in table
+    report = json.loads(servers.feedline(*bench, "--step-time=0.3", "--json").stdout)
+    assert report["verdict"]["limit"] == "trainer"
+    refusal = servers.feedline("bench", "photo", f"--url={server.url}")
+    assert (refusal.returncode, refusal.stderr.count("\n")) == (1, 1)
+    assert "'photos'" in refusal.stderr
+    assert "feedline put photos.yaml" in servers.feedline("bench", "photos.yaml").stderr
+
+
+def test_each_line_of_the_log_is_one_json_event(server, tmp_path):
+    write_numbered(tmp_path, 2)
+    (tmp_path / 'two\nlines "quoted".png').write_bytes(b"no picture")
+    spec = Pipeline(sources.ImageFolder(tmp_path)).map(ops.Decode()).batch(3).to_dict()
+    server.client.put("logged", {**spec, "on_error": "skip"})
+    list(islice(server.client.loader("logged"), 1))
+    events = [json.loads(line) for line in server.log.splitlines()]
+    assert [event["level"] for event in events if "quoted" in event["message"]] == ["WARNING"]

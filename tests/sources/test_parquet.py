@@ -1,0 +1,177 @@
+import datetime
+import decimal
+import json
+import random
+import sys
+
+import numpy as np
+import pyarrow as pa
+import pyarrow.parquet as pq
+import pytest
+from hypothesis import given, settings
+from hypothesis import strategies as st
+
+from feedline import DataError, Pipeline, SpecError, ops
+from feedline.sources import ImageFolder, Parquet
+from feedline_service.sources.columnar import _parquet_copy as parquet_copy
+from support.data import by_id, reference_data, write
+from support.datasets import outcomes, write_image_parquet, write_parquet
+from support.scans import read_all, reader_of
+
+
+def test_hugging_faces_files_read_as_pyarrow_reads_them():
+    folder = reference_data("formats/parquet")
+    (path,) = folder.glob("classification*")
+    assert outcomes(Parquet(path)) == [
+        {"image": row["image"]["bytes"], "label": row["label"]}
+        for row in pq.read_table(path).to_pylist()
+    ]
+    assert reader_of(Parquet(path), max_spool_bytes=1000).index.summary.about == {
+        "classes": {"jpeg": 0, "other": 1}
+    }
+    (path,) = folder.glob("detection*")
+    assert outcomes(Parquet(path)) == [
+        {"image_id": row["image_id"], "image": row["image"]["bytes"]}
+        | {f"objects.{name}": value for name, value in row["objects"].items()}
+        for row in pq.read_table(path).to_pylist()
+    ]
+    assert reader_of(Parquet(path)).index.summary.about["classes"]["toothbrush"] == 79
+
+
+def test_shuffled_files_give_what_the_folder_gives(tmp_path, photos, client, host):
+    files, names = sorted(photos.rglob("*.jpg")), ["class0", "class1", "class2"]
+    for part, compression in enumerate(["none", "snappy", "zstd"]):
+        kept = files[part * 13 : part * 13 + 13]
+        columns = [file.read_bytes() for file in kept], [names.index(f.parent.name) for f in kept]
+        path = tmp_path / f"{part}.parquet"
+        write_image_parquet(path, *columns, names, compression=compression, row_group_size=5)
+
+    def epoch(source):
+        pipeline = Pipeline(source).map(ops.Decode(), ops.RandomResizedCrop(16))
+        name = host(pipeline.shuffle().batch(8))
+        return by_id(client.loader(name)), client.describe(name)["classes"]
+
+    assert epoch(Parquet(tmp_path)) == epoch(ImageFolder(photos))
+
+
+@pytest.mark.parametrize("version", ["1.0", "2.0"])
+@pytest.mark.parametrize("dictionary", [False, True])
+def test_uncompressed_files_are_read_in_place(tmp_path, version, dictionary):
+    files = [random.Random(number).randbytes(2000 + number) for number in range(50)]
+    files[7], files[9], files[11] = files[3], b"", None
+    path = write_parquet(
+        tmp_path / "a.parquet",
+        {"file": files},
+        compression="none",
+        use_dictionary=dictionary,
+        data_page_version=version,
+        data_page_size=5000,
+        dictionary_pagesize_limit=20_000,
+        write_batch_size=2,
+        row_group_size=20,
+    )
+    assert outcomes(Parquet(path), max_spool_bytes=6000) == [
+        f"{path}, row 11: 'file' is null" if file is None else {"file": file} for file in files
+    ]
+    path = write_parquet(path, {"file": files}, compression="zstd")
+    with pytest.raises(DataError, match="--max-spool-bytes"):
+        reader_of(Parquet(path), max_spool_bytes=6000)
+
+
+def or_null(values):
+    return st.one_of(values, values, values, st.none())
+
+
+TYPES = {
+    "number": (pa.int16(), st.integers(-9, 9)),
+    "flag": (pa.bool_(), st.booleans()),
+    "text": (pa.dictionary(pa.int32(), pa.string()), st.text("aé", max_size=3)),
+    "file": (pa.large_binary(), st.binary(max_size=3)),
+    "words": (pa.list_(pa.string()), st.lists(or_null(st.text("aé", max_size=2)), max_size=2)),
+    "grid": (
+        pa.large_list(pa.list_(pa.float32())),
+        st.lists(or_null(st.lists(or_null(st.integers(0, 3).map(float)), max_size=2)), max_size=2),
+    ),
+}
+
+
+@pytest.mark.parametrize("name", TYPES)
+@settings(max_examples=25)
+@given(data=st.data(), group=st.integers(1, 4), batch=st.integers(1, 3))
+def test_rows_are_what_was_written_or_are_named(tmp_path, monkeypatch, name, data, group, batch):
+    monkeypatch.setattr(parquet_copy, "_BATCH_ROWS", batch)
+    kind, values = TYPES[name]
+    rows = data.draw(st.lists(or_null(values), min_size=1, max_size=6))
+    path = write_parquet(tmp_path / "a.parquet", {"x": pa.array(rows, kind)}, row_group_size=group)
+    found = outcomes(Parquet(path, ["x"]))
+    for number, (row, outcome) in enumerate(zip(rows, found, strict=True)):
+        if row is None or (isinstance(row, list) and "null" in json.dumps(row)):
+            assert outcome.startswith(f"{path}, row {number}: 'x' ")
+            assert outcome.endswith("null")
+        elif name == "grid" and len(set(map(len, row))) > 1:
+            assert outcome == f"{path}, row {number}: the lists in 'x' differ in length"
+        else:
+            assert outcome == {"x": row}
+
+
+def test_structs_lists_of_them_and_other_types(tmp_path):
+    columns = {
+        "boxes": [[{"at": [1, 2, 3, 4], "name": "cat"}], []],
+        "day": [datetime.date(2020, 1, 2)] * 2,
+        "price": [decimal.Decimal("1.25")] * 2,
+        "tags": pa.array([[("a", 1)]] * 2, pa.map_(pa.string(), pa.int8())),
+        "__index_level_0__": [5, 6],
+    }
+    path = write_parquet(tmp_path / "a.parquet", columns)
+    rest = {"day": "2020-01-02", "price": 1.25}
+    assert outcomes(Parquet(path)) == [
+        {"boxes.at": [[1, 2, 3, 4]], "boxes.name": ["cat"], **rest},
+        {"boxes.at": [], "boxes.name": [], **rest},
+    ]
+    assert "no usable value: tags;" in reader_of(Parquet(path)).index.summary.about["warnings"][0]
+    typed = Parquet(path, {"at": {"key": "boxes.at", "dtype": "float32", "shape": [None, 4]}})
+    assert [(each["at"].shape, each["at"].dtype) for each in read_all(typed)] == [
+        ((1, 4), np.float32),
+        ((0, 4), np.float32),
+    ]
+    with pytest.raises(SpecError, match=r"no column 'boxes'; did you mean 'boxes\.at'"):
+        reader_of(Parquet(path, ["boxes"]))
+
+
+def test_files_may_differ_only_where_no_value_changes(tmp_path):
+    write_parquet(tmp_path / "0.parquet", {"x": pa.array([], pa.string())})
+    write_parquet(tmp_path / "1.parquet", {"x": pa.array([1, 2], pa.int8())})
+    write_parquet(tmp_path / "2.parquet", {"y": ["more"], "x": [3]})
+    write_parquet(tmp_path / "3.parquet", {"x": [None]})
+    assert list(reader_of(Parquet(tmp_path)).indexed_values("x")) == [1, 2, 3, None]
+    assert list(reader_of(Parquet(tmp_path, limit=3)).indexed_values("x")) == [1, 2, 3]
+    for columns in ({"x": [300]}, {"x": ["a"]}, {"x": [[1]]}, {"y": [1]}):
+        write_parquet(tmp_path / "3.parquet", columns)
+        with pytest.raises(DataError, match=r"3\.parquet .*1\.parquet"):
+            reader_of(Parquet(tmp_path))
+
+
+def test_classes_keep_their_numbers_and_must_agree(tmp_path):
+    write_image_parquet(tmp_path / "0.parquet", [b"a"], [0], ["crane", "crane"])
+    assert sorted(reader_of(Parquet(tmp_path)).index.summary.about["classes"].values()) == [0, 1]
+    write_image_parquet(tmp_path / "1.parquet", [b"a"], [0], ["crane", "owl"])
+    with pytest.raises(DataError, match="the class names differ"):
+        reader_of(Parquet(tmp_path))
+
+
+def test_a_cut_file_and_a_missing_extra_are_named(tmp_path, monkeypatch):
+    path = write_parquet(tmp_path / "a.parquet", {"x": [1]})
+    with pytest.raises(DataError, match=r"a\.parquet is not a whole Parquet file"):
+        reader_of(Parquet(write(path, path.read_bytes()[:-9])))
+    monkeypatch.delitem(sys.modules, parquet_copy.__name__)
+    monkeypatch.setitem(sys.modules, "pyarrow", None)
+    with pytest.raises(SpecError, match=r'pip install "\.\[parquet\]"'):
+        reader_of(Parquet(path))
+
+
+@pytest.mark.parametrize(("first", "later"), [(pa.array([1.0], "float32"), [0.1]), ([True], [7])])
+def test_a_later_file_is_not_rounded_to_the_type_of_the_first(tmp_path, first, later):
+    for number, values in enumerate((first, later)):
+        write_parquet(tmp_path / f"{number}.parquet", {"x": values})
+    with pytest.raises(DataError, match=r"another type in .*1\.parquet.*it is wider"):
+        reader_of(Parquet(tmp_path))

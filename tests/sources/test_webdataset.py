@@ -1,0 +1,211 @@
+import gzip
+import io
+import json
+import tarfile
+
+import numpy as np
+import pytest
+from hypothesis import given
+from hypothesis import strategies as st
+
+from feedline import DataError, Pipeline, SpecError, ops
+from feedline.sources import ImageFolder, WebDataset
+from feedline_service.core.rng import Rng
+from feedline_service.sources.columnar.tar import members_of
+from feedline_service.sources.spans import Stretch
+from feedline_service.storage.roots import Roots
+from support.data import by_id, reference_data, write
+from support.datasets import outcomes, write_tar
+from support.scans import reader_of
+
+NAMES = st.lists(st.text("aé. ", min_size=1, max_size=60), min_size=1, max_size=3).map("/".join)
+
+
+@given(
+    members=st.lists(st.tuples(NAMES, st.sampled_from([0, 1, 511, 512, 513])), max_size=4),
+    form=st.sampled_from([tarfile.USTAR_FORMAT, tarfile.GNU_FORMAT, tarfile.PAX_FORMAT]),
+)
+def test_members_lie_where_tarfile_says(tmp_path, members, form):
+    fitting = [
+        (name, bytes(size))
+        for name, size in members
+        if form != tarfile.USTAR_FORMAT
+        or (len(name.encode()) < 150 and len(name.split("/")[-1]) < 50)
+    ]
+    path = write_tar(tmp_path / "a.tar", fitting, format=form)
+    with tarfile.open(path) as archive, path.open("rb") as file:
+        found = members_of(Stretch("a.tar", file, 0, path.stat().st_size))
+        assert [member[:3] for member in found] == [
+            (member.name.encode(), member.offset_data, member.size) for member in archive
+        ]
+
+
+@pytest.mark.parametrize("form", [tarfile.GNU_FORMAT, tarfile.PAX_FORMAT])
+def test_a_member_may_pass_eight_gigabytes(form):
+    member = tarfile.TarInfo("film.mp4")
+    member.size = 9 << 30
+    header = member.tobuf(form)
+    archive = Stretch("a.tar", io.BytesIO(header), 0, len(header) + member.size + 1024)
+    assert list(members_of(archive)) == [(b"film.mp4", len(header), member.size, None)]
+
+
+@pytest.mark.parametrize(
+    "name", ["sample.tgz", "compressed.tar", "PASS.0.tar", "coco-train-000000.tar"]
+)
+def test_real_shards_read_as_the_webdataset_package_reads_them(name):
+    tariterators = pytest.importorskip("webdataset.tariterators")
+    path = reference_data(f"formats/webdataset/{name}")
+    with path.open("rb") as file:
+        members = tariterators.tar_file_expander([{"url": name, "stream": file}])
+        theirs = list(tariterators.group_by_keys(members))
+    meanings = {
+        "jpg": ("image", bytes),
+        "png": ("image", bytes),
+        "cls": ("label", int),
+        "txt": ("text", bytes.decode),
+        "txt.gz": ("text", lambda data: gzip.decompress(data).decode()),
+        "boxes.json": ("boxes.json", bytes.decode),
+    }
+    assert outcomes(WebDataset(path)) == [
+        {meanings[key][0]: meanings[key][1](each[key]) for key in each if key[:2] != "__"}
+        for each in theirs
+    ]
+    assert outcomes(WebDataset(path, {"key": "__key__"})) == [{"key": s["__key__"]} for s in theirs]
+
+
+def test_shuffled_shards_give_what_the_folder_gives(tmp_path, photos, client, host):
+    files = sorted(photos.rglob("*.jpg"))
+    for shard, name in enumerate(["08.tar", "09.tar.gz", "10.tar"]):
+        members = {}
+        for file in files[shard * 13 : shard * 13 + 13]:
+            members |= {file.name: file.read_bytes(), f"{file.stem}.cls": file.parent.name[-1]}
+        write_tar(tmp_path / name, members)
+    write(tmp_path / "08_stats.json", "{}")
+
+    def epoch(source):
+        pipeline = Pipeline(source).map(ops.Decode(), ops.RandomResizedCrop(16))
+        return by_id(client.loader(host(pipeline.shuffle().batch(8))))
+
+    assert epoch(WebDataset(tmp_path)) == epoch(ImageFolder(photos))
+
+
+def test_fields_pick_members_and_values_within_them(tmp_path):
+    depth = io.BytesIO()
+    np.save(depth, np.float32([[1, 2]]))
+    facts = {"size": {"w": 3}, "tags": ["x", "y"]}
+    members = {
+        "v1.0/a.JPG": b"A",
+        "v1.0/a.seg.png": b"mask",
+        "v1.0/a.json": json.dumps(facts),
+        "v1.0/a.boxes.json.gz": gzip.compress(b"[[1, 2, 3, 4]]"),
+        "v1.0/a.npy": depth.getvalue(),
+        "v1.0/a.cls": "007\r\n",
+    }
+    fields = {
+        "photo": "png;jpg",
+        "mask": "seg.png",
+        "width": "json.size.w",
+        "tags": "json.tags",
+        "facts": "json",
+        "boxes": {"key": "boxes.json", "dtype": "float32", "shape": [None, 4]},
+        "depth": "npy",
+        "label": {},
+        "raw": {"key": "cls", "dtype": "bytes"},
+    }
+    path = write_tar(tmp_path / "a.tar", members)
+    values = [
+        b"A",
+        b"mask",
+        3,
+        ["x", "y"],
+        json.dumps(facts),
+        [[1, 2, 3, 4]],
+        [[1, 2]],
+        7,
+        b"007\r\n",
+    ]
+    assert outcomes(WebDataset(path, fields)) == [dict(zip(fields, values, strict=True))]
+    with pytest.raises(SpecError, match="no member 'jsn'; did you mean 'json'"):
+        reader_of(WebDataset(path, ["jsn"]))
+    with pytest.raises(SpecError, match=r"no key 'size\.h'; did you mean 'size\.w'"):
+        reader_of(WebDataset(path, ["json.size.h"]))
+
+
+def test_a_folder_packed_by_tar_in_any_order_still_pairs_up(tmp_path):
+    for name, content in {"a.jpg": "A", "b.png": "B", "a.cls": "1", "._a.jpg": "junk"}.items():
+        write(tmp_path / name, content)
+    (tmp_path / "b.cls").hardlink_to(tmp_path / "a.cls")
+    with tarfile.open(tmp_path / "a.tar", "w") as archive:
+        archive.add(tmp_path, "set", recursive=False)
+        for name in ("._a.jpg", "a.jpg", "b.png", "a.cls", "b.cls"):
+            archive.add(tmp_path / name, f"set/{name}")
+    once = [{"image": b"A", "label": 1}, {"image": b"B", "label": 1}]
+    assert outcomes(WebDataset(tmp_path)) == once
+    joined = write(tmp_path / "joined", (tmp_path / "a.tar").read_bytes() * 2)
+    assert outcomes(WebDataset(joined)) == once * 2
+    assert outcomes(WebDataset(joined, limit=3)) == [*once, once[0]]
+
+
+def test_a_missing_or_bad_member_follows_on_error(tmp_path, client, host):
+    members = {"a.txt": "a", "a.cls": "0", "b.txt": "b", "c.txt": "c", "c.cls": "cat", "c.x": ""}
+    pipeline = Pipeline(WebDataset(write_tar(tmp_path / "s.tar", members))).batch(3)
+    with pytest.raises(DataError, match=r"s\.tar, sample b.*no \.cls member"):
+        list(client.loader(host(pipeline)))
+    (batch,) = client.loader(name := host(pipeline.on_error("skip")))
+    assert (batch["text"], [each.id for each in batch.skipped]) == (["a"], [1, 2])
+    assert "no usable value: x;" in client.describe(name)["warnings"][0]
+
+
+@pytest.mark.parametrize(
+    ("damage", "message"),
+    [
+        (lambda data: data[:2100], "is damaged at byte 1,536: it ends early"),
+        (lambda data: data[:1600], "is damaged at byte 1,536: it ends early"),
+        (lambda data: data.replace(b"b.txt", b"c.txt"), "at byte 1,536: a header's checksum"),
+        (lambda data: gzip.compress(data)[:-20], "is damaged after"),
+        (lambda data: b"<html>" * 100, "is not a whole tar archive"),
+        (lambda data: b"version https://git-lfs", "is only a Git LFS pointer"),
+    ],
+)
+def test_a_broken_shard_is_named(tmp_path, damage, message):
+    path = write_tar(tmp_path / "s.tar", {"a.txt": "a" * 600, "b.txt": "b" * 600})
+    with pytest.raises(DataError, match=rf"s\.tar .*{message}"):
+        reader_of(WebDataset(write(path, damage(path.read_bytes()))))
+
+
+def test_a_packed_member_is_held_to_the_limit(tmp_path):
+    path = write_tar(tmp_path / "s.tar", {"a.txt.gz": gzip.compress(b"a" * 999)})
+    assert "--max-record-bytes" in outcomes(WebDataset(path), max_record_bytes=500)[0]
+
+
+def test_a_sample_is_one_read_and_its_label_alone_is_cheaper(tmp_path, monkeypatch):
+    path = write_tar(tmp_path / "s.tar", {"a.cls": "12", "a.jpg": bytes(5000), "a.txt": "hi"})
+    reader, lengths, read = reader_of(WebDataset(path)), [], Roots.read
+    monkeypatch.setattr(Roots, "read", lambda *given: lengths.append(given[-1]) or read(*given))
+    reader.read(0, Rng(0, 0, 0, 0))
+    assert list(reader.indexed_values("label")) == [12]
+    assert lengths[1:] == [2]
+
+
+@pytest.mark.parametrize("size", [0, 1024])
+def test_a_shard_that_is_cut_between_members_is_refused(tmp_path, size):
+    write_tar(tmp_path / "0.tar", {"a.txt": "a"})
+    shard = write_tar(tmp_path / "1.tar", {"b.txt": "b", "c.txt": "c"}, format=tarfile.GNU_FORMAT)
+    write(shard, shard.read_bytes()[:size])
+    with pytest.raises(DataError, match=r"1\.tar ends early"):
+        reader_of(WebDataset(tmp_path))
+
+
+def test_backups_and_indexes_beside_shards_are_left_out(tmp_path):
+    for name in ("0.tar", "0.tar.bak", "1.tar.gz"):
+        write_tar(tmp_path / name, {"a.txt": name})
+    write(tmp_path / "0.tar.idx", "v1.2 1")
+    assert outcomes(WebDataset(tmp_path)) == [{"text": "0.tar"}, {"text": "1.tar.gz"}]
+
+
+def test_a_symbolic_link_loses_no_sample_unseen(tmp_path):
+    write(tmp_path / "in/a.txt", "a").with_name("b.txt").symlink_to("a.txt")
+    with tarfile.open(tmp_path / "0.tar", "w") as archive:
+        archive.add(tmp_path / "in", "in")
+    with pytest.raises(DataError, match=r"only a link for in/b\.txt"):
+        reader_of(WebDataset(tmp_path / "0.tar"))

@@ -1,0 +1,63 @@
+"""An example of every op, and a sample that each can work on."""
+
+from feedline import ops
+from feedline_service.fields.field import Field
+from feedline_service.media.images.masks import Masks
+from feedline_service.transforms.planner import make_plan
+from support.chains import run_sample
+from support.data import MEAN, STD, encode, picture
+from support.scenes import FIELDS, painted
+
+EXAMPLES = [
+    ops.Cast("float16"),
+    ops.CenterCrop([50, 130]),
+    ops.ColorJitter(0.4, 0.4, 0.4, 0.1),
+    ops.Compose([ops.Resize(40), ops.RandomCrop(30)]),
+    ops.Constant("pair", [1, 2]),
+    ops.ConvertBoxes("cxcywh", normalized=True),
+    ops.CropMirrorNormalize(60, mirror=0.5, mean=MEAN, std=STD),
+    ops.Decode(field="file"),
+    ops.GaussianBlur(5),
+    ops.Grayscale(),
+    ops.HwcToChw(),
+    ops.ImageInfo(),
+    ops.Lookup(["a b"]),
+    ops.Normalize(MEAN, STD),
+    ops.Pad(3, padding_mode="reflect"),
+    ops.PadEnd([6, None], field="boxes"),
+    ops.RandAugment(),
+    ops.RandomAffine(30, shear=5),
+    ops.RandomApply([ops.Resize(40)]),
+    ops.RandomChoice([ops.CenterCrop(20), ops.Cast("uint8", field="masks")]),
+    ops.RandomCrop(64),
+    ops.RandomErasing(),
+    ops.RandomGrayscale(0.5),
+    ops.RandomHorizontalFlip(),
+    ops.RandomIoUCrop(),
+    ops.RandomLighting(),
+    ops.RandomPerspective(1),
+    ops.RandomResizedCrop(32),
+    ops.RandomRotation(45, expand=True),
+    ops.RandomShortestSize([40, 60]),
+    ops.RandomSolarize(128),
+    ops.RandomVerticalFlip(),
+    ops.Rename({"image": "x"}),
+    ops.Resize(45),
+    ops.ScaleJitter(64),
+    ops.Select(["masks", "text"]),
+    ops.Split(),
+    ops.ToNv12(),
+    ops.Tokenize("tokenizer.json", max_length=8, pad_token="<pad>", mask_field="kept"),
+    ops.ToTensor(),
+    ops.TrivialAugmentWide(),
+    ops.Views({"a": [ops.Decode()], "b": [ops.Decode("gray")]}, field="file"),
+]
+
+
+def fresh_sample():
+    return painted() | {"image": picture(90, 120), "file": encode(picture(9, 9)), "text": "a b"}
+
+
+def run(chain, sample, seed, planner=make_plan):
+    fields = FIELDS | {"file": Field("bytes"), "text": Field("text")}
+    return run_sample(chain, sample | {"masks": Masks.of(sample["masks"])}, fields, seed, planner)
