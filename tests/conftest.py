@@ -5,6 +5,7 @@ import pytest
 from hypothesis import HealthCheck, settings
 
 from support.data import REFERENCE_DATA, write_photos
+from support.released import released  # noqa: F401
 from support.servers import Server
 
 settings.register_profile(
