@@ -1,8 +1,9 @@
 """Feedline's client: define pipelines, put them on a server, and iterate over their batches."""
 
 from feedline import ops, sources
+from feedline._api.client import Client
+from feedline._api.local import apply, local
 from feedline._batch import Batch, SkippedSample
-from feedline._client import Client
 from feedline._errors import (
     AccessError,
     ConflictError,
@@ -15,9 +16,8 @@ from feedline._errors import (
     UsageError,
 )
 from feedline._loading.loader import AsyncLoader, Loader
-from feedline._local import apply, local
-from feedline._plugins import op, source
 from feedline._specs.pipeline import Pipeline
+from feedline._specs.plugins import op, source
 from feedline._version import VERSION as __version__  # noqa: F401
 
 __all__ = [

@@ -1,6 +1,7 @@
 """The ops that a pipeline's chain is made of."""
 
-from feedline._specs.augment_ops import (
+from feedline._specs.op import Op
+from feedline._specs.ops.augment import (
     RandAugment,
     RandomAffine,
     RandomErasing,
@@ -8,7 +9,7 @@ from feedline._specs.augment_ops import (
     RandomRotation,
     TrivialAugmentWide,
 )
-from feedline._specs.color_ops import (
+from feedline._specs.ops.color import (
     ColorJitter,
     GaussianBlur,
     Grayscale,
@@ -17,14 +18,14 @@ from feedline._specs.color_ops import (
     RandomSolarize,
     ToNv12,
 )
-from feedline._specs.detection_ops import (
+from feedline._specs.ops.detection import (
     ConvertBoxes,
     ImageInfo,
     RandomIoUCrop,
     RandomShortestSize,
     ScaleJitter,
 )
-from feedline._specs.flow_ops import (
+from feedline._specs.ops.flow import (
     Compose,
     Constant,
     RandomApply,
@@ -33,7 +34,7 @@ from feedline._specs.flow_ops import (
     Select,
     Views,
 )
-from feedline._specs.image_ops import (
+from feedline._specs.ops.image import (
     CenterCrop,
     CropMirrorNormalize,
     Decode,
@@ -44,11 +45,9 @@ from feedline._specs.image_ops import (
     RandomVerticalFlip,
     Resize,
 )
-from feedline._specs.op import Op
-from feedline._specs.tensor_ops import Cast, HwcToChw, Normalize, ToTensor
-from feedline._specs.text_ops import Lookup, PadEnd, Split, Vocabulary
-from feedline._specs.token_specs import Tokenize
-from feedline._specs.user_code import Function
+from feedline._specs.ops.python import Function
+from feedline._specs.ops.tensor import Cast, HwcToChw, Normalize, ToTensor
+from feedline._specs.ops.text import Lookup, PadEnd, Split, Tokenize, Vocabulary
 
 __all__ = [
     "Cast",

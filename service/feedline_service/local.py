@@ -17,9 +17,9 @@ from typing import Any, TypeVar
 import numpy as np
 from numpy.typing import NDArray
 
+from feedline._api.progress import show_progress
 from feedline._errors import UsageError
 from feedline._loading.feed import Terms
-from feedline._progress import show_progress
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.address import Address
 from feedline._wire.buffers import Allocate

@@ -7,8 +7,8 @@ from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, TypeVar
 
+from feedline._api.progress import show_progress
 from feedline._errors import SpecError, UsageError
-from feedline._progress import show_progress
 from feedline._specs.pipeline import Pipeline, PipelineSpec
 from feedline._wire.address import Address
 from feedline_service.core.limits import Limits

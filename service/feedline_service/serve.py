@@ -12,8 +12,8 @@ from typing import Any
 
 import uvloop
 
-from feedline._endpoint import checked_token
 from feedline._errors import FeedlineError, SpecError, UsageError
+from feedline._remote.endpoint import checked_token
 from feedline._specs.pipeline import Pipeline, PipelineSpec
 from feedline_service.core.limits import Limits
 from feedline_service.core.logs import start_logging

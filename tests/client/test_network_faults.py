@@ -10,7 +10,7 @@ from itertools import islice
 import pytest
 
 from feedline import Client, UnavailableError
-from feedline._loading import http_feed
+from feedline._remote import http_feed
 from support.data import record, write_numbered
 from support.proxies import Fault, FaultyProxy, nginx
 from support.servers import Server, wait_until

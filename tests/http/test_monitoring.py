@@ -9,7 +9,7 @@ from prometheus_client.parser import text_string_to_metric_families
 
 import feedline
 from feedline import Client, Pipeline, ops, sources
-from feedline._verdict import judge
+from feedline._wire.verdict import judge
 from feedline_service.execution.costs import Cost
 from feedline_service.scheduling.meters import Meter, PoolLoad
 from support import servers

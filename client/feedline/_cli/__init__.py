@@ -1,4 +1,4 @@
-"""The `feedline` command."""
+"""The `feedline` command, which may use `_api` and all below it."""
 
 import argparse
 import contextlib

@@ -6,8 +6,8 @@ import time
 from collections.abc import Mapping
 from typing import Any
 
+from feedline._api.client import Client
 from feedline._cli.flags import Commands, add_json_flag, add_server_flags, command, is_spec_file
-from feedline._client import Client
 from feedline._errors import UsageError
 from feedline._loading.options import LoaderOptions
 

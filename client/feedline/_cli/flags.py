@@ -6,7 +6,7 @@ import re
 from collections.abc import Callable
 from typing import Any, TypeAlias
 
-from feedline._client import DEFAULT_HOST, DEFAULT_PORT
+from feedline._api.client import DEFAULT_HOST, DEFAULT_PORT
 
 Commands: TypeAlias = "argparse._SubParsersAction[argparse.ArgumentParser]"
 

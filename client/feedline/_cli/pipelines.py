@@ -4,11 +4,11 @@ import json
 from pathlib import Path
 from typing import Any
 
+from feedline._api.client import Client
+from feedline._api.progress import show_progress
 from feedline._cli.flags import Commands, add_json_flag, add_server_flags, command
 from feedline._cli.output import print_json, print_table
-from feedline._client import Client
 from feedline._errors import SpecError
-from feedline._progress import show_progress
 from feedline._specs.documents import read_document
 
 

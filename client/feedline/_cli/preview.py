@@ -6,12 +6,12 @@ from pathlib import Path
 from typing import Any
 from urllib.parse import urlencode
 
+from feedline._api.client import Client
 from feedline._cli.flags import Commands, add_json_flag, add_server_flags, command, is_spec_file
 from feedline._cli.offline import add_spec_file_flags
 from feedline._cli.output import plain, print_json, print_table
-from feedline._client import Client
-from feedline._endpoint import pipeline_path
 from feedline._errors import UsageError
+from feedline._remote.endpoint import pipeline_path
 from feedline._service import import_service
 from feedline._specs.values import MAX_BATCH_SIZE, MAX_COUNT
 

@@ -3,8 +3,8 @@
 from pathlib import Path
 from typing import Any
 
+from feedline._api.client import DEFAULT_HOST, DEFAULT_PORT
 from feedline._cli.flags import Commands, command, setting
-from feedline._client import DEFAULT_HOST, DEFAULT_PORT
 from feedline._service import import_service
 
 _LIMITS = {

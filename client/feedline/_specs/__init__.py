@@ -1,1 +1,1 @@
-"""A pipeline as frozen, validated data."""
+"""A pipeline as frozen, validated data, which may use `_wire` and the modules below it."""

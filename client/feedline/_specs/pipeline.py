@@ -11,8 +11,8 @@ from feedline._errors import SpecError
 from feedline._specs.base import Spec
 from feedline._specs.batch import BatchSpec, Collate
 from feedline._specs.documents import read_document
-from feedline._specs.flow_ops import OpLike
 from feedline._specs.op import Chain
+from feedline._specs.ops.flow import OpLike
 from feedline._specs.source import Source
 from feedline._specs.values import (
     AS_DOCUMENT,

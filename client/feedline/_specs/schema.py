@@ -5,8 +5,9 @@ from typing import Any, get_args
 
 from pydantic.json_schema import GenerateJsonSchema
 
-from feedline._specs import conditions, field_spec, text_ops, values
+from feedline._specs import conditions, field_spec, values
 from feedline._specs.base import NamedSpec, Spec
+from feedline._specs.ops import text
 from feedline._specs.pipeline import PipelineSpec
 
 Schema = dict[str, Any]
@@ -105,7 +106,7 @@ def _short_forms(expand: Callable[[Any], Any], long_form: Schema) -> list[Schema
         return [_list_of(long_form["anyOf"][0]) | {"minItems": 1, "maxItems": 1}]
     if "pattern" in long_form:  # Such as a separator, which may also be named.
         return [{"const": name} for name in ("tab", "\\t") if expand(name) != name]
-    if expand is text_ops._from_tokens:
+    if expand is text._from_tokens:
         return [_list_of(_TEXT)]
     return [{"const": -1}] if expand is _OPEN_AXIS else []
 

@@ -125,6 +125,7 @@ MAX_COUNT = (1 << 63) - 1
 _NUMERIC = BeforeValidator(_not_boolean)
 Whole = Annotated[int, Field(ge=0, le=MAX_COUNT), _NUMERIC]
 Count = Annotated[int, Field(ge=1, le=MAX_COUNT), _NUMERIC]
+TokenCount = Annotated[Count, Field(le=1 << 24)]
 BatchSize = Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE), _NUMERIC]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE), _NUMERIC]
 Margin = Annotated[int, Field(ge=0, le=MAX_SIDE), _NUMERIC]

@@ -1,1 +1,1 @@
-"""The parts of `feedline.torch`. Nothing else imports them."""
+"""The parts of `feedline.torch`, alone in importing torch; they may use `_api` and all below it."""

@@ -12,7 +12,7 @@ from feedline._loading.loader import Loader, Sampler
 from feedline._loading.meter import LoaderStats
 from feedline._torch.batch import TorchBatch
 from feedline._torch.device import TorchDevice, checked_device
-from feedline._verdict import Verdict
+from feedline._wire.verdict import Verdict
 
 
 class TorchLoader:

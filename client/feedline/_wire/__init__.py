@@ -1,1 +1,1 @@
-"""What travels between server and client. Nothing here does I/O."""
+"""What server and client must agree on, with no I/O; it may use only `_batch` and `_errors`."""

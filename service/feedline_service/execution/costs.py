@@ -5,7 +5,7 @@ import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
-from feedline._verdict import READING
+from feedline._wire.verdict import READING
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Sample
 from feedline_service.media.images.lazy import Lazy

@@ -7,8 +7,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline._verdict import READING
 from feedline._wire.tensors import Array
+from feedline._wire.verdict import READING
 from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rngs
 from feedline_service.execution.costs import PACKING, Cost, Stopwatch

@@ -7,11 +7,11 @@ from collections.abc import Callable
 from pathlib import Path
 
 from feedline._errors import DataError, SpecError
-from feedline._specs.composite_sources import Composite
 from feedline._specs.explain import misplaced, parts_of
 from feedline._specs.pipeline import PipelineSpec
 from feedline._specs.source import Source
-from feedline._specs.token_specs import Packed
+from feedline._specs.sources.composite import Composite
+from feedline._specs.sources.packed import Packed
 from feedline_service.core.digests import digest
 from feedline_service.indexing.measuring import write_groups
 from feedline_service.indexing.spreading import Spread, lend

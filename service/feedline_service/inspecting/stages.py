@@ -9,9 +9,9 @@ from weakref import WeakKeyDictionary
 
 from feedline import ops, sources
 from feedline._errors import FeedlineError
-from feedline._specs.composite_sources import Composite
 from feedline._specs.op import Op
 from feedline._specs.source import Source
+from feedline._specs.sources.composite import Composite
 from feedline._specs.user_code import UserOp
 from feedline._wire import finishing
 from feedline_service.core.rng import Rng

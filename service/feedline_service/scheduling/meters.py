@@ -7,7 +7,7 @@ from collections.abc import Iterator
 from typing import Any, NamedTuple
 from weakref import WeakKeyDictionary
 
-from feedline._verdict import READING, judge
+from feedline._wire.verdict import READING, judge
 from feedline_service.execution.costs import PACKING, Cost
 from feedline_service.scheduling.hosted import Hosted
 from feedline_service.workers.interface import Workers

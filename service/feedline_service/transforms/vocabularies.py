@@ -11,9 +11,8 @@ from typing import Any
 
 from feedline._errors import SpecError
 from feedline._specs.op import Op
+from feedline._specs.ops.text import Lookup, Tokenize
 from feedline._specs.source import Source
-from feedline._specs.text_ops import Lookup
-from feedline._specs.token_specs import Tokenize
 from feedline_service.sources.field_values import read_value
 from feedline_service.sources.reader import Reader, Scan, Site, open_source, scan_source
 from feedline_service.storage.index import Index, IndexWriter

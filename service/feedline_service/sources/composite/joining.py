@@ -6,8 +6,8 @@ from dataclasses import replace
 import numpy as np
 
 from feedline._errors import SpecError
-from feedline._specs.composite_sources import Joined
 from feedline._specs.explain import misplaced, suggest
+from feedline._specs.sources.composite import Joined
 from feedline_service.fields.field import Field, Fields, common_shape
 from feedline_service.storage.index import Summary
 

@@ -11,9 +11,9 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedline._errors import DataError, SpecError
-from feedline._specs.composite_sources import MAX_EPOCH, Composite, Joined
 from feedline._specs.explain import Place, misplaced, parts_of, spell
 from feedline._specs.source import Source
+from feedline._specs.sources.composite import MAX_EPOCH, Composite, Joined
 from feedline._specs.user_code import UserSource
 from feedline._wire.tensors import Array
 from feedline.sources import Balanced, Concat, Filter, Mix, Split

@@ -6,8 +6,8 @@ from typing import Annotated, ClassVar, Literal
 from pydantic import BeforeValidator, ConfigDict, Field
 
 from feedline._specs.field_spec import FieldSpecs
-from feedline._specs.file_sources import ClassIndexing, Paths
 from feedline._specs.source import Source
+from feedline._specs.sources.files import ClassIndexing, Paths
 from feedline._specs.values import DataPath, expecting
 
 

@@ -8,7 +8,7 @@ from feedline._loading.loader import Loader
 from feedline._loading.options import LoaderOptions, checked_options, whole_number
 from feedline._service import import_service
 from feedline._specs.field_spec import FieldSpec
-from feedline._specs.flow_ops import Compose
+from feedline._specs.ops.flow import Compose
 from feedline._specs.pipeline import Pipeline, PipelineLike
 
 

@@ -22,9 +22,9 @@ from feedline._errors import (
     UnavailableError,
     UsageError,
 )
-from feedline._fan_out import agreed, ask_all
 from feedline._loading.feed import Stream, Terms
-from feedline._loading.http_feed import HttpFeed
+from feedline._remote.fan_out import agreed, ask_all
+from feedline._remote.http_feed import HttpFeed
 from feedline._wire.address import Address
 
 _log = logging.getLogger("feedline")

@@ -18,15 +18,15 @@ from urllib.parse import urlencode, urlsplit
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._endpoint import (
+from feedline._errors import FeedlineError, UnavailableError, from_problem
+from feedline._loading.feed import Terms
+from feedline._remote.endpoint import (
     CONNECT_TIMEOUT,
     Endpoint,
     pipeline_path,
     read_problem,
     with_retry_after,
 )
-from feedline._errors import FeedlineError, UnavailableError, from_problem
-from feedline._loading.feed import Terms
 from feedline._wire.address import Address
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.frames import FrameReader, Kind

@@ -5,14 +5,14 @@ import os
 from collections.abc import Callable, Mapping, Sequence
 from typing import Any, Unpack
 
-from feedline._endpoint import Endpoint, checked_token, pipeline_path
 from feedline._errors import NotFoundError, SpecError, UsageError, from_problem
-from feedline._fan_out import agreed, ask_all, require_all
 from feedline._loading.feed import Feed
-from feedline._loading.http_feed import HttpFeed
 from feedline._loading.loader import AsyncLoader, Loader
 from feedline._loading.options import LoaderOptions, checked_options
-from feedline._loading.replicas import ReplicatedFeed
+from feedline._remote.endpoint import Endpoint, checked_token, pipeline_path
+from feedline._remote.fan_out import agreed, ask_all, require_all
+from feedline._remote.http_feed import HttpFeed
+from feedline._remote.replicas import ReplicatedFeed
 from feedline._specs.base import Spec
 from feedline._specs.documents import read_document
 from feedline._specs.pipeline import Pipeline, PipelineLike

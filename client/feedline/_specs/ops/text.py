@@ -1,6 +1,7 @@
 """Ops on text and sequences."""
 
-from typing import Annotated, Any, Self
+from collections.abc import Mapping
+from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
@@ -8,7 +9,16 @@ from feedline._specs.base import Spec
 from feedline._specs.field_spec import OpenShape
 from feedline._specs.op import Op
 from feedline._specs.source import Source
-from feedline._specs.values import AS_DOCUMENT, Count, DataPath, FieldName, Whole, listed, parsed_by
+from feedline._specs.values import (
+    AS_DOCUMENT,
+    Count,
+    DataPath,
+    FieldName,
+    TokenCount,
+    Whole,
+    listed,
+    parsed_by,
+)
 
 
 class TextOp(Op):
@@ -72,3 +82,36 @@ class PadEnd(TextOp, name="pad_end"):
 
     shape: Annotated[OpenShape, BeforeValidator(listed)]
     fill: int | float | str | None = None
+
+
+class Tokenize(TextOp, name="tokenize"):
+    """Replaces text by its int32 token ids.
+
+    `tokenizer` is a `tokenizer.json`, its folder, or a name on the Hugging Face hub. `max_length`
+    cuts the text and keeps the special tokens, and `pad_token` fills up to that length.
+    `mask_field` names a new field that is 1 on tokens and 0 on padding.
+    """
+
+    _replaced_keys: ClassVar[Mapping[str, str]] = {
+        **Op._replaced_keys,
+        "truncation": "max_length alone truncates",
+        "padding": "give pad_token and max_length, or set the batch's collate to pad",
+        "return_attention_mask": "use mask_field: attention_mask",
+        "context_length": "use max_length",
+    }
+
+    tokenizer: DataPath
+    max_length: TokenCount | None = None
+    pad_token: str | None = None
+    add_special_tokens: bool = True
+    mask_field: FieldName | None = None
+
+    @model_validator(mode="after")
+    def _check_together(self) -> Self:
+        if self.pad_token is not None and not self.max_length:
+            raise ValueError(
+                "pad_token needs max_length; to pad to each batch's longest, set its collate to pad"
+            )
+        if self.mask_field == self.field:
+            raise ValueError("mask_field would replace the tokens; give it another name")
+        return self

@@ -1,0 +1,142 @@
+"""What the sync and async loaders share: one position, and saving and moving it."""
+
+import weakref
+from collections.abc import Mapping
+from dataclasses import replace
+from functools import cached_property
+from typing import Any, Protocol, Self
+
+from feedline._errors import StateError, UsageError
+from feedline._loading.feed import Device, Feed
+from feedline._loading.meter import LoaderStats, Meter
+from feedline._loading.options import whole_number
+from feedline._loading.position import Pinned, Position, check_state
+from feedline._loading.prefetch import Prefetcher
+from feedline._loading.ranks import resolve_rank
+from feedline._loading.supply import Supply
+from feedline._wire.address import Address
+from feedline._wire.verdict import Verdict, judge
+
+
+class Running(Protocol):
+    """The pass that is moving a loader's position."""
+
+    prefetcher: Prefetcher | None
+
+    def stop(self) -> None: ...
+
+
+class BaseLoader:
+    def __init__(self, feed: Feed, options: Mapping[str, Any]) -> None:
+        self._feed, self._options = feed, options
+        self._position = Position(options["epoch"])
+        self._loaded_seed: int | None = None
+        self._pass: weakref.ref[Running] | None = None
+        self._supply = Supply(feed, options)
+        self._closed = False
+        self._meter = Meter()
+        if (description := feed.describe(wait=False))["status"] == "ready":
+            self._pinned = Pinned.of(description)
+
+    @cached_property
+    def _pinned(self) -> Pinned:
+        return Pinned.of(self._feed.describe(wait=True))
+
+    @cached_property
+    def _share(self) -> tuple[int, int]:
+        return resolve_rank(self._options.get("rank"), self._options.get("world_size"))
+
+    @property
+    def _seed(self) -> int:
+        if self._loaded_seed is not None:
+            return self._loaded_seed
+        return int(self._options.get("seed", self._pinned.seed))
+
+    @property
+    def epoch(self) -> int:
+        """The epoch that the next batch belongs to."""
+        return self._position.epoch
+
+    def __len__(self) -> int:
+        """The steps in a full epoch: the same on every rank."""
+        return self._steps_left(replace(self._address(), offset=0))
+
+    def describe(self) -> Mapping[str, Any]:
+        """The pipeline's description: its fields, classes, vocabularies and more."""
+        return self._feed.describe(wait=True)
+
+    def stats(self, *, reset: bool = False) -> LoaderStats:
+        """The rate so far, and the share of time that the trainer waited. `reset` starts anew."""
+        stats = self._meter.stats()
+        if reset:
+            self._meter = Meter()
+        return stats
+
+    def verdict(self) -> Verdict:
+        """What holds training back, from `stats()` and the server's own, which it asks for."""
+        return judge(self._feed.stats(), self.stats())
+
+    def set_epoch(self, epoch: int) -> None:
+        """Moves to the start of an epoch. Naming the current one changes nothing."""
+        if (epoch := whole_number("epoch", epoch)) != self.epoch:
+            self._position.set_epoch(epoch)
+            self._stop_pass()
+            self._supply.drop_prefilled()
+
+    def state_dict(self) -> dict[str, Any]:
+        """Small JSON, the same on every rank, that counts the batches handed over so far."""
+        return self._position.save(self._pinned, self._seed)
+
+    def load_state_dict(
+        self, state: Mapping[str, Any], *, allow_transform_change: bool = False
+    ) -> None:
+        """Goes on from a saved state, with its seed, on any world size and batch size."""
+        check_state(state, self._pinned, allow_transform_change)
+        if self._options.get("seed", state["seed"]) != state["seed"]:
+            raise StateError(
+                f"the state has seed {state['seed']}, but the loader was made with "
+                f"seed={self._options['seed']}; leave that out to go on with the saved run"
+            )
+        self._stop_pass()
+        self._supply.drop_prefilled()
+        self._position.load(state)
+        self._loaded_seed = state["seed"]
+
+    def close(self) -> None:
+        """Ends the stream and releases everything. The state can still be saved."""
+        self._closed = True
+        self._stop_pass()
+        self._supply.close()
+        self._feed.close()
+
+    def __enter__(self) -> Self:
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self.close()
+
+    def _address(self) -> Address:
+        batch_size = self._options.get("batch_size", self._pinned.batch_size)
+        return Address(self._seed, self.epoch, self._position.offset, batch_size, *self._share)
+
+    def _steps_left(self, address: Address) -> int:
+        return address.steps_left(self._pinned.samples, self._pinned.last)
+
+    def _stop_pass(self) -> None:
+        if self._pass and (current := self._pass()):
+            current.stop()
+        self._pass = None
+
+    def _prefilling(self, device: Device | None = None) -> Prefetcher | None:
+        """Where the next batches are gathering, or None if there will be none."""
+        if self._closed:
+            raise UsageError("the loader is closed")
+        current = self._pass() if self._pass else None
+        if current and current.prefetcher and not current.prefetcher.inherited:
+            return current.prefetcher
+        if self._position.spent:
+            return None
+        start = self._address()
+        if not self._position.survives_rewind:
+            start = replace(start, offset=0)
+        return self._supply.prefill(self._pinned, start, device)

@@ -1,0 +1,136 @@
+"""Iterating over a loader: each batch that is handed over moves its position."""
+
+import asyncio
+import time
+import weakref
+from collections.abc import AsyncIterator, Iterator
+
+from feedline._batch import Batch
+from feedline._errors import UsageError
+from feedline._loading.base import BaseLoader
+from feedline._loading.feed import Device
+from feedline._loading.prefetch import Prefetcher
+from feedline._loading.skips import SkipCount
+from feedline._loading.wrappers import Claim, data_worker, refuse_second_sharding
+
+PATIENCE = 0.2  # Bounds how long a cancelled async wait keeps its thread.
+
+
+class _Pass:
+    """One iteration. Not a generator: after an error, that would report a false end of epoch."""
+
+    def __init__(self, loader: BaseLoader, device: Device | None = None, *, endless: bool) -> None:
+        self._loader, self._device, self._endless = loader, device, endless
+        self._claim: Claim | None = None
+        self.prefetcher: Prefetcher | None = None
+        self._done = self._superseded = False
+        self._skips = SkipCount()
+        self._handed_at: float | None = None
+        if not endless:
+            loader._stop_pass()
+            loader._position.rewind()
+
+    def stop(self) -> None:
+        self._superseded = True
+        self._release()
+
+    def _release(self) -> None:
+        if self.prefetcher:
+            self.prefetcher.close()
+        self.prefetcher = None
+
+    __del__ = _release
+
+    def _open(self) -> Prefetcher | None:
+        """Where the next batch will come from, or None at the end."""
+        loader = self._loader
+        if self._done:
+            return None
+        if loader._closed:
+            raise UsageError("the loader is closed")
+        if self._superseded and not self._endless:
+            raise UsageError("this iterator is stale: its loader was moved or iterated again")
+        if self.prefetcher and not self.prefetcher.inherited:
+            return self.prefetcher
+        loader._stop_pass()
+        loader._pass, self._superseded = weakref.ref(self), False
+        if self._endless and len(loader) == 0:
+            raise UsageError("an epoch has no steps: last: drop needs one full batch for each rank")
+        if loader._position.spent or not loader._steps_left(loader._address()):
+            loader._position.finish_epoch()
+            if not self._endless:
+                self._done = True
+                return None
+        self._check_wrappers()
+        self.prefetcher = loader._supply.take(
+            loader._pinned, loader._address(), self._device, endless=self._endless
+        )
+        return self.prefetcher
+
+    def _check_wrappers(self) -> None:
+        worker = data_worker()
+        if not (worker and "rank" in self._loader._options):  # Else the ranks may be the workers.
+            refuse_second_sharding(self._loader._address().world_size)
+        if worker and worker.num_workers > 1:
+            self._claim = self._claim or Claim(worker)
+
+    def _take(self, prefetcher: Prefetcher, asked_at: float) -> Batch:
+        (batch, size, finishing_seconds), meter = prefetcher.take(), self._loader._meter
+        meter.trained += asked_at - (self._handed_at or asked_at)
+        self._handed_at = time.perf_counter()
+        meter.waited += self._handed_at - asked_at
+        meter.batches += 1
+        meter.samples += len(batch.ids)
+        meter.received_bytes += size
+        meter.finished += finishing_seconds
+        return batch
+
+    def _hand_over(self, prefetcher: Prefetcher, asked_at: float) -> Batch:
+        loader = self._loader
+        try:
+            batch = self._take(prefetcher, asked_at)
+            self._skips = self._skips.after(batch, loader._options["max_skipped"])
+            if loader._options["id_fields"]:
+                _add_id_fields(batch)
+            if self._claim:
+                self._claim.watch(batch, (loader._pinned.fingerprint, loader._address()))
+            following = loader._address().after(1)
+            if loader._steps_left(following):
+                loader._position.advance(following.offset)
+                return batch
+        except BaseException:
+            self._release()  # The next call starts again from the position.
+            raise
+        loader._position.finish_epoch()
+        self._skips = SkipCount()
+        if not self._endless:
+            self._done = True
+            self._release()
+        return batch
+
+
+def _add_id_fields(batch: Batch) -> None:
+    if taken := batch.keys() & {"ids", "valid"}:
+        raise UsageError(f"id_fields would overwrite the pipeline's own field {taken.pop()!r}")
+    batch.update(ids=batch.ids, valid=batch.valid)
+
+
+class SyncPass(_Pass, Iterator[Batch]):
+    def __next__(self) -> Batch:
+        asked_at = time.perf_counter()
+        if (prefetcher := self._open()) is None:
+            raise StopIteration
+        prefetcher.wait(None)
+        return self._hand_over(prefetcher, asked_at)
+
+
+class AsyncPass(_Pass, AsyncIterator[Batch]):
+    async def __anext__(self) -> Batch:
+        asked_at = time.perf_counter()
+        if self.prefetcher is None:
+            await asyncio.to_thread(lambda: self._loader._pinned)
+        if (prefetcher := self._open()) is None:
+            raise StopAsyncIteration
+        while not prefetcher.wait(0):
+            await asyncio.to_thread(prefetcher.wait, PATIENCE)
+        return self._hand_over(prefetcher, asked_at)

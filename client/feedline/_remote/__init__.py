@@ -1,0 +1,1 @@
+"""Calls to servers and streams from them, which may use `_loading` and all below it."""

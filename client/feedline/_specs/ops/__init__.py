@@ -1,0 +1,1 @@
+"""The built-in ops, a file for each family."""
