@@ -20,8 +20,8 @@ from feedline_service.execution.costs import Cost, Stopwatch
 from feedline_service.indexing.building import build_index
 from feedline_service.scheduling.hosted import Hosted
 from feedline_service.scheduling.meters import Meter, PoolLoad
-from feedline_service.sources.reader import Site
 from feedline_service.storage.roots import Roots
+from feedline_service.storage.site import Site
 from feedline_service.storage.state import StateFolder
 from feedline_service.transforms.chain import run_steps
 from harness import image_set

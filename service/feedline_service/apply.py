@@ -15,8 +15,8 @@ from feedline_service.core.limits import Limits
 from feedline_service.core.user_code import global_generators_kept
 from feedline_service.execution.lone_sample import run_plan
 from feedline_service.fields.values import conform, declare, field_of, layout_of, to_value
-from feedline_service.sources.reader import Site
 from feedline_service.storage.roots import Roots
+from feedline_service.storage.site import Site
 from feedline_service.transforms.planner import make_plan
 from feedline_service.transforms.vocabularies import VocabularyMaker
 

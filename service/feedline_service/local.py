@@ -32,9 +32,9 @@ from feedline_service.scheduling.hosted import Hosted
 from feedline_service.scheduling.lookahead import Lookahead
 from feedline_service.scheduling.meters import pipeline_stats
 from feedline_service.scheduling.shared_batches import SharedBatches
-from feedline_service.sources.reader import Site
 from feedline_service.storage.objects import ANY_URL
 from feedline_service.storage.roots import Roots
+from feedline_service.storage.site import Site
 from feedline_service.storage.state import StateFolder
 from feedline_service.workers.pool import ProcessPool
 

@@ -19,9 +19,9 @@ from feedline_service.inspecting.contact_sheet import contact_sheet
 from feedline_service.inspecting.previews import BatchView
 from feedline_service.scheduling.budget import Budget
 from feedline_service.scheduling.hosted import Hosted
-from feedline_service.sources.reader import Site
 from feedline_service.storage.objects import ANY_URL
 from feedline_service.storage.roots import Roots
+from feedline_service.storage.site import Site
 from feedline_service.storage.state import StateFolder
 from feedline_service.workers.interface import Workers
 from feedline_service.workers.pool import ProcessPool

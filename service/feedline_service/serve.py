@@ -25,8 +25,8 @@ from feedline_service.http.guard import Access, is_loopback
 from feedline_service.http.routing import Service
 from feedline_service.http.server import Server
 from feedline_service.scheduling.budget import Budget
-from feedline_service.sources.reader import Site
 from feedline_service.storage.roots import Roots
+from feedline_service.storage.site import Site
 from feedline_service.storage.state import StateFolder
 from feedline_service.workers.allocator import keep_freed_memory, return_freed_memory
 from feedline_service.workers.cores import usable_cores
@@ -77,7 +77,7 @@ def serve(settings: Settings) -> None:
 def _workers(settings: Settings, roots: Roots, plugin_files: Sequence[Path]) -> Workers:
     if not settings.dask:
         # While one worker waits for object storage, another can have its core.
-        by_default = 2 * usable_cores() if roots.has_buckets else None
+        by_default = 2 * usable_cores() if roots.has_remote else None
         return ProcessPool(by_default if settings.workers is None else settings.workers)
     if settings.workers is not None:
         _log.warning("--workers has no effect with --dask: the cluster's threads are the workers")

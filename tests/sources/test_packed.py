@@ -17,8 +17,8 @@ import feedline
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from feedline_service.core.limits import Limits
 from feedline_service.indexing.spreading import lend
-from feedline_service.sources.read_ahead import ReadAhead
 from feedline_service.sources.text import tokenizing
+from feedline_service.storage.read_ahead import ReadAhead
 from feedline_service.storage.roots import Roots
 from feedline_service.workers.pool import ProcessPool
 from support.dask import on_dask

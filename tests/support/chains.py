@@ -5,8 +5,8 @@ from feedline_service.core.rng import Rng
 from feedline_service.execution.lone_sample import finished
 from feedline_service.fields.values import field_of
 from feedline_service.media.images.masks import Masks
-from feedline_service.sources.reader import Site
 from feedline_service.storage.roots import Roots
+from feedline_service.storage.site import Site
 from feedline_service.transforms.chain import run_steps
 from feedline_service.transforms.planner import make_plan
 from feedline_service.transforms.vocabularies import VocabularyMaker

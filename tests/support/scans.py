@@ -5,9 +5,10 @@ from pathlib import Path
 
 from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
-from feedline_service.sources.reader import Scan, Site, open_source, scan_source
+from feedline_service.sources.reader import Scan, open_source, scan_source
 from feedline_service.storage.index import Index, IndexWriter
 from feedline_service.storage.roots import Roots
+from feedline_service.storage.site import Site
 
 
 def reader_of(source, skips=False, **limits):

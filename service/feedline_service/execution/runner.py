@@ -16,9 +16,10 @@ from feedline_service.execution.lone_sample import apply_to_body
 from feedline_service.execution.one_by_one import OneByOne
 from feedline_service.execution.outcomes import Made, Rows
 from feedline_service.execution.stacking import REWRITE, can_stack, make_sliced, make_together
-from feedline_service.sources.reader import Site, open_source
+from feedline_service.sources.reader import open_source
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.index import Index
+from feedline_service.storage.site import Site
 from feedline_service.storage.state import cache_beside
 from feedline_service.transforms.planner import make_plan, widened_by_the_client
 from feedline_service.transforms.vocabularies import StoredVocabularies

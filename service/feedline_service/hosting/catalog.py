@@ -23,8 +23,8 @@ from feedline_service.core.digests import digest
 from feedline_service.indexing.building import build_index, scan_inputs
 from feedline_service.inspecting.trial import refuse_ragged_stack
 from feedline_service.scheduling.hosted import Hosted
-from feedline_service.sources.reader import Site
 from feedline_service.storage.notices import RENEW_SECONDS, Notices
+from feedline_service.storage.site import Site
 from feedline_service.storage.state import Record, Stamp, StateFolder
 from feedline_service.workers.interface import Workers
 

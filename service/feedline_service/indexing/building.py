@@ -15,8 +15,9 @@ from feedline._specs.sources.packed import Packed
 from feedline_service.core.digests import digest
 from feedline_service.indexing.measuring import write_groups
 from feedline_service.indexing.spreading import Spread, lend
-from feedline_service.sources.reader import Scan, Site, open_source, scan_source
+from feedline_service.sources.reader import Scan, open_source, scan_source
 from feedline_service.storage.index import Index, IndexWriter
+from feedline_service.storage.site import Site
 from feedline_service.storage.state import Record, StateFolder
 from feedline_service.transforms.planner import plain_plan
 from feedline_service.transforms.vocabularies import (

@@ -1,7 +1,5 @@
 """One version of a pipeline, indexed and ready to serve. It never changes."""
 
-import contextlib
-import os
 import uuid
 from collections.abc import Iterator
 from dataclasses import replace
@@ -15,8 +13,8 @@ from feedline_service.execution.runner import Recipe, Runner
 from feedline_service.fields.padding import plan_padding
 from feedline_service.order.epoch_order import EpochOrder
 from feedline_service.order.grouping import Groups
-from feedline_service.sources.reader import Site
 from feedline_service.storage.roots import printable
+from feedline_service.storage.site import Site
 from feedline_service.transforms.mixup import MixUp
 
 _NOT_TRANSFORMS = ("size", "group_by", "group_size")
@@ -84,16 +82,12 @@ class Hosted:
     def warnings(self, indexed_at: float) -> Iterator[str]:
         yield from self._known_warnings
         for place in self.summary.watched:
-            with contextlib.suppress(OSError):
-                if (
-                    os.stat(os.path.join(self.recipe.site.roots.folders[0], place)).st_mtime
-                    > indexed_at
-                ):
-                    yield (
-                        f"{printable(place)} has changed since it was indexed; to take that in, "
-                        "run `feedline put --replace` with the spec"
-                    )
-                    return
+            if self.recipe.site.roots.changed_since(place, indexed_at):
+                yield (
+                    f"{printable(place)} has changed since it was indexed; to take that in, "
+                    "run `feedline put --replace` with the spec"
+                )
+                return
 
     def describe(self) -> dict[str, Any]:
         fields = self.plan.fields | (self.mixup.fields if self.mixup else {})

@@ -1,10 +1,11 @@
 """What every source does: scan once into an index, then read any sample by its id."""
 
+import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, Generic, TypeVar
+from typing import Any, BinaryIO, Generic, TypeVar
 
 from feedline._errors import DataError, SpecError
 from feedline._specs.source import Source
@@ -13,34 +14,16 @@ from feedline._specs.values import listed
 from feedline._wire.tensors import Array
 from feedline_service.core.discovery import import_all
 from feedline_service.core.failures import BadSampleError
-from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Sample
 from feedline_service.order.quotas import Quotas
-from feedline_service.sources.files import locate, reading
-from feedline_service.storage import objects
 from feedline_service.storage.index import Index, IndexWriter, Summary
-from feedline_service.storage.roots import Roots
+from feedline_service.storage.roots import is_remote, printable, reading
+from feedline_service.storage.site import Site
 
 SourceT = TypeVar("SourceT", bound=Source)
+_SCAN_READ_AHEAD = 4 << 20
 _READERS: dict[object, type["Reader[Any]"]] = {}
-
-
-@dataclass(frozen=True)
-class Site:
-    """What the operator allows."""
-
-    roots: Roots
-    limits: Limits
-
-    def read_file(self, path: str) -> bytes:
-        """A whole file that a spec names."""
-        with reading(path):
-            try:
-                return self.roots.read(self.roots.locate(path))
-            except FileNotFoundError:
-                locate(path, self.roots)  # For its better message.
-                raise
 
 
 @dataclass(frozen=True)
@@ -53,6 +36,16 @@ class Scan:
     """Like `map(function, items)`: in order, but perhaps on several processes."""
     skips: bool = False
     """Whether the pipeline has `on_error: skip`."""
+
+    @contextlib.contextmanager
+    def open(self, path: str) -> Iterator[BinaryIO]:
+        """A file that a spec names, for going through."""
+        roots = self.site.roots
+        with (
+            reading(printable(path)),
+            roots.open(roots.locate(path), read_ahead=_SCAN_READ_AHEAD) as file,
+        ):
+            yield file
 
     def check_spool(self, more: int = 0) -> None:
         if self.index.size + more > (limit := self.site.limits.max_spool_bytes):
@@ -91,7 +84,7 @@ class Reader(ABC, Generic[SourceT]):
             if isinstance(self.source, UserSource)
             else listed(getattr(self.source, "path", None) or ())
         )
-        return any(objects.is_url(self.site.roots.locate(path)) for path in paths)
+        return any(is_remote(self.site.roots.locate(path)) for path in paths)
 
     def indexed_measures(self, by: str) -> Array | None:
         """Each sample's aspect or length for `group_by`, if the index tells it without a read."""

@@ -17,11 +17,11 @@ from feedline._errors import DataError
 from feedline._specs.values import listed
 from feedline._wire.tensors import Array
 from feedline_service.core.digests import digest
-from feedline_service.sources.files import find_files, reading
-from feedline_service.sources.reader import Reader, Scan, Site, SourceT
-from feedline_service.storage import objects
+from feedline_service.sources.reader import Reader, Scan, SourceT
+from feedline_service.storage.finding import find_files
 from feedline_service.storage.index import Index, Summary
-from feedline_service.storage.roots import printable
+from feedline_service.storage.roots import is_remote, printable
+from feedline_service.storage.site import Site
 
 GZIP_SIGNATURE = b"\x1f\x8b"
 _REPACK = "; unpack it, or use gzip"
@@ -100,11 +100,11 @@ def scan_spans(
     split: Callable[[Stretch], Iterable[Spans]],
 ) -> Summary:
     """A summary that SpanReader can read by, with no fields yet."""
-    count, files, roots = 0, [], scan.site.roots
+    count, files = 0, []
     scan.index.extend("spool", [], np.uint8)
-    for base, relative in find_files(listed(paths), roots, is_data):
+    for base, relative in find_files(listed(paths), scan.site.roots, is_data):
         path = os.path.join(base, relative)
-        with reading(printable(path)), roots.open(roots.locate(path)) as file:
+        with scan.open(path) as file:
             stretch = Stretch(path, file, 0, size := file.seek(0, os.SEEK_END))
             if spooled := is_compressed(stretch.read(0, 16)):
                 stretch = _spool(stretch, scan)
@@ -186,7 +186,7 @@ class SpanReader:
     def is_remote(self) -> bool:
         unspooled = (file["path"] for file in self._files if file["spooled_at"] is None)
         one_a_folder = {os.path.dirname(path): path for path in unspooled}.values()
-        return any(objects.is_url(self._real_path(path)) for path in one_a_folder)
+        return any(is_remote(self._real_path(path)) for path in one_a_folder)
 
     def path(self, sample_id: int) -> str:
         return str(self._file_of(sample_id)["path"])

@@ -17,7 +17,7 @@ from feedline_service.core.digests import digest
 from feedline_service.fields.field import Field, Fields
 
 INDEX_VERSION = 1
-_MANIFEST = "index.json"
+_SUMMARY_FILE = "index.json"
 
 
 @dataclass(frozen=True)
@@ -91,11 +91,11 @@ class IndexWriter:
 
     def finish(self, summary: Summary) -> str:
         """Makes the folder durable, and returns the name that its content gives it."""
-        manifest = {"version": INDEX_VERSION, "arrays": self._dtypes, **asdict(summary)}
-        text = json.dumps(manifest)
-        with (self.folder / f"{self._prefix}{_MANIFEST}").open("wb") as manifest_file:
-            manifest_file.write(text.encode())
-            for file in (*self._files.values(), manifest_file):
+        stored = {"version": INDEX_VERSION, "arrays": self._dtypes, **asdict(summary)}
+        text = json.dumps(stored)
+        with (self.folder / f"{self._prefix}{_SUMMARY_FILE}").open("wb") as summary_file:
+            summary_file.write(text.encode())
+            for file in (*self._files.values(), summary_file):
                 file.flush()
                 os.fsync(file.fileno())
                 file.close()
@@ -109,15 +109,15 @@ class IndexWriter:
 class Index:
     def __init__(self, folder: Path, prefix: str = "") -> None:
         self.folder, self._prefix = folder, prefix
-        manifest = json.loads((folder / f"{prefix}{_MANIFEST}").read_bytes())
-        if (version := manifest.pop("version")) != INDEX_VERSION:
+        stored = json.loads((folder / f"{prefix}{_SUMMARY_FILE}").read_bytes())
+        if (version := stored.pop("version")) != INDEX_VERSION:
             raise FeedlineError(f"the index {folder} has version {version}; upgrade Feedline")
         self._arrays = {
             name: _mapped(folder / f"{prefix}{name}.bin", dtype)
-            for name, dtype in manifest.pop("arrays").items()
+            for name, dtype in stored.pop("arrays").items()
         }
-        fields = {name: Field.from_json(entry) for name, entry in manifest.pop("fields").items()}
-        self.summary = Summary(fields=fields, **manifest)
+        fields = {name: Field.from_json(entry) for name, entry in stored.pop("fields").items()}
+        self.summary = Summary(fields=fields, **stored)
 
     def __getitem__(self, name: str) -> Array:
         return self._arrays[name]

@@ -4,7 +4,7 @@ import contextlib
 import io
 import posixpath
 import re
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from concurrent.futures import Future
 from datetime import timedelta
 from functools import cache, lru_cache
@@ -12,27 +12,79 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from feedline._errors import UsageError
 from feedline_service.core.failures import ChangedDataError
+from feedline_service.storage.backend import Judge, Kind
 
 if TYPE_CHECKING:
+    from obstore import ObjectMeta
     from obstore.store import ObjectStore
 
 ANY_URL = "://"
-"""As a data root, allows every bucket."""
+"""As a data root, allows all object storage."""
 
 _URL = re.compile(r"([a-z][a-z0-9+]*://[^/]+)/*(.*)", re.DOTALL)
 _FOLDERS_REMEMBERED = 1024
-_READ_AHEAD_BYTES = 4 << 20
-_marks: dict[str, Future[object]] = {}
 
 
 def is_url(path: str) -> bool:
     return bool(_URL.match(path))
 
 
-def normalized(url: str) -> str:
-    """With no `..` left that could lead out of a root."""
-    bucket, key = _split(url)
-    return bucket + posixpath.normpath(f"/{key}").rstrip("/")
+class Objects:
+    def __init__(self) -> None:
+        self._marks: dict[str, Future[object]] = {}
+
+    def root(self, folder: str) -> str:
+        _store_of(_split(folder)[0])  # That this kind can be used at all. It sends nothing.
+        return self.real(folder)
+
+    def real(self, path: str) -> str:
+        address, key = _split(path)
+        return address + posixpath.normpath(f"/{key}").rstrip("/")
+
+    def kind(self, path: str) -> Kind:
+        """Asks nothing about the folder above, which the credentials may not cover."""
+        with _asking(path) as (store, key):
+            if not key or next(iter(store.list(key, chunk_size=1)), None):
+                return "folder"
+            with contextlib.suppress(FileNotFoundError):
+                return "file" if store.head(key) else None
+        return None
+
+    def listing(self, folder: str) -> Iterator[tuple[str, bool]]:
+        return ((name, size is None) for name, size in _sizes_in(folder).items())
+
+    def stat(self, path: str, follow: Callable[[str], str]) -> tuple[int, bool]:
+        folder, _, name = path.rpartition("/")
+        if (size := _sizes_in(folder).get(name)) is None:
+            raise FileNotFoundError(2, "No such object")
+        return size, True
+
+    def modified_at(self, folder: str) -> float:
+        return 0.0  # A folder is only the start of some keys.
+
+    def mark(self, path: str) -> object:
+        """Many samples of one shard share one request."""
+        mine: Future[object] = Future()
+        if (answer := self._marks.setdefault(path, mine)) is mine:
+            try:
+                with _asking(path) as (store, key):
+                    facts = store.head(key)
+                mine.set_result((facts["size"], facts["e_tag"], facts["last_modified"].timestamp()))
+            except Exception as error:
+                mine.set_exception(error)
+        return answer.result()
+
+    def forget_marks(self) -> None:
+        self._marks.clear()
+
+    def read(self, path: str, judge: Judge, offset: int, length: int | None) -> bytes:
+        return _fetch(path, lambda facts: judge(path, facts["size"]), offset, length)
+
+    def open(self, path: str, judge: Judge, read_ahead: int) -> BinaryIO:
+        with _asking(path) as (store, key):
+            facts = store.head(key)
+        judge(path, facts["size"])
+        return io.BufferedReader(_Ranges(path, facts), max(read_ahead, 1))
 
 
 def _split(url: str) -> tuple[str, str]:
@@ -41,19 +93,14 @@ def _split(url: str) -> tuple[str, str]:
     return found[1], found[2]
 
 
-def check(url: str) -> None:
-    """That this kind of storage can be used at all. It sends nothing."""
-    _store_of(_split(url)[0])
-
-
 @cache
-def _store_of(bucket: str) -> "ObjectStore":
+def _store_of(address: str) -> "ObjectStore":
     try:
         from obstore.exceptions import BaseError
         from obstore.store import from_url
     except ModuleNotFoundError:
         raise UsageError(
-            f"{bucket} needs Feedline's cloud extra; in a clone of Feedline, run: "
+            f"{address} needs Feedline's cloud extra; in a clone of Feedline, run: "
             'pip install ".[cloud]"'
         ) from None
     # obstore tries throttled and dropped requests again, here for less than a sample's deadline.
@@ -64,16 +111,15 @@ def _store_of(bucket: str) -> "ObjectStore":
     }
     retries: Any = {"max_retries": 20, "retry_timeout": timedelta(seconds=10), "backoff": backoff}
     try:
-        return from_url(bucket, retry_config=retries)
+        return from_url(address, retry_config=retries)
     except (BaseError, ValueError) as error:
-        raise UsageError(f"cannot use {bucket}: {_gist(error)}") from None
+        raise UsageError(f"cannot use {address}: {_gist(error)}") from None
 
 
 @contextlib.contextmanager
 def _asking(url: str) -> Iterator[tuple[Any, str]]:
-    """Whatever goes wrong is an OSError, which is tried again and never makes a sample bad."""
-    bucket, key = _split(url)
-    store = _store_of(bucket)
+    address, key = _split(url)
+    store = _store_of(address)
     try:
         yield store, key
     except FileNotFoundError:
@@ -89,7 +135,7 @@ def _gist(error: Exception) -> str:
 
 
 @lru_cache(maxsize=_FOLDERS_REMEMBERED)
-def listing(url: str) -> dict[str, int | None]:
+def _sizes_in(url: str) -> dict[str, int | None]:
     """Each name's size, or None for a folder. Only indexers ask, and each lives for one scan."""
     with _asking(url) as (store, key):
         found = store.list_with_delimiter(key or None)  # Follows the pages.
@@ -98,63 +144,24 @@ def listing(url: str) -> dict[str, int | None]:
     return {path.rpartition("/")[2]: size for path, size in sizes.items()}
 
 
-def size(url: str) -> int:
-    folder, _, name = url.rpartition("/")
-    if (found := listing(folder).get(name)) is None:
-        raise FileNotFoundError(2, "No such object")
-    return found
-
-
-def kind(url: str) -> str | None:
-    """Asks nothing about the folder above, which the credentials may not cover."""
-    with _asking(url) as (store, key):
-        if not key or next(iter(store.list(key, chunk_size=1)), None):
-            return "folder"
-        with contextlib.suppress(FileNotFoundError):
-            return "file" if store.head(key) else None
-    return None
-
-
-def mark(url: str) -> object:
-    """What tells the object's versions apart. Many samples of one shard share one request."""
-    mine: Future[object] = Future()
-    if (answer := _marks.setdefault(url, mine)) is mine:
-        try:
-            with _asking(url) as (store, key):
-                facts = store.head(key)
-            mine.set_result((facts["size"], facts["e_tag"], facts["last_modified"].timestamp()))
-        except Exception as error:
-            mine.set_exception(error)
-    return answer.result()
-
-
-def forget_marks() -> None:
-    """A worker asks again for each task."""
-    _marks.clear()
-
-
-def read(url: str, indexed_size: int | None, offset: int = 0, length: int | None = None) -> bytes:
+def _fetch(
+    url: str, check: Callable[["ObjectMeta"], None], offset: int, length: int | None
+) -> bytes:
     if length == 0:
         return b""
     with _asking(url) as (store, key):
         answer = store.get(
             key, options=None if length is None else {"range": (offset, offset + length)}
         )
-        if indexed_size not in (None, size_now := answer.meta["size"]):
-            raise ChangedDataError(
-                f"it had {indexed_size:,} bytes when indexed and has {size_now:,} now"
-            )
+        check(answer.meta)
         return bytes(answer.bytes())
 
 
-def open_object(url: str) -> BinaryIO:
-    with _asking(url) as (store, key):
-        return io.BufferedReader(_Ranges(url, store.head(key)["size"]), _READ_AHEAD_BYTES)
-
-
 class _Ranges(io.RawIOBase):
-    def __init__(self, url: str, size: int) -> None:
-        self._url, self._size, self._position = url, size, 0
+    """An object as a file. Each read is a request, and all must meet the same version."""
+
+    def __init__(self, url: str, facts: "ObjectMeta") -> None:
+        self._url, self._size, self._tag, self._position = url, facts["size"], facts["e_tag"], 0
 
     def readable(self) -> bool:
         return True
@@ -163,11 +170,21 @@ class _Ranges(io.RawIOBase):
         return True
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
-        self._position = offset + (0, self._position, self._size)[whence]
-        return self._position
+        if (position := offset + (0, self._position, self._size)[whence]) < 0:
+            raise OSError(22, "Invalid argument")
+        self._position = position
+        return position
 
     def readinto(self, buffer: Any) -> int:
         length = max(0, min(len(buffer), self._size - self._position))
-        buffer[:length] = read(self._url, self._size, self._position, length)
+        buffer[:length] = _fetch(self._url, self._check, self._position, length)
         self._position += length
         return length
+
+    def readall(self) -> bytes:
+        """The inherited one would ask for 8 KiB at a time."""
+        return self.read(max(0, self._size - self._position)) or b""
+
+    def _check(self, facts: "ObjectMeta") -> None:
+        if (facts["size"], facts["e_tag"]) != (self._size, self._tag):
+            raise ChangedDataError("it was replaced while it was read")

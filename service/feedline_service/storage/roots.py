@@ -1,21 +1,23 @@
-"""The folders that specs may read. Every file access of a source goes through here."""
+"""The folders that specs may read. Every access to a user's file goes through here."""
 
+import contextlib
+import errno
 import os
-import stat
-import sys
-import time
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from dataclasses import dataclass
+from functools import partial
 from pathlib import Path
 from typing import BinaryIO, Self
 
 from xxhash import xxh3_64_intdigest
 
-from feedline._errors import SpecError, UsageError
+from feedline._errors import DataError, SpecError
 from feedline_service.core.failures import ChangedDataError
-from feedline_service.storage import objects
+from feedline_service.storage.backend import Backend, Kind
+from feedline_service.storage.local_files import LocalFiles
+from feedline_service.storage.objects import ANY_URL, Objects, is_url
 
-_FINE_TICK_NS, _COARSE_TICK_NS = 20 * 10**6, 2 * 10**9
+_LOCAL, _OBJECTS = LocalFiles(), Objects()
 
 
 @dataclass(frozen=True)
@@ -25,26 +27,21 @@ class Roots:
 
     @classmethod
     def of(cls, folders: Iterable[str | Path]) -> Self:
-        return cls(tuple(map(_checked_root, map(str, folders))))
+        names = map(str, folders)
+        return cls(tuple(name if name == ANY_URL else _backend(name).root(name) for name in names))
 
     @property
-    def has_buckets(self) -> bool:
-        return any(map(objects.is_url, self.folders))
+    def has_remote(self) -> bool:
+        return any(map(is_remote, self.folders))
 
     def locate(self, path: str) -> str:
         """Where a spec's path really leads."""
-        whole = (
-            path
-            if objects.is_url(path)
-            else os.path.join(self.folders[0], os.path.expanduser(path))
-        )
-        return self.follow(whole)
+        return self.follow(joined(self.folders[0], os.path.expanduser(path)))
 
     def follow(self, path: str) -> str:
         if "\0" in path:
             raise SpecError(f"{printable(path)!r} cannot be a path: it holds a NUL character")
-        real = objects.normalized(path) if objects.is_url(path) else os.path.realpath(path)
-        if not self._holds(real):
+        if not self._holds(real := _backend(path).real(path)):
             where = "is" if real in (path, os.path.abspath(path)) else f"leads to {real}, which is"
             folder = os.path.dirname(real) if os.path.isfile(real) else real
             raise SpecError(
@@ -55,29 +52,31 @@ class Roots:
             )
         return real
 
-    def open(self, path: str, indexed_size: int | None = None) -> BinaryIO:
-        """Judges the file that was opened, so a link swapped in after indexing leads nowhere."""
-        if objects.is_url(path):
-            return objects.open_object(self.follow(path))
-        # Without O_NONBLOCK, a named pipe in a file's place would hang here.
-        file = open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
-        facts = os.fstat(file.fileno())
-        if not (stat.S_ISREG(facts.st_mode) and self._holds(_real_path(file.fileno(), path))):
-            change = "it is not a plain file under the data roots"
-        elif indexed_size not in (None, facts.st_size):
-            change = f"it had {indexed_size:,} bytes when indexed and has {facts.st_size:,} now"
-        else:
-            return file
-        file.close()
-        raise ChangedDataError(change)
+    def kind(self, real: str) -> Kind:
+        """What is at a place that was located or followed."""
+        with reading(real):
+            return _backend(real).kind(real)
+
+    def listing(self, folder: str) -> Iterator[tuple[str, bool]]:
+        """Each name, and whether it is a folder."""
+        return _backend(folder).listing(self.follow(folder))
+
+    def stat(self, path: str) -> tuple[int, bool]:
+        """The size of something in a folder that was followed, and whether it is a plain file."""
+        return _backend(path).stat(path, self.follow)
+
+    def open(
+        self, path: str, indexed_size: int | None = None, *, read_ahead: int = 1 << 16
+    ) -> BinaryIO:
+        """A seekable file. If it is remote, a read fetches at most `read_ahead` bytes more."""
+        backend, path = self._reach(path)
+        return backend.open(path, partial(self._judge, indexed_size), read_ahead)
 
     def read(
         self, path: str, indexed_size: int | None = None, offset: int = 0, length: int | None = None
     ) -> bytes:
-        if objects.is_url(path):
-            return objects.read(self.follow(path), indexed_size, offset, length)
-        with self.open(path, indexed_size) as file:
-            data = file.read() if length is None else os.pread(file.fileno(), length, offset)
+        backend, path = self._reach(path)
+        data = backend.read(path, partial(self._judge, indexed_size), offset, length)
         if length not in (None, len(data)):
             raise ChangedDataError("it was cut short while it was read")
         return data
@@ -85,47 +84,67 @@ class Roots:
     def stamp(self, *paths: str) -> int | None:
         """Changes whenever any of these files does. None if that cannot be told just now."""
         try:
-            marks = [
-                objects.mark(self.follow(path)) if objects.is_url(path) else _mark(path)
-                for path in paths
-            ]
+            marks = [backend.mark(path) for backend, path in map(self._reach, paths)]
         except OSError:  # Reading the file will say what is wrong.
             return None
         return None if None in marks else xxh3_64_intdigest(repr(marks).encode())
 
+    def renew_stamps(self) -> None:
+        """Between two calls of this, a remote file's stamp is asked for only once."""
+        _OBJECTS.forget_marks()
+
+    def changed_since(self, folder: str, moment: float) -> bool:
+        """Whether a folder that a spec names is known to have changed. It sends nothing."""
+        whole = joined(self.folders[0], folder)
+        with contextlib.suppress(OSError):
+            return _backend(whole).modified_at(whole) > moment
+        return False
+
+    def _reach(self, path: str) -> tuple[Backend, str]:
+        """A URL is judged before anything is sent. A file can be only once it is open."""
+        return (_OBJECTS, self.follow(path)) if is_url(path) else (_LOCAL, path)
+
+    def _judge(self, indexed_size: int | None, real: str | None, size: int) -> None:
+        if not (real and self._holds(real)):
+            raise ChangedDataError("it is not a plain file under the data roots")
+        if indexed_size not in (None, size):
+            raise ChangedDataError(
+                f"it had {indexed_size:,} bytes when indexed and has {size:,} now"
+            )
+
     def _holds(self, real: str) -> bool:
-        if objects.ANY_URL in self.folders and objects.is_url(real):
+        if ANY_URL in self.folders and is_url(real):
             return True
         return any(f"{real}/".startswith(f"{folder.rstrip('/')}/") for folder in self.folders)
 
 
-def _mark(path: str) -> tuple[int, int, int] | None:
-    facts = os.stat(path)
-    # A file's clock moves in ticks, so a second write within one would leave no trace.
-    tick = _FINE_TICK_NS if facts.st_ctime_ns % 10**9 else _COARSE_TICK_NS
-    if abs(time.time_ns() - facts.st_ctime_ns) < tick:
-        return None
-    # The change time moves even under `cp -p` and `rsync -t`, which set the other one back.
-    return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+def _backend(path: str) -> Backend:
+    return _OBJECTS if is_url(path) else _LOCAL
 
 
-def _checked_root(folder: str) -> str:
-    if folder == objects.ANY_URL:
-        return folder
-    if objects.is_url(folder):
-        objects.check(folder)
-        return objects.normalized(folder)
-    if not os.path.isdir(real := os.path.realpath(os.path.expanduser(folder))):
-        raise UsageError(f"the data root {real} is not a folder")
-    return real
+def is_remote(real: str) -> bool:
+    """Whether reading a located path mostly waits."""
+    return is_url(real)
 
 
-def _real_path(descriptor: int, path: str) -> str:
-    if sys.platform == "linux":
-        return os.readlink(f"/proc/self/fd/{descriptor}")
-    return os.path.realpath(path)
+def joined(folder: str, path: str) -> str:
+    """An absolute path, of any kind, stands alone."""
+    return path if is_url(path) else os.path.join(folder, path)
 
 
 def printable(name: str | bytes) -> str:
     """A file's name as valid text, whatever its bytes."""
     return os.fsencode(name).decode(errors="backslashreplace")
+
+
+@contextlib.contextmanager
+def reading(name: str) -> Iterator[None]:
+    """Names the file in whatever goes wrong with it, apart from a state folder that is full."""
+    try:
+        yield
+    except (OSError, ChangedDataError) as error:
+        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
+            raise
+        raise DataError(
+            f"cannot read {name}: {getattr(error, 'strerror', None) or error}"
+        ) from None

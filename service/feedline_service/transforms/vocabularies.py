@@ -14,8 +14,9 @@ from feedline._specs.op import Op
 from feedline._specs.ops.text import Lookup, Tokenize
 from feedline._specs.source import Source
 from feedline_service.sources.field_values import read_value
-from feedline_service.sources.reader import Reader, Scan, Site, open_source, scan_source
+from feedline_service.sources.reader import Reader, Scan, open_source, scan_source
 from feedline_service.storage.index import Index, IndexWriter
+from feedline_service.storage.site import Site
 from feedline_service.transforms.chain import Chain, Survey, run_steps
 
 _FILE = "tables.json"

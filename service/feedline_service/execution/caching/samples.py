@@ -17,7 +17,6 @@ from feedline_service.execution.caching.prefix import cache_key, cached_steps, s
 from feedline_service.fields.field import Sample
 from feedline_service.media.images.lazy import Lazy, pixels_of
 from feedline_service.sources.reader import Reader
-from feedline_service.storage import objects
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.cache_store import Store
 from feedline_service.transforms.chain import Step
@@ -62,7 +61,7 @@ class SampleCache:
 
     def begin_task(self) -> None:
         """With no claim in reach, as on another machine, a worker keeps nothing."""
-        objects.forget_marks()
+        self._reader.site.roots.renew_stamps()
         with contextlib.suppress(OSError):
             if self._store and self._store.is_current():
                 return

@@ -2,7 +2,6 @@
 
 import contextlib
 import math
-import mmap
 import os
 import zipfile
 import zlib
@@ -24,11 +23,11 @@ from feedline_service.core.digests import digest
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Sample
 from feedline_service.fields.values import conform, declare, field_of, to_value
-from feedline_service.sources.files import find_files, reading
 from feedline_service.sources.reader import Reader, Scan
-from feedline_service.storage import objects
+from feedline_service.storage.finding import find_files
 from feedline_service.storage.index import Summary
-from feedline_service.storage.roots import printable
+from feedline_service.storage.mapped import MappedFile
+from feedline_service.storage.roots import is_remote, printable
 
 
 @dataclass(frozen=True)
@@ -105,7 +104,7 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
 
     @cached_property
     def is_remote(self) -> bool:
-        return any(map(objects.is_url, self._located.values()))
+        return any(map(is_remote, self._located.values()))
 
     def stamp(self, sample_id: int) -> int | None:
         return self.site.roots.stamp(*self._located.values())
@@ -129,21 +128,20 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
 
     def _raw_rows(self, column: Mapping[str, Any], ids: Sequence[int]) -> Array:
         size = math.prod(column["row"]) * np.dtype(column["dtype"]).itemsize
-        flat = self._mapped(column) if "path" in column else self.index[column["array"]]
+        if "path" in column:
+            flat = self._maps[column["path"]].view()[column["start"] :]
+        else:
+            flat = self.index[column["array"]]
         return flat[: self.index.summary.samples * size].reshape(-1, size).take(ids, axis=0)
 
     @cached_property
-    def _maps(self) -> dict[str, tuple[os.stat_result, Array]]:
-        return {}
-
-    def _mapped(self, column: Mapping[str, Any]) -> Array:
-        """The file is opened each time, so that it is judged as for any other read."""
-        with self.site.roots.open(self._located[path := column["path"]], column["size"]) as file:
-            facts = os.fstat(file.fileno())
-            if path not in self._maps or not os.path.samestat(facts, self._maps[path][0]):
-                memory = mmap.mmap(file.fileno(), 0, prot=mmap.PROT_READ)
-                self._maps[path] = facts, np.frombuffer(memory, np.uint8, offset=column["start"])
-        return self._maps[path][1]
+    def _maps(self) -> dict[str, MappedFile]:
+        columns = self.index.summary.private.values()
+        sizes = {column["path"]: column["size"] for column in columns if "path" in column}
+        return {
+            path: MappedFile(self.site.roots, real, sizes[path])
+            for path, real in self._located.items()
+        }
 
     def name(self, sample_id: int) -> str:
         return f"row {sample_id} of {self.source.path or 'the arrays'}"
@@ -189,10 +187,7 @@ def _arrays_of(path: str, scan: Scan) -> Iterator[tuple[str, _Stored]]:
     @contextlib.contextmanager
     def opened() -> Iterator[BinaryIO]:
         try:
-            with (
-                reading(printable(path)),
-                scan.site.roots.open(scan.site.roots.locate(path)) as file,
-            ):
+            with scan.open(path) as file:
                 yield file
         except FeedlineError:
             raise

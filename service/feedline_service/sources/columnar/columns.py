@@ -14,10 +14,10 @@ from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.values import blank_of, conform, is_blank
-from feedline_service.sources.files import reading
 from feedline_service.sources.reader import SourceT
 from feedline_service.sources.spans import SpannedReader
 from feedline_service.storage.index import Summary
+from feedline_service.storage.roots import reading
 
 _PLAIN_TYPES: dict[str | None, type] = {"text": str, "bytes": bytes}
 _READS_AT_ONCE, _VALUES_AT_ONCE = 32, 1024

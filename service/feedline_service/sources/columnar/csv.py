@@ -35,12 +35,12 @@ from feedline_service.sources.columnar.csv_tables import (
     letters_of,
     open_table,
 )
-from feedline_service.sources.files import locate, size_if_file
-from feedline_service.sources.reader import Scan, Site
+from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans, with_extension
-from feedline_service.storage import objects
+from feedline_service.storage.finding import locate, size_if_file
 from feedline_service.storage.index import Index, Summary
-from feedline_service.storage.roots import printable
+from feedline_service.storage.roots import is_remote, joined, printable
+from feedline_service.storage.site import Site
 
 _PATH_NAMES = ("image", "img", "imagepath", "imgpath", "imagefile", "filepath", "path")
 _FILE_NAMES = ("filename", "file", "imagename")
@@ -107,7 +107,7 @@ class CsvReader(ColumnReader[Csv], reads=Csv):
 
     def _path(self, sample_id: int, cell: str) -> str:
         folder = _folder(self.source, self.spans.path(sample_id))
-        return _joined(self._real_folder(folder), cell)
+        return joined(self._real_folder(folder), cell)
 
     def _file_cells(self, sample_id: int) -> list[str]:
         names = (column.how[0] for column in self.columns if column.how[1] == "file")
@@ -129,10 +129,6 @@ def _folder(source: Csv, table: str) -> str:
 def _composed(name: str) -> str:
     """macOS writes an accent apart from its letter, and the name is still the same."""
     return unicodedata.normalize("NFC", name)
-
-
-def _joined(folder: str, cell: str) -> str:
-    return cell if objects.is_url(cell) else os.path.join(folder, cell)
 
 
 @dataclass
@@ -214,13 +210,13 @@ class _Tables:
         path, size = cell, None
         if not _WINDOWS_PATH.match(cell):
             top = self._real_folder(_folder(self._source, file.path))
-            folder, name = os.path.split(_joined(top, cell))
+            folder, name = os.path.split(joined(top, cell))
             try:
                 path = os.path.join(self._real_folder(folder), name)
                 size = size_if_file(path, self._scan.site.roots)
             except SpecError as error:
                 raise SpecError(f"{file.name}, line {line}: {error}") from None
-            self._is_remote = self._is_remote or objects.is_url(path)
+            self._is_remote = self._is_remote or is_remote(path)
         if size is None:
             column.missing += 1
             column.first_missing = column.first_missing or (

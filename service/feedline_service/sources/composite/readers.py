@@ -32,8 +32,9 @@ from feedline_service.sources.composite.joining import (
 )
 from feedline_service.sources.composite.splitting import part_of
 from feedline_service.sources.field_values import FieldValues, read_value
-from feedline_service.sources.reader import Reader, Scan, Site, open_source, scan_source
+from feedline_service.sources.reader import Reader, Scan, open_source, scan_source
 from feedline_service.storage.index import Index, Summary
+from feedline_service.storage.site import Site
 
 CompositeT = TypeVar("CompositeT", bound=Composite)
 _Members = Sequence[Reader[Any]]

@@ -18,8 +18,8 @@ from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields, Sample, SizedFile
 from feedline_service.media.images.decode import open_image
-from feedline_service.sources.files import size_of
 from feedline_service.sources.reader import Reader, Scan
+from feedline_service.storage.finding import size_of
 from feedline_service.storage.index import Summary
 from feedline_service.storage.roots import printable
 

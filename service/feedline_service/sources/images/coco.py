@@ -15,7 +15,6 @@ from feedline.sources import Coco
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
 from feedline_service.media.images.masks import Masks, Patch
-from feedline_service.sources.files import locate
 from feedline_service.sources.images import coco_masks
 from feedline_service.sources.images.annotated import (
     BOXES,
@@ -27,6 +26,7 @@ from feedline_service.sources.images.annotated import (
     write_pictures,
 )
 from feedline_service.sources.reader import Scan
+from feedline_service.storage.finding import locate
 from feedline_service.storage.index import Summary
 
 _NULL = msgspec.Raw(b"null")

@@ -12,8 +12,8 @@ from feedline._wire.tensors import Array
 from feedline.sources import ImageFolder
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
-from feedline_service.sources.files import entries, locate, size_of, walk
 from feedline_service.sources.reader import Reader, Scan
+from feedline_service.storage.finding import entries, locate, size_of, walk
 from feedline_service.storage.index import Summary
 from feedline_service.storage.roots import printable
 
@@ -29,7 +29,7 @@ class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
     @classmethod
     def scan(cls, source: ImageFolder, scan: Scan) -> Summary:
         top = locate(source.path, scan.site.roots)
-        folders, files = entries(top)
+        folders, files = entries(top, scan.site.roots)
         labels = _labels(folders, source.class_indexing)
         loose = [] if source.class_indexing else _images(files)
         watched = [source.path]

@@ -17,7 +17,6 @@ from feedline.sources import Voc
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
-from feedline_service.sources.files import entries, kind_of, locate
 from feedline_service.sources.images.annotated import (
     BOXES,
     PER_INSTANCE,
@@ -30,6 +29,7 @@ from feedline_service.sources.images.annotated import (
 )
 from feedline_service.sources.images.image_folder import IMAGE_EXTENSIONS
 from feedline_service.sources.reader import Scan
+from feedline_service.storage.finding import entries, locate
 from feedline_service.storage.index import Summary
 from feedline_service.storage.roots import printable
 
@@ -70,11 +70,12 @@ class _VocScan:
         self._dropped: Counter[str] = Counter()
         self._images = self._by_stem("JPEGImages", IMAGE_EXTENSIONS)
         self._masks = self._by_stem("SegmentationClass", (".png",)) if source.masks else {}
-        has_boxes = not source.masks or kind_of(f"{self._top}/Annotations")
+        has_boxes = not source.masks or scan.site.roots.kind(f"{self._top}/Annotations")
         self._annotations = self._by_stem("Annotations", (".xml",)) if has_boxes else {}
 
     def _by_stem(self, folder: str, extensions: tuple[str, ...]) -> dict[str, str]:
-        _, files = entries(locate(f"{self._source.path}/{folder}", self._scan.site.roots))
+        roots = self._scan.site.roots
+        _, files = entries(locate(f"{self._source.path}/{folder}", roots), roots)
         kept = (name for name in files if name.lower().endswith(extensions))
         return {os.path.splitext(name)[0]: f"{folder}/{name}" for name in kept}
 

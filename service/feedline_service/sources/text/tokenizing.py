@@ -15,9 +15,10 @@ from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.rng import Rng
 from feedline_service.media.tokenizer import load
-from feedline_service.sources.read_ahead import ReadAhead
-from feedline_service.sources.reader import Reader, Scan, Site, open_source
+from feedline_service.sources.reader import Reader, Scan, open_source
 from feedline_service.storage.index import Index
+from feedline_service.storage.read_ahead import ReadAhead
+from feedline_service.storage.site import Site
 
 _TASK_SECONDS = 0.05  # A stream may have to wait for one such task.
 _LONGEST_TASK_SECONDS = 0.5

@@ -9,7 +9,7 @@ _GAP_BYTES = 1 << 16
 class ReadAhead(Roots):
     """Once reads follow one another in a file, it makes one large read serve many of them.
 
-    A line costs more to open its file for than to tokenise, and a request to a bucket far more.
+    A line costs more to open its file for than to tokenise, and a request to a store far more.
     """
 
     _path, _start, _block = "", 0, b""

@@ -1,20 +1,16 @@
-"""Finding users' files."""
+"""Finding users' files, by folders, globs and braces."""
 
-import contextlib
 import errno
 import fnmatch
 import os
 import re
-import stat
 from collections.abc import Callable, Iterator, Sequence
 from itertools import chain, islice, takewhile
 
 from braceexpand import braceexpand
 
-from feedline._errors import DataError, SpecError
+from feedline._errors import SpecError
 from feedline._specs.explain import suggest
-from feedline_service.core.failures import ChangedDataError
-from feedline_service.storage import objects
 from feedline_service.storage.roots import Roots, printable
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -24,32 +20,24 @@ _MOST_EXPANDED = 1_000_000
 _JUNK_NAMES = frozenset({"__macosx", "@eadir", "$recycle.bin", "thumbs.db", "desktop.ini"})
 
 
-def kind_of(real: str) -> str | None:
-    """A file, a folder, or nothing."""
-    if objects.is_url(real):
-        with reading(real):
-            return objects.kind(real)
-    return "folder" if os.path.isdir(real) else "file" if os.path.exists(real) else None
-
-
 def locate(path: str, roots: Roots) -> str:
     """The real place of a path that must exist."""
     real = roots.locate(path)
-    if not kind_of(real):
+    if not roots.kind(real):
         parent, hint = os.path.dirname(real), ""
-        if real not in roots.folders and kind_of(parent) == "folder":
-            hint = suggest(os.path.basename(real), map(printable, chain(*entries(parent))))
+        if real not in roots.folders and roots.kind(parent) == "folder":
+            hint = suggest(os.path.basename(real), map(printable, chain(*entries(parent, roots))))
         hint = f"; {hint}" if hint.endswith("?") else ""
         raise SpecError(f"{path!r} does not exist (looked for {printable(real)}){hint}")
     return real
 
 
-def entries(folder: str) -> tuple[list[str], list[str]]:
+def entries(folder: str, roots: Roots) -> tuple[list[str], list[str]]:
     """The sorted names of a folder's subfolders and files, less hidden ones and system junk."""
     folders: list[str] = []
     files: list[str] = []  # A million DirEntry objects would take 230 MB.
     try:
-        for name, is_folder in _listing(folder):
+        for name, is_folder in roots.listing(folder):
             if not name.startswith(".") and name.lower() not in _JUNK_NAMES:
                 (folders if is_folder else files).append(name)
     except OSError as error:
@@ -59,21 +47,13 @@ def entries(folder: str) -> tuple[list[str], list[str]]:
     return folders, files
 
 
-def _listing(folder: str) -> Iterator[tuple[str, bool]]:
-    if objects.is_url(folder):
-        yield from ((name, size is None) for name, size in objects.listing(folder).items())
-        return
-    with os.scandir(folder) as listing:
-        yield from ((entry.name, entry.is_dir()) for entry in listing)
-
-
 def walk(
     folder: str, roots: Roots, ancestors: frozenset[str] = frozenset()
 ) -> Iterator[tuple[str, list[str]]]:
     """Each folder of a tree with its files. Links are followed, within the roots and once."""
     real = roots.follow(folder)
     if real not in ancestors:
-        folders, files = entries(folder)
+        folders, files = entries(folder, roots)
         yield folder, files
         for subfolder in folders:
             yield from walk(os.path.join(folder, subfolder), roots, ancestors | {real})
@@ -81,7 +61,7 @@ def walk(
 
 def size_of(path: str, roots: Roots) -> int:
     try:
-        return objects.size(path) if objects.is_url(path) else _facts(path, roots).st_size
+        return roots.stat(path)[0]
     except OSError as error:
         raise SpecError(f"cannot read {printable(path)}: {error.strerror}") from None
 
@@ -89,32 +69,12 @@ def size_of(path: str, roots: Roots) -> int:
 def size_if_file(path: str, roots: Roots) -> int | None:
     """None only if there surely is no such file, since that is bad data and may be skipped."""
     try:
-        if objects.is_url(path):
-            return objects.size(path)
-        facts = _facts(path, roots)
-        return facts.st_size if stat.S_ISREG(facts.st_mode) else None
+        size, is_file = roots.stat(path)
+        return size if is_file else None
     except OSError as error:
         if error.errno in (errno.ENOENT, errno.ENOTDIR, errno.ENAMETOOLONG):
             return None
         raise SpecError(f"cannot read {printable(path)}: {error.strerror}") from None
-
-
-def _facts(path: str, roots: Roots) -> os.stat_result:
-    facts = os.lstat(path)
-    return os.stat(roots.follow(path)) if stat.S_ISLNK(facts.st_mode) else facts
-
-
-@contextlib.contextmanager
-def reading(name: str) -> Iterator[None]:
-    """Names the file in whatever goes wrong with it, apart from a state folder that is full."""
-    try:
-        yield
-    except (OSError, ChangedDataError) as error:
-        if getattr(error, "errno", None) in (errno.ENOSPC, errno.EDQUOT):
-            raise
-        raise DataError(
-            f"cannot read {name}: {getattr(error, 'strerror', None) or error}"
-        ) from None
 
 
 def _fixed_part(path: str) -> str:
@@ -133,9 +93,9 @@ def find_files(
     """
     found: list[tuple[str, str]] = []
     for path in chain.from_iterable(_expanded(path, roots) for path in paths):
-        base = path if kind_of(roots.locate(path)) else _fixed_part(path)
+        base = path if roots.kind(roots.locate(path)) else _fixed_part(path)
         top = locate(base, roots)
-        if kind_of(top) == "file":
+        if roots.kind(top) == "file":
             found.append(os.path.split(path))
             continue
         if base == path:
@@ -172,7 +132,7 @@ def _is_literal(path: str, roots: Roots) -> bool:
     """Whether the braces are part of a name that exists, be it a folder above a wildcard."""
     try:
         return any(
-            _BRACES.search(each) and kind_of(roots.locate(each))
+            _BRACES.search(each) and roots.kind(roots.locate(each))
             for each in {path, _fixed_part(path)}
         )
     except SpecError:  # Outside the roots as written, though what it stands for may be inside.
@@ -185,8 +145,7 @@ def _matching(folder: str, pattern: Sequence[str], roots: Roots) -> Iterator[str
         for subfolder, _ in walk(folder, roots):
             yield from _matching(subfolder, rest or ["*"], roots)
         return
-    roots.follow(folder)
-    folders, files = entries(folder)
+    folders, files = entries(folder, roots)
     for name in fnmatch.filter(folders if rest else files, first):
         yield from _matching(f"{folder}/{name}", rest, roots) if rest else [f"{folder}/{name}"]
 

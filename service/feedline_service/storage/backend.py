@@ -1,0 +1,36 @@
+"""What a kind of storage must do. The rules are not here: `Roots` has them, for every kind."""
+
+from collections.abc import Callable, Iterator
+from typing import BinaryIO, Literal, Protocol
+
+Kind = Literal["file", "folder"] | None
+Judge = Callable[[str | None, int], None]
+"""Takes the real path of what was opened (None unless a plain file) and its size, and may raise."""
+
+
+class Backend(Protocol):
+    """Whatever goes wrong is an OSError, which is tried again and never makes a sample bad."""
+
+    def root(self, folder: str) -> str:
+        """The real path of a data root, or a UsageError."""
+
+    def real(self, path: str) -> str:
+        """With no link or `..` left that could lead out of a root."""
+
+    def kind(self, path: str) -> Kind: ...
+
+    def listing(self, folder: str) -> Iterator[tuple[str, bool]]:
+        """Each name, and whether it is a folder."""
+
+    def stat(self, path: str, follow: Callable[[str], str]) -> tuple[int, bool]:
+        """The size, and whether it is a plain file. A link leads where `follow` says."""
+
+    def modified_at(self, folder: str) -> float: ...
+
+    def mark(self, path: str) -> object:
+        """What tells a file's versions apart. None if that cannot be told just now."""
+
+    def read(self, path: str, judge: Judge, offset: int, length: int | None) -> bytes:
+        """With no length, the whole file."""
+
+    def open(self, path: str, judge: Judge, read_ahead: int) -> BinaryIO: ...

@@ -1,0 +1,70 @@
+"""Files on this machine."""
+
+import os
+import stat
+import sys
+import time
+from collections.abc import Callable, Iterator
+from typing import BinaryIO
+
+from feedline._errors import UsageError
+from feedline_service.storage.backend import Judge, Kind
+
+_FINE_TICK_NS, _COARSE_TICK_NS = 20 * 10**6, 2 * 10**9
+
+
+class LocalFiles:
+    def root(self, folder: str) -> str:
+        if not os.path.isdir(real := self.real(os.path.expanduser(folder))):
+            raise UsageError(f"the data root {real} is not a folder")
+        return real
+
+    def real(self, path: str) -> str:
+        return os.path.realpath(path)
+
+    def kind(self, path: str) -> Kind:
+        return "folder" if os.path.isdir(path) else "file" if os.path.exists(path) else None
+
+    def listing(self, folder: str) -> Iterator[tuple[str, bool]]:
+        with os.scandir(folder) as entries:
+            yield from ((entry.name, entry.is_dir()) for entry in entries)
+
+    def stat(self, path: str, follow: Callable[[str], str]) -> tuple[int, bool]:
+        if stat.S_ISLNK((facts := os.lstat(path)).st_mode):
+            facts = os.stat(follow(path))
+        return facts.st_size, stat.S_ISREG(facts.st_mode)
+
+    def modified_at(self, folder: str) -> float:
+        return os.stat(folder).st_mtime
+
+    def mark(self, path: str) -> object:
+        facts = os.stat(path)
+        # A file's clock moves in ticks, so a second write within one would leave no trace.
+        tick = _FINE_TICK_NS if facts.st_ctime_ns % 10**9 else _COARSE_TICK_NS
+        if abs(time.time_ns() - facts.st_ctime_ns) < tick:
+            return None
+        # The change time moves even under `cp -p` and `rsync -t`, which set the other one back.
+        return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
+
+    def read(self, path: str, judge: Judge, offset: int, length: int | None) -> bytes:
+        with self.open(path, judge) as file:
+            return file.read() if length is None else os.pread(file.fileno(), length, offset)
+
+    def open(self, path: str, judge: Judge, read_ahead: int = 0) -> BinaryIO:
+        """Reading ahead is left to the system."""
+        # Without O_NONBLOCK, a named pipe in a file's place would hang here.
+        file = open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
+        try:
+            facts = os.fstat(file.fileno())
+            judge(_real_path(file, path) if stat.S_ISREG(facts.st_mode) else None, facts.st_size)
+        except BaseException:
+            file.close()
+            raise
+        return file
+
+
+def _real_path(file: BinaryIO, path: str) -> str:
+    """Of the file that was opened, so that a link swapped in after indexing leads nowhere."""
+    if sys.platform == "linux":
+        return os.readlink(f"/proc/self/fd/{file.fileno()}")
+    return os.path.realpath(path)
