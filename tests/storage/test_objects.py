@@ -3,28 +3,20 @@
 import gzip
 import itertools
 import shutil
-import threading
 
-import boto3
 import numpy as np
 import pytest
-from moto.server import DomainDispatcherApplication, create_backend_app
-from werkzeug.serving import make_server
 
 import feedline
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from support.annotated import write_coco, write_voc
 from support.data import record, training, write
 from support.datasets import write_doc_files, write_parquet
-from support.proxies import Fault, FaultyProxy
+from support.objects import object_storage
+from support.proxies import Fault
 from support.records import ofrecord, tfrecord
 from support.servers import Server
 
-KEYS = {
-    "aws_access_key_id": "testing",
-    "aws_secret_access_key": "testing",
-    "region_name": "us-east-1",
-}
 SOURCES = {
     "paged folder": sources.ImageFolder("many"),
     "tfrecord glob": sources.TFRecord("records/**/*.tfrecord*"),
@@ -47,25 +39,6 @@ SOURCES = {
         fields="image",
     ),
 }
-
-
-class Storage:
-    """Keeps each request, and answers every `throttle`-th with S3's SlowDown."""
-
-    def __init__(self):
-        self.requests, self.methods, self.throttle = [], [], 0
-        self._moto, self._numbers = (
-            DomainDispatcherApplication(create_backend_app),
-            itertools.count(1),
-        )
-
-    def __call__(self, environ, start_response):
-        self.requests.append((environ["PATH_INFO"], environ.get("HTTP_RANGE")))
-        self.methods.append(environ["REQUEST_METHOD"])
-        if self.throttle and next(self._numbers) % self.throttle == 0:
-            start_response("503 Slow Down", [])
-            return [b"<Error><Code>SlowDown</Code></Error>"]
-        return self._moto(environ, start_response)
 
 
 @pytest.fixture(scope="module")
@@ -93,24 +66,7 @@ def files(tmp_path_factory, photos):
 
 @pytest.fixture(scope="module")
 def storage(files):
-    app = Storage()
-    server = make_server("127.0.0.1", 0, app, threaded=True)
-    threading.Thread(target=server.serve_forever, daemon=True).start()
-    with pytest.MonkeyPatch.context() as patch, FaultyProxy(server.port) as app.wire:
-        # Keys and endpoint are explicit, and any look-up of instance metadata would stay here.
-        settings = {
-            "ACCESS_KEY_ID": "testing",
-            "SECRET_ACCESS_KEY": "testing",
-            "REGION": "us-east-1",
-        }
-        settings |= {"ENDPOINT_URL": app.wire.url, "METADATA_ENDPOINT": app.wire.url}
-        for name, value in (
-            settings | {"ALLOW_HTTP": "true", "EC2_METADATA_DISABLED": "true"}
-        ).items():
-            patch.setenv(f"AWS_{name}", value)
-        patch.setenv("NO_PROXY", "127.0.0.1")
-        app.s3 = boto3.client("s3", endpoint_url=f"http://127.0.0.1:{server.port}", **KEYS)
-        app.s3.create_bucket(Bucket="data")
+    with object_storage("data") as app:
         for file in filter(lambda file: file.is_file(), files.rglob("*")):
             app.s3.put_object(
                 Bucket="data", Key=f"set/{file.relative_to(files)}", Body=file.read_bytes()
@@ -122,7 +78,6 @@ def storage(files):
         ):  # Consoles make the first two.
             app.s3.put_object(Bucket="data", Key=key, Body=b"")
         yield app
-    server.shutdown()
 
 
 @pytest.fixture(scope="module")
@@ -138,7 +93,7 @@ def on_disk(files):
 
 
 @pytest.mark.parametrize("kind", SOURCES)
-def test_every_source_reads_a_bucket_as_it_reads_a_folder(remote, on_disk, kind):
+def test_every_source_reads_object_storage_as_it_reads_a_folder(remote, on_disk, kind):
     pipeline = Pipeline(SOURCES[kind]).shuffle().batch(16, collate="list")
     descriptions = [each.put("p", pipeline, replace=True) for each in (remote, on_disk)]
     assert descriptions[0] == descriptions[1]
