@@ -31,7 +31,7 @@ def pair(tmp_path_factory):
     return [numbered(folder, 0, 100), numbered(folder, 1000, 7)]
 
 
-def test_a_mix_has_exact_shares_and_its_passes_run_on(client, host, pair):
+def test_a_mix_has_exact_quotas_and_its_passes_run_on(client, host, pair):
     loader = client.loader(host(Pipeline(Mix(pair, [0.7, 0.3], 40)).shuffle().batch(16)))
     assert len(loader) == 3
     epochs = [list(loader) for _ in range(7)]
@@ -108,7 +108,7 @@ def test_images_are_balanced_and_bad_ones_are_named(client, host, tmp_path):
 
 
 @pytest.mark.parametrize("shuffle", [True, False])
-def test_a_mix_is_grouped_and_keeps_its_shares(client, host, tmp_path, shuffle):
+def test_a_mix_is_grouped_and_keeps_its_quotas(client, host, tmp_path, shuffle):
     rng = np.random.default_rng(0)
     texts = [
         sources.Text(

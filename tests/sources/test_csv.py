@@ -68,7 +68,7 @@ def test_cells_are_what_the_csv_module_wrote(table, captions, separator, quoting
     assert [sample["caption"] for sample in outcomes(table(file.getvalue()))] == captions
 
 
-def test_a_shuffled_manifest_gives_what_the_folder_gives(tmp_path, photos, client, host):
+def test_a_shuffled_table_gives_what_the_folder_gives(tmp_path, photos, client, host):
     rows = [f"{f.relative_to(photos)},{f.parent.name}\n" for f in sorted(photos.rglob("*.jpg"))]
     write(tmp_path / "1.csv", "".join(["image,label\n", *rows[:20]]))
     write(tmp_path / "2.csv", "".join(["Image,Label\n", *rows[20:]]).replace(",", ";"))

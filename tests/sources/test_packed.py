@@ -203,7 +203,7 @@ def test_whole_batches_are_read_as_single_rows_are(client, host, tokenizer, tmp_
     both = sources.Concat([sources.Packed(documents, file, 7, END) for file in (tokenizer, wide)])
     expected = [row for file in (tokenizer, wide) for row in expected_rows(file, prose(500), 7)]
     name = host(Pipeline(both).map(ops.Cast("int64", field="input_ids")).batch(50))
-    assert len(expected) > 3 * 1024, "several stretches of the order are drawn"
+    assert len(expected) > 3 * 1024, "several stretches of the order are picked"
     with client.loader(name, rank=world_size - 1, world_size=world_size) as loader:
         assert streamed(loader) == expected[world_size - 1 :: world_size]
         types = {name: values.dtype for name, values in next(iter(loader)).items()}

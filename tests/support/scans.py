@@ -5,8 +5,8 @@ from pathlib import Path
 
 from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
-from feedline_service.sources.reader import Scan, open_source, scan_source
-from feedline_service.storage.index import Index, IndexWriter
+from feedline_service.sources.reader import Scan, index_source
+from feedline_service.storage.index import IndexWriter
 from feedline_service.storage.roots import Roots
 from feedline_service.storage.site import Site
 
@@ -14,9 +14,9 @@ from feedline_service.storage.site import Site
 def reader_of(source, skips=False, **limits):
     site = Site(Roots.of(["/"]), Limits(**limits))
     with tempfile.TemporaryDirectory() as folder:
-        writer = IndexWriter(Path(folder))
-        writer.finish(scan_source(source, Scan(site, writer, lambda _: None, skips=skips)))
-        return open_source(source, Index(Path(folder)), site)
+        return index_source(
+            source, Scan(site, IndexWriter(Path(folder)), lambda _: None, skips=skips)
+        )[0]
 
 
 def read_all(source, **limits):

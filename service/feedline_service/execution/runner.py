@@ -16,7 +16,7 @@ from feedline_service.execution.lone_sample import apply_to_body
 from feedline_service.execution.one_by_one import OneByOne
 from feedline_service.execution.outcomes import Made, Rows
 from feedline_service.execution.stacking import REWRITE, can_stack, make_sliced, make_together
-from feedline_service.sources.reader import open_source
+from feedline_service.sources.reader import open_source, reader_revisions
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.index import Index
 from feedline_service.storage.site import Site
@@ -86,10 +86,14 @@ class Runner:
         self._one_by_one = OneByOne(self.reader, self.plan, cache)
 
     @property
+    def implementations(self) -> list[str]:
+        return sorted([*self.plan.notes.implementations, *reader_revisions(self.reader.source)])
+
+    @property
     def code(self) -> dict[str, object]:
         notes = self.plan.notes
         return {
-            "kernels": [_KERNELS_REVISION, sorted(notes.implementations)],
+            "kernels": [_KERNELS_REVISION, self.implementations],
             "plugin versions": [self.reader.source._code_version(), *notes.code_versions],
         }
 

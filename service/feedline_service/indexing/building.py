@@ -6,17 +6,19 @@ import time
 from collections.abc import Callable
 from pathlib import Path
 
-from feedline._errors import DataError, SpecError
-from feedline._specs.explain import misplaced, parts_of
+from feedline._errors import DataError
 from feedline._specs.pipeline import PipelineSpec
-from feedline._specs.source import Source
-from feedline._specs.sources.composite import Composite
-from feedline._specs.sources.packed import Packed
 from feedline_service.core.digests import digest
 from feedline_service.indexing.measuring import write_groups
 from feedline_service.indexing.spreading import Spread, lend
-from feedline_service.sources.reader import Scan, open_source, scan_source
-from feedline_service.storage.index import Index, IndexWriter
+from feedline_service.sources.reader import (
+    Scan,
+    index_source,
+    reader_class,
+    reader_revisions,
+    readers_in,
+)
+from feedline_service.storage.index import IndexWriter
 from feedline_service.storage.site import Site
 from feedline_service.storage.state import Record, StateFolder
 from feedline_service.transforms.planner import plain_plan
@@ -37,14 +39,8 @@ def scan_inputs(spec: PipelineSpec) -> object:
         else None
     )
     inputs = [spec.source._document(), spec.source._code_version(), chain, spec.batch.group_by]
-    reads_samples = isinstance(spec.source, Composite | Packed)
-    return [*inputs, spec.on_error] if reads_samples else inputs
-
-
-def _packs(source: Source) -> bool:
-    """Whether a source, or one within it, tokenises its samples while it is indexed."""
-    members = source._members().values() if isinstance(source, Composite) else ()
-    return isinstance(source, Packed) or any(map(_packs, members))
+    inputs += [spec.on_error] if reader_class(spec.source).scan_skips else []
+    return [*inputs, *reader_revisions(spec)]
 
 
 async def build_index(
@@ -59,7 +55,7 @@ async def build_index(
     with state.scratch() as folder:
         async with contextlib.AsyncExitStack() as stack:
             spread: Spread = map
-            if _packs(spec.source):
+            if any(reader.scan_spreads for _, reader in readers_in(spec.source)):
                 spread = await stack.enter_async_context(lend(workers, site.limits))
             indexer = WorkerProcess()
             stack.callback(indexer.stop)
@@ -84,18 +80,13 @@ def _scan(
     writer = IndexWriter(folder)
     scan = Scan(site, writer, report, spread, skips=spec.on_error == "skip")
     with state.writing():
-        try:
-            summary = scan_source(spec.source, scan)
-        except SpecError as error:
-            reason, place = parts_of(error)
-            raise misplaced(reason, ("source", *place)) from None
-        parts: list[object] = [writer.finish(summary)]
-        reader = open_source(spec.source, Index(folder), site)
+        reader, name = index_source(spec.source, scan, ("source",))
+        parts: list[object] = [name]
         if spec.batch.group_by:
             parts.append(write_groups(reader, spec.batch.group_by, folder, report))
         if needs_vocabularies(spec.transforms):
             tables = VocabularyMaker(site, reader, report)
-            plain_plan(spec.transforms, summary.fields, site.limits, tables)
+            plain_plan(spec.transforms, reader.index.summary.fields, site.limits, tables)
             tables.store(folder)
             parts.append(tables.by_path)
         return digest(parts)

@@ -78,7 +78,7 @@ class Quotas:
         return Quotas.of_pools(pools, np.maximum(counts.round(), self.counts > 0).astype(np.int64))
 
     def balanced(self, classes: Array, epoch_length: int | None, power: float) -> "Quotas":
-        """Shares the epoch among the classes. Within one, the pools keep their proportions."""
+        """Divides the epoch among the classes. Within one, the pools keep their proportions."""
         pairs, pools, sizes = np.unique(
             classes * len(self.sizes) + self.pools(), return_inverse=True, return_counts=True
         )

@@ -48,6 +48,7 @@ class Hosted:
         self.order = EpochOrder(self.samples, spec.shuffle, runner.reader.quotas, groups)
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner.tables.by_path, runner.code["kernels"])
+        self._implementations = runner.implementations
         self.slice_index = runner.slice_index
         self.seconds_per_sample: float | None = None
         """A running estimate that sizes tasks. It has no bearing on their results."""
@@ -98,7 +99,7 @@ class Hosted:
             "shuffle": self.spec.shuffle,
             "seed": self.spec.seed,
             "fingerprint": str(self.fingerprint),
-            "kernels": sorted(self.plan.notes.implementations),
+            "kernels": self._implementations,
             "spec": self.spec._document(),
             **self.summary.about,
             **self.plan.notes.about,

@@ -5,11 +5,13 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import cached_property
-from typing import Any, BinaryIO, Generic, TypeVar
+from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
 
 from feedline._errors import DataError, SpecError
+from feedline._specs.base import Spec
+from feedline._specs.explain import Place, misplaced, parts_of
 from feedline._specs.source import Source
-from feedline._specs.user_code import UserSource
+from feedline._specs.sources.composite import Composite
 from feedline._specs.values import listed
 from feedline._wire.tensors import Array
 from feedline_service.core.discovery import import_all
@@ -58,8 +60,16 @@ class Scan:
 class Reader(ABC, Generic[SourceT]):
     """The server makes one too, for names, so making one must be quick and run no user's code."""
 
+    revision: ClassVar[int] = 1
+    """Goes up with each correction that changes which samples it finds, or their bytes."""
+    runs_user_code: ClassVar[bool] = False
+    scan_spreads: ClassVar[bool] = False
+    """Whether its scan calls `Scan.spread`, and so is worth lending workers to."""
+    scan_skips: ClassVar[bool] = False
+    """Whether its scan heeds `Scan.skips`, so that `on_error` bears on its index."""
+
     quotas: Quotas | None = None
-    """How often its samples are drawn, unless that is once each in every epoch."""
+    """How often an epoch picks its samples, unless that is once each."""
 
     def __init_subclass__(cls, reads: type[Source] | None = None) -> None:
         if reads:
@@ -79,12 +89,13 @@ class Reader(ABC, Generic[SourceT]):
     @cached_property
     def is_remote(self) -> bool:
         """Whether a read mostly waits. If so, many are made at once, on threads."""
-        paths = (
-            ()
-            if isinstance(self.source, UserSource)
-            else listed(getattr(self.source, "path", None) or ())
-        )
+        paths = listed(getattr(self.source, "path", None) or ())
         return any(is_remote(self.site.roots.locate(path)) for path in paths)
+
+    @property
+    def tokenizer(self) -> str | None:
+        """The one that made its `input_ids`, as the spec names it."""
+        return None
 
     def indexed_measures(self, by: str) -> Array | None:
         """Each sample's aspect or length for `group_by`, if the index tells it without a read."""
@@ -131,20 +142,51 @@ class Reader(ABC, Generic[SourceT]):
         """How a person would find the sample."""
 
 
-def scan_source(source: Source, scan: Scan) -> Summary:
-    try:
-        summary = _reader_class(source).scan(source, scan)
-    except BadSampleError as error:
-        raise DataError(str(error)) from None
-    if not summary.samples:
-        raise SpecError("; ".join(["it holds no samples", *summary.about.get("warnings", ())]))
-    return summary
+def index_source(source: Source, scan: Scan, place: Place = ()) -> tuple[Reader[Any], str]:
+    """Its reader, and the name of the finished index. `place` is where the spec has the source."""
+    with placed_at(*place):
+        try:
+            summary = reader_class(source).scan(source, scan)
+        except BadSampleError as error:
+            raise DataError(str(error)) from None
+        if not summary.samples:
+            raise SpecError("; ".join(["it holds no samples", *summary.about.get("warnings", ())]))
+    name = scan.index.finish(summary)
+    return open_source(source, scan.index.open(), scan.site), name
 
 
 def open_source(source: Source, index: Index, site: Site) -> Reader[Any]:
-    return _reader_class(source)(source, index, site)
+    return reader_class(source)(source, index, site)
 
 
-def _reader_class(source: Source) -> type[Reader[Any]]:
+def reader_class(source: Source) -> type[Reader[Any]]:
     import_all("feedline_service.sources")
     return next(_READERS[base] for base in type(source).__mro__ if base in _READERS)
+
+
+def readers_in(part: object) -> Iterator[tuple[str, type[Reader[Any]]]]:
+    """The type and the reader of each source in a part of a spec, at any depth."""
+    inner: Iterable[object] = part if isinstance(part, tuple) else ()
+    if isinstance(part, Source):
+        yield part._name, reader_class(part)
+        inner = part._members().values() if isinstance(part, Composite) else ()
+    elif isinstance(part, Spec):
+        inner = (value for _, value in part)
+    for each in inner:
+        yield from readers_in(each)
+
+
+def reader_revisions(part: object) -> list[str]:
+    """Such as "csv revision 2". A first revision is left out, and so moves no fingerprint."""
+    revisions = {name: reader.revision for name, reader in readers_in(part)}
+    return sorted(f"{name} revision {number}" for name, number in revisions.items() if number > 1)
+
+
+@contextlib.contextmanager
+def placed_at(*place: str | int) -> Iterator[None]:
+    """Says where in the enclosing spec a SpecError belongs."""
+    try:
+        yield
+    except SpecError as error:
+        reason, inner = parts_of(error)
+        raise misplaced(reason, place + inner) from None

@@ -67,7 +67,7 @@ class Spans(NamedTuple):
         return cls(np.zeros_like(places), np.zeros_like(places), places)
 
 
-def is_gzip(head: bytes) -> bool:
+def _is_gzip(head: bytes) -> bool:
     return head.startswith(GZIP_SIGNATURE)
 
 
@@ -96,8 +96,8 @@ def scan_spans(
     limit: int | None,
     *,
     is_data: Callable[[str], bool],
-    is_compressed: Callable[[bytes], bool],
     split: Callable[[Stretch], Iterable[Spans]],
+    is_compressed: Callable[[bytes], bool] = _is_gzip,
 ) -> Summary:
     """A summary that SpanReader can read by, with no fields yet."""
     count, files = 0, []

@@ -14,8 +14,8 @@ from feedline._specs.op import Op
 from feedline._specs.ops.text import Lookup, Tokenize
 from feedline._specs.source import Source
 from feedline_service.sources.field_values import read_value
-from feedline_service.sources.reader import Reader, Scan, open_source, scan_source
-from feedline_service.storage.index import Index, IndexWriter
+from feedline_service.sources.reader import Reader, Scan, index_source
+from feedline_service.storage.index import IndexWriter
 from feedline_service.storage.site import Site
 from feedline_service.transforms.chain import Chain, Survey, run_steps
 
@@ -84,9 +84,8 @@ class _Survey:
         with tempfile.TemporaryDirectory() as scratch:
             reader = own
             if source:
-                writer = IndexWriter(Path(scratch))
-                writer.finish(scan_source(source, Scan(site, writer, self.maker.report)))
-                reader = open_source(source, Index(Path(scratch)), site)
+                scan = Scan(site, IndexWriter(Path(scratch)), self.maker.report)
+                reader, _ = index_source(source, scan)
             if reader:
                 yield from self._values(name, reader)
 

@@ -7,7 +7,7 @@ from typing import Any
 from feedline._version import VERSION
 from feedline_service.core.digests import digest
 from feedline_service.fields.field import Fields
-from feedline_service.sources.reader import Reader
+from feedline_service.sources.reader import Reader, reader_revisions
 from feedline_service.transforms.chain import Step
 from feedline_service.transforms.planner import scale_setter
 
@@ -35,7 +35,7 @@ def sentence_about(steps: Sequence[Step]) -> str:
 def cache_key(reader: Reader[Any], steps: Sequence[Step], kernels_revision: int) -> str:
     site, summary = reader.site, reader.index.summary
     parts = [
-        [VERSION, kernels_revision],
+        [VERSION, kernels_revision, *reader_revisions(reader.source)],
         [reader.source._document(), reader.source._code_version(), len(reader)],
         [summary.content, summary.private, _described(summary.fields)],
         # A hit must never give what reading the sample would have refused.

@@ -36,7 +36,7 @@ from feedline_service.sources.columnar.csv_tables import (
     open_table,
 )
 from feedline_service.sources.reader import Scan
-from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans, with_extension
+from feedline_service.sources.spans import Spans, Stretch, scan_spans, with_extension
 from feedline_service.storage.finding import locate, size_if_file
 from feedline_service.storage.index import Index, Summary
 from feedline_service.storage.roots import is_remote, joined, printable
@@ -64,7 +64,6 @@ class CsvReader(ColumnReader[Csv], reads=Csv):
             scan,
             source.limit,
             is_data=with_extension(".csv", ".tsv"),
-            is_compressed=is_gzip,
             split=tables.split,
         )
         return tables.summary(found) if found.samples else found

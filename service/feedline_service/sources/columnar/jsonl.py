@@ -18,7 +18,7 @@ from feedline_service.sources.columnar.columns import (
     with_columns,
 )
 from feedline_service.sources.reader import Scan
-from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans, with_extension
+from feedline_service.sources.spans import Spans, Stretch, scan_spans, with_extension
 from feedline_service.sources.text.lines import split_lines
 from feedline_service.storage.index import Summary
 
@@ -37,9 +37,7 @@ class JsonlReader(ColumnReader[Jsonl], reads=Jsonl):
                 first.take(text, spans)
                 yield spans
 
-        found = scan_spans(
-            source.path, scan, source.limit, is_data=_is_jsonl, is_compressed=is_gzip, split=split
-        )
+        found = scan_spans(source.path, scan, source.limit, is_data=_is_jsonl, split=split)
         if not found.samples:
             return found
         if len(first.objects) * 10 < first.lines:

@@ -32,7 +32,7 @@ from feedline_service.sources.columnar.columns import (
 from feedline_service.sources.columnar.tar import members_of
 from feedline_service.sources.images.image_folder import IMAGE_EXTENSIONS
 from feedline_service.sources.reader import Scan
-from feedline_service.sources.spans import Spans, Stretch, is_gzip, scan_spans, with_extension
+from feedline_service.sources.spans import Spans, Stretch, scan_spans, with_extension
 from feedline_service.sources.text.lines import decoded
 from feedline_service.storage.index import Summary
 from feedline_service.storage.roots import printable
@@ -58,7 +58,6 @@ class WebDatasetReader(ColumnReader[WebDataset], reads=WebDataset):
             scan,
             source.limit,
             is_data=with_extension(".tar", ".tgz"),
-            is_compressed=is_gzip,
             split=shards.split,
         )
         if not found.samples:

@@ -14,6 +14,7 @@ from feedline._wire.tensors import Array
 from feedline_service.fields.field import Field
 from feedline_service.sources.composite.joining import label_field
 from feedline_service.sources.field_values import FieldValues
+from feedline_service.sources.reader import placed_at
 
 _Test = Callable[[Array], Array]
 _BOUNDS = {"min": operator.ge, "max": operator.le, "above": operator.gt, "below": operator.lt}
@@ -26,23 +27,19 @@ def meeting(where: Mapping[str, Condition], stored: FieldValues) -> Array:
     for name, condition in where.items():
         is_label = label_field(summary.fields) in (name, None)
         classes = summary.about.get("classes") if is_label else None
-        try:
+        with placed_at("where", name):
             tests[name] = [
                 _test(key, operand, stored.type_of(name), classes)
                 for key, operand in condition
                 if operand is not None
             ]
-        except SpecError as error:
-            raise misplaced(str(error), ("where", name)) from None
     kept = np.ones(len(reader), bool)
     # What the index knows goes first, so that fewer samples are read for the rest.
     for name in sorted(tests, key=lambda name: (reader.indexed_values(name) is None, name)):
         wanted, kept = kept, np.zeros_like(kept)
         for ids, values in stored.chunks(name, wanted):
-            try:
+            with placed_at("where", name):
                 kept[ids] = np.all([test(values) for test in tests[name]], axis=0)
-            except SpecError as error:
-                raise misplaced(str(error), ("where", name)) from None
         if not kept.any():
             reason = f"none of the {wanted.sum():,} samples meets this"
             raise misplaced("; ".join([reason, *stored.warnings()]), ("where", name))

@@ -3,12 +3,12 @@
 import numpy as np
 
 from feedline._errors import SpecError
-from feedline._specs.explain import misplaced
 from feedline._wire.tensors import Array
 from feedline.sources import Split
 from feedline_service.core.rng import Rng
 from feedline_service.order.permutation import hashed
 from feedline_service.sources.field_values import FieldValues
+from feedline_service.sources.reader import placed_at
 
 
 def part_of(split: Split, stored: FieldValues) -> Array:
@@ -34,10 +34,8 @@ def part_of(split: Split, stored: FieldValues) -> Array:
 
 
 def _classes(split: Split, key: str, stored: FieldValues) -> Array:
-    try:
+    with placed_at(key):
         classes = stored.classes(getattr(split, key))
-    except SpecError as error:
-        raise misplaced(str(error), (key,)) from None
     stored.unreadable.clear()  # They stay, as a class of their own, so the parts are complete.
     return classes + 1
 

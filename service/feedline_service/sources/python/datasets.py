@@ -35,6 +35,9 @@ _Specs = Mapping[str, FieldSpec]
 
 
 class UserReader(Reader[UserSource], reads=UserSource):
+    runs_user_code = True
+    is_remote = False  # A parameter named path is the user's own affair.
+
     @classmethod
     def scan(cls, source: UserSource, scan: Scan) -> Summary:
         made = user_code.load(source._load, source._name)

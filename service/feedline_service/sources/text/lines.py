@@ -17,7 +17,6 @@ from feedline_service.sources.spans import (
     SpannedReader,
     Spans,
     Stretch,
-    is_gzip,
     is_not_a_side_file,
     refuse_other_format,
     scan_spans,
@@ -32,12 +31,7 @@ class TextReader(SpannedReader[Text], reads=Text):
     @classmethod
     def scan(cls, source: Text, scan: Scan) -> Summary:
         found = scan_spans(
-            source.path,
-            scan,
-            source.limit,
-            is_data=is_not_a_side_file,
-            is_compressed=is_gzip,
-            split=split_lines,
+            source.path, scan, source.limit, is_data=is_not_a_side_file, split=split_lines
         )
         return replace(found, fields={"text": Field("text")})
 

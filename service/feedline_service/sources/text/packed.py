@@ -5,10 +5,9 @@ part of a document that lies in one row; the index has each one's start and leng
 first segment.
 """
 
-import contextlib
 import os
 import tempfile
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from functools import cached_property
 from pathlib import Path
@@ -16,8 +15,8 @@ from typing import Any
 
 import numpy as np
 
-from feedline._errors import DataError, SpecError
-from feedline._specs.explain import misplaced, parts_of, suggest
+from feedline._errors import DataError
+from feedline._specs.explain import misplaced, suggest
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.source import Source
 from feedline._wire.tensors import Array
@@ -26,15 +25,17 @@ from feedline_service.core.digests import digest
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample, unless_one_text
 from feedline_service.media.tokenizer import fetch, load
-from feedline_service.sources.reader import Reader, Scan, open_source, scan_source
+from feedline_service.sources.reader import Reader, Scan, index_source
 from feedline_service.sources.text.tokenizing import Tokenizing, tokenize_all
-from feedline_service.storage.index import Index, IndexWriter, Summary
+from feedline_service.storage.index import IndexWriter, Summary
 
 _FIELDS = ("input_ids", "segment_ids", "position_ids")
 _FAULTS_NAMED = 10
 
 
 class PackedReader(Reader[Packed], reads=Packed):
+    scan_spreads = scan_skips = True
+
     @classmethod
     def scan(cls, source: Packed, scan: Scan) -> Summary:
         tokenizer = load(
@@ -45,8 +46,10 @@ class PackedReader(Reader[Packed], reads=Packed):
         dtype = _narrowest(tokenizer.largest_id())
         documents = _with_only([source.field], source.source)
         rows = _Rows(scan, source.length, source.limit)
-        with _indexed(documents, scan) as folder:
-            reader = open_source(documents, Index(folder), scan.site)
+        # A passing index beside the real one, since it may hold a whole unpacked corpus.
+        with tempfile.TemporaryDirectory(dir=scan.index.folder, ignore_cleanup_errors=True) as name:
+            writer = IndexWriter(folder := Path(name), size_before=scan.index.size)
+            reader, _ = index_source(documents, replace(scan, index=writer), ("source",))
             found = reader.index.summary
             _check_documents(reader, source.field)
             job = Tokenizing(
@@ -79,6 +82,10 @@ class PackedReader(Reader[Packed], reads=Packed):
             {"tokens": rows.tokens},
             found.watched,
         )
+
+    @property
+    def tokenizer(self) -> str:
+        return self.source.tokenizer
 
     @cached_property
     def _layout(self) -> tuple[Array, ...]:
@@ -169,19 +176,6 @@ def _with_only(names: list[str], source: Source) -> Source:
         changes["fields"] = theirs = tuple(name for name in names if name != source.origin)
         changes["sources"] = tuple(_with_only([*theirs], each) for each in source.sources)
     return source.model_copy(update=changes)
-
-
-@contextlib.contextmanager
-def _indexed(source: Source, scan: Scan) -> Iterator[Path]:
-    """A passing index beside the real one, since it may hold a whole unpacked corpus."""
-    with tempfile.TemporaryDirectory(dir=scan.index.folder, ignore_cleanup_errors=True) as name:
-        writer = IndexWriter(folder := Path(name), size_before=scan.index.size)
-        try:
-            writer.finish(scan_source(source, replace(scan, index=writer)))
-        except SpecError as error:
-            reason, place = parts_of(error)
-            raise misplaced(reason, ("source", *place)) from None
-        yield folder
 
 
 def _empty_files(folder: Path) -> None:

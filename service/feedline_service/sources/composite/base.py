@@ -1,0 +1,258 @@
+"""What sources of sources share: members laid end to end, and perhaps picked among or weighted."""
+
+from abc import abstractmethod
+from bisect import bisect_right
+from collections.abc import Iterable, Iterator, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property, partial
+from itertools import accumulate, chain, compress, islice
+from typing import Any, TypeVar
+
+import numpy as np
+
+from feedline._errors import SpecError
+from feedline._specs.explain import spell
+from feedline._specs.sources.composite import MAX_EPOCH, Composite
+from feedline._wire.tensors import Array
+from feedline_service.core.digests import digest
+from feedline_service.core.rng import Rng
+from feedline_service.fields.field import Fields, Sample
+from feedline_service.order.quotas import Quotas
+from feedline_service.sources.composite.joining import (
+    Classes,
+    Relabelling,
+    label_field,
+    origins_of,
+)
+from feedline_service.sources.field_values import read_value
+from feedline_service.sources.reader import (
+    Reader,
+    Scan,
+    index_source,
+    open_source,
+    readers_in,
+)
+from feedline_service.storage.index import Index, Summary
+from feedline_service.storage.site import Site
+
+CompositeT = TypeVar("CompositeT", bound=Composite)
+Members = Sequence[Reader[Any]]
+_ABOUT_LABELS = ("category_ids", "keypoints")
+
+
+@dataclass(frozen=True)
+class Layout:
+    """What a composite makes of its members."""
+
+    fields: Fields
+    classes: Classes
+    quotas: Quotas | None
+    picked: Array | None = None
+    """The samples that it keeps, in ascending order, if not all."""
+    origin: str | None = None
+    relabellings: Sequence[Relabelling] = ()
+    warnings: Sequence[str] = ()
+    per_epoch: Sequence[int] = ()
+    """Each member's count, where that was asked for."""
+
+
+class CompositeReader(Reader[CompositeT]):
+    scan_skips = True
+
+    def __init__(self, source: CompositeT, index: Index, site: Site) -> None:
+        super().__init__(source, index, site)
+        self._members = [
+            open_source(member, index.member(number), site)
+            for number, member in enumerate(source._members().values())
+        ]
+        self._starts = [0, *accumulate(map(len, self._members))]
+        self._picked = index.get("picked")
+        private = index.summary.private
+        self._origin: str | None = private["origin"]
+        self._relabellings = [dict(pairs) for pairs in private["relabellings"]]
+        self.quotas = Quotas.stored_in(index)
+
+    @classmethod
+    @abstractmethod
+    def _lay_out(cls, source: CompositeT, members: Members, scan: Scan) -> Layout: ...
+
+    @classmethod
+    def scan(cls, source: CompositeT, scan: Scan) -> Summary:
+        members: list[Reader[Any]] = []
+        indexes = []
+        for place, member in source._members().items():
+            reader, index = index_source(member, _for_next(members, scan), place)
+            members.append(reader)
+            indexes.append(index)
+        layout = cls._lay_out(source, members, scan)
+        if layout.picked is not None:
+            scan.index.extend("picked", layout.picked)
+        if quotas := layout.quotas:
+            if not 0 < quotas.epoch_length <= MAX_EPOCH:
+                raise SpecError(f"an epoch would have {quotas.epoch_length:,} samples")
+            if source.limit and source.limit < quotas.epoch_length:
+                quotas, layout = quotas.scaled(source.limit), replace(layout, per_epoch=())
+            quotas.store(scan.index)
+        summaries = [member.index.summary for member in members]
+        origins = {layout.origin, *chain.from_iterable(map(origins_of, summaries))}
+        content = [
+            [[member.index.summary.content, len(member)] for member in members],
+            scan.index.digest_of_all(),
+            layout.relabellings,
+        ]
+        return Summary(
+            sum(map(len, members)) if layout.picked is None else len(layout.picked),
+            layout.fields,
+            digest(content),
+            _about(source, members, layout),
+            {
+                "members": indexes,  # So that this index's name stands for theirs too.
+                "origin": layout.origin,
+                "relabellings": layout.relabellings,
+                "feedline.origins": [name for name in layout.fields if name in origins],
+            },
+            [place for summary in summaries for place in summary.watched],
+        )
+
+    def __len__(self) -> int:
+        return self.index.summary.samples if self.quotas else super().__len__()
+
+    @cached_property
+    def is_remote(self) -> bool:
+        runs_code = any(reader.runs_user_code for _, reader in readers_in(self.source))
+        # Users' code draws from global generators, so it must not run on the reading threads.
+        return any(member.is_remote for member in self._members) and not runs_code
+
+    @property
+    def tokenizer(self) -> str | None:
+        return next(filter(None, (member.tokenizer for member in self._members)), None)
+
+    def prepare(self) -> None:
+        for member in self._members:
+            member.prepare()
+
+    def _find(self, sample_id: int) -> tuple[int, int]:
+        """A member's number, and the sample's id in it."""
+        place = sample_id if self._picked is None else int(self._picked[sample_id])
+        number = bisect_right(self._starts, place) - 1
+        return number, place - self._starts[number]
+
+    def read(self, sample_id: int, rng: Rng) -> Sample:
+        number, inner_id = self._find(sample_id)
+        sample = self._members[number].read(inner_id, rng)
+        if self._origin:
+            sample[self._origin] = np.array(number, np.int64)
+        return {name: self._joint(sample[name], name, number) for name in self.index.summary.fields}
+
+    @cached_property
+    def slice_types(self) -> dict[str, str] | None:
+        theirs = [types for member in self._members if (types := member.slice_types)]
+        fields = self.index.summary.fields
+        is_uneven = any(None in (field.shape or ()) for field in fields.values())
+        if len(theirs) < len(self._members) or is_uneven or self._relabellings:
+            return None
+        return {
+            name: np.result_type(*(types.get(name, "int64") for types in theirs)).name
+            for name in fields
+        }
+
+    def read_stack(self, ids: Sequence[int]) -> Sample:
+        places = np.asarray(ids) if self._picked is None else self._picked[ids]
+        numbers = np.searchsorted(self._starts, places, side="right") - 1
+        fields, types = self.index.summary.fields, self.slice_types or {}
+        shapes: dict[str, Any] = {name: (len(ids), *(fields[name].shape or ())) for name in types}
+        stack = {name: np.empty(shapes[name], dtype) for name, dtype in types.items()}
+        for number in set(numbers.tolist()):
+            here = numbers == number
+            part = self._members[number].read_stack((places[here] - self._starts[number]).tolist())
+            for name, values in stack.items():
+                values[here] = number if name == self._origin else part[name]
+        return stack
+
+    def _joint(self, value: Any, name: str, number: int) -> Any:
+        """A member's value, with the type and labels that all share."""
+        fields = self.index.summary.fields
+        if not (dtype := fields[name].dtype) or not isinstance(value, np.ndarray | np.generic):
+            return value
+        if self._relabellings and name == label_field(fields):
+            becomes = self._relabellings[number]
+            labels = [becomes.get(label, label) for label in value.ravel().tolist()]
+            return np.array(labels, dtype).reshape(value.shape)
+        return np.asarray(value, dtype)
+
+    def name(self, sample_id: int) -> str:
+        number, inner_id = self._find(sample_id)
+        member = self._members[number]
+        name = member.name(inner_id)
+        is_plain = len(self._members) == 1 or getattr(member.source, "path", None)
+        return name if is_plain else f"{name} (sources[{number}])"
+
+    def stamp(self, sample_id: int) -> int | None:
+        number, inner_id = self._find(sample_id)
+        return self._members[number].stamp(inner_id)
+
+    def indexed_measures(self, by: str) -> Array | None:
+        parts = []
+        for member in self._members:
+            if (measures := member.indexed_measures(by)) is None:
+                return None
+            parts.append(measures[: len(member)])
+        return self._pick(np.concatenate(parts))
+
+    def indexed_values(self, field: str) -> Iterable[Any] | None:
+        if field == self._origin:
+            return self._pick(np.repeat(np.arange(len(self._members)), np.diff(self._starts)))
+        known: list[Any] = [member.indexed_values(field) for member in self._members]
+        if all(values is None for values in known):
+            return None
+        if self.index.summary.fields[field].shape == () and all(
+            isinstance(values, np.ndarray) and values.dtype.kind in "biuf" for values in known
+        ):
+            parts = [
+                self._joint(known[number][: len(member)], field, number)
+                for number, member in enumerate(self._members)
+            ]
+            return self._pick(np.concatenate(parts))
+        values = chain.from_iterable(map(partial(self._values_of, field), range(len(known)), known))
+        if self._picked is None:
+            return values
+        marks = np.zeros(self._starts[-1], bool)
+        marks[self._picked] = True
+        return compress(values, marks)
+
+    def _values_of(self, field: str, number: int, known: Iterable[Any] | None) -> Iterator[Any]:
+        member = self._members[number]
+        if known is None:
+            known = map(partial(read_value, member, field), range(len(member)))
+        return (self._joint(value, field, number) for value in islice(known, len(member)))
+
+    def _pick(self, values: Array) -> Array:
+        return values if self._picked is None else values[self._picked]
+
+
+def _for_next(earlier: Members, scan: Scan) -> Scan:
+    """The scan of the member that comes after these."""
+    writer, found = scan.index.member(len(earlier)), sum(map(len, earlier))
+    return replace(scan, index=writer, report=lambda count: scan.report(found + count))
+
+
+def _about(source: Composite, members: Members, layout: Layout) -> dict[str, Any]:
+    """What is said of the labels holds for the whole. The rest stays with each member."""
+    abouts = [dict(member.index.summary.about) for member in members]
+    warnings = [
+        f"{spell(place)}: {warning}" if len(members) > 1 else warning
+        for place, about in zip(source._members(), abouts, strict=True)
+        for warning in about.pop("warnings", ())
+    ]
+    whole: dict[str, Any] = {"classes": layout.classes, "warnings": [*warnings, *layout.warnings]}
+    for key in _ABOUT_LABELS:
+        if all(about.get(key) == abouts[0].get(key) for about in abouts):
+            whole[key] = abouts[0].get(key)
+    entries = [
+        {"type": member.source._name, "samples": member.epoch_length}
+        | {key: value for key, value in about.items() if value != whole.get(key)}
+        for member, about in zip(members, abouts, strict=True)
+    ]
+    for entry, count in zip(entries, layout.per_epoch, strict=False):
+        entry["per_epoch"] = count
+    return {key: value for key, value in whole.items() if value} | {"sources": entries}
