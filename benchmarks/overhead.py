@@ -23,7 +23,7 @@ from feedline_service.scheduling.meters import Meter, PoolLoad
 from feedline_service.storage.roots import Roots
 from feedline_service.storage.site import Site
 from feedline_service.storage.state import StateFolder
-from feedline_service.transforms.chain import run_steps
+from feedline_service.transforms.steps import run_steps
 from harness import image_set
 
 BATCH, TASKS_A_BATCH = 64, 2
@@ -61,7 +61,7 @@ def measure(recipe: Recipe, state: StateFolder, pairs: int) -> str:
     cost = [runner.make(draw) for _ in range(2)][-1][1]
 
     def seconds(watch: type[Stopwatch]) -> float:
-        with mock.patch("feedline_service.execution.one_by_one.Stopwatch", watch):
+        with mock.patch("feedline_service.execution.interpreter.Stopwatch", watch):
             started = time.thread_time()
             runner.make(draw)
             return time.thread_time() - started

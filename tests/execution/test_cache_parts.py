@@ -5,19 +5,23 @@ import pytest
 
 from feedline import sources
 from feedline_service.core.limits import Limits
-from feedline_service.core.rng import Rng
+from feedline_service.core.picks import Picks
 from feedline_service.execution.caching.entries import read_entry, write_entry
-from feedline_service.execution.caching.samples import SampleCache
+from feedline_service.execution.caching.samples import cached
+from feedline_service.execution.interpreter import interpret
+from feedline_service.execution.program import Program
 from feedline_service.fields.field import Field
 from feedline_service.media.images import jpeg
 from feedline_service.storage.cache_folder import CacheFolder
-from feedline_service.transforms.chain import run_steps
+from feedline_service.storage.roots import Roots
+from feedline_service.storage.site import Site
 from feedline_service.transforms.planner import make_plan, plain_plan
 from feedline_service.transforms.vocabularies import VocabularyMaker
 from support.data import frozen, training
 from support.op_examples import EXAMPLES, fresh_sample, run
 from support.scans import reader_of
 from support.scenes import FIELDS
+from support.tokens import write_tokenizer
 
 
 def test_an_entry_gives_back_any_value_and_copies_no_array():
@@ -31,10 +35,13 @@ def test_an_entry_gives_back_any_value_and_copies_no_array():
     assert np.shares_memory(found["a"], np.frombuffer(entry, np.uint8))
 
 
-def test_an_op_counts_as_random_exactly_if_its_result_varies():
+def test_an_op_counts_as_random_exactly_if_its_result_varies(tmp_path, monkeypatch):
+    monkeypatch.chdir(write_tokenizer(tmp_path / "tokenizer.json").parent)
     fields, wrong = FIELDS | {"file": Field("bytes"), "text": Field("text")}, []
-    for op in (op for op in EXAMPLES if op._name != "tokenize"):
-        steps = plain_plan([op], fields, Limits(), VocabularyMaker(None)).steps
+    for op in EXAMPLES:
+        steps = plain_plan(
+            [op], fields, Limits(), VocabularyMaker(Site(Roots.of(["."]), Limits()))
+        ).steps
         results = {
             repr(list(map(frozen, run([op], fresh_sample(), seed)[0].values())))
             for seed in range(12)
@@ -48,17 +55,14 @@ def test_an_op_counts_as_random_exactly_if_its_result_varies():
 def test_a_miss_decodes_the_whole_image_only_if_it_is_kept(photos, tmp_path, monkeypatch, budget):
     reader, shares = reader_of(sources.ImageFolder(photos)), []
     plan = make_plan(training(photos)._spec.transforms, {"image": Field("bytes")}, Limits(), None)
-    cache = SampleCache(CacheFolder(tmp_path / "cache", budget), reader, plan.steps, 0)
-    plan, decode_window = cache.claimed_for(plan), jpeg.Jpeg.decode_window
+    program = cached(Program.plain(reader, plan), CacheFolder(tmp_path / "cache", budget))
+    plan, decode_window = program.read.cache.claimed_for(plan), jpeg.Jpeg.decode_window
 
     def spy(self, window):
         shares.append(window.height * window.width / (self.shape[0] * self.shape[1]))
         return decode_window(self, window)
 
     monkeypatch.setattr(jpeg.Jpeg, "decode_window", spy)
-    cache.begin_task()
-    for sample_id in range(10):
-        sample, steps, _ = cache.start(sample_id, rng := Rng(0, 0, sample_id, 0))
-        run_steps(steps, sample, rng)
+    interpret(program, Picks(0, 0, range(10), [0] * 10))
     assert len(shares) == 10
     assert shares.count(1) == (10 if budget > 1 else 0)

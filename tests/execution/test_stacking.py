@@ -1,5 +1,7 @@
 """Small samples that are made a stack at a time are the bytes of those made one by one."""
 
+from types import SimpleNamespace
+
 import numpy as np
 import pytest
 from hypothesis import given, settings
@@ -8,11 +10,14 @@ from hypothesis import strategies as st
 from feedline import DataError, Pipeline, ops, sources
 from feedline._wire.finishing import finish_values
 from feedline_service.core.limits import Limits
-from feedline_service.core.rng import Rng, Rngs
-from feedline_service.execution.stacking import REWRITE, can_stack, make_stacked
+from feedline_service.core.picks import Picks
+from feedline_service.core.rng import Rng
+from feedline_service.execution.interpreter import interpret
+from feedline_service.execution.program import Program
+from feedline_service.execution.stacking import REWRITE, ReadStack, stacked
 from feedline_service.fields.field import Field
-from feedline_service.transforms.chain import run_steps
 from feedline_service.transforms.planner import make_plan, plain_plan
+from feedline_service.transforms.steps import run_steps
 from support.data import record
 
 sides = st.integers(1, 14)
@@ -48,18 +53,37 @@ def test_a_stack_equals_the_plain_chain(shape, chain, ending, seed):
     plain, plan = (
         make([*chain, *ending], fields, Limits(), None) for make in (plain_plan, make_plan)
     )
-    assert can_stack(fields, plan)
-    ids, occurrences = [7, 3, 3, 0, 12], [0, 0, 1, 0, 0]
-    stack = {"image": images, "n": np.arange(5)}
-    rows = make_stacked(stack, plan, ids, Rngs(seed, 2, ids, occurrences))
-    for row, image in enumerate(images):
-        sample = {"image": image, "n": np.array(row)}
-        run_steps(plain.steps, sample, Rng(seed, 2, ids[row], occurrences[row]))
+    program = stacked(Program.plain(holding({"image": images, "n": np.arange(5)}, fields), plan))
+    assert isinstance(program.read, ReadStack)
+    ids, occurrences = [4, 3, 3, 0, 2], [0, 0, 1, 0, 0]
+    (rows,), _ = interpret(program, Picks(seed, 2, ids, occurrences))
+    for row, sample_id in enumerate(ids):
+        sample = {"image": images[sample_id], "n": np.array(sample_id)}
+        run_steps(plain.steps, sample, Rng(seed, 2, sample_id, occurrences[row]))
         assert sample.keys() == rows.fields.keys()
         for name, packed in rows.fields.items():
             made = packed.values.reshape(5, *packed.shapes[row])[row]
             finished = finish_values(made, plan.finish[name])
             np.testing.assert_array_equal(finished, sample[name], strict=True)
+
+
+def holding(arrays, fields):
+    """A reader of stacks that needs no index, since hundreds are made."""
+    return SimpleNamespace(
+        index=SimpleNamespace(summary=SimpleNamespace(fields=fields)),
+        is_remote=False,
+        reads_stacks=True,
+        read_stack=lambda ids: {name: values[list(ids)] for name, values in arrays.items()},
+    )
+
+
+@pytest.mark.parametrize(
+    "op", [ops.RandomCrop(9), ops.Pad(1, fill=300), ops.Pad(1, fill=[1, 2]), ops.Pad(20_000)]
+)
+def test_a_chain_that_would_fail_on_one_sample_is_not_stacked(op):
+    fields = {"image": Field("array", "uint8", (8, 8, 3))}
+    program = Program.plain(holding({}, fields), make_plan([op], fields, Limits(), None))
+    assert stacked(program) is program
 
 
 @pytest.fixture
@@ -111,6 +135,6 @@ def test_stacks_are_collated_as_single_samples_are(client, host, tmp_path, array
     for ending in ([], [never]):
         pipeline = Pipeline(sources.Arrays(tmp_path)).map(*chain, ops.ToTensor(), *ending)
         names.append(host(pipeline.shuffle(seed=3).to_dict() | {"batch": {"size": 16, **batch}}))
-    stacked, single = (record(client.loader(name)) for name in names)
-    assert stacked == single
+    together, single = (record(client.loader(name)) for name in names)
+    assert together == single
     assert [REWRITE in client.stats(name)["rewrites"] for name in names] == [True, False]

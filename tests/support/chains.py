@@ -7,8 +7,8 @@ from feedline_service.fields.values import field_of
 from feedline_service.media.images.masks import Masks
 from feedline_service.storage.roots import Roots
 from feedline_service.storage.site import Site
-from feedline_service.transforms.chain import run_steps
 from feedline_service.transforms.planner import make_plan
+from feedline_service.transforms.steps import run_steps
 from feedline_service.transforms.vocabularies import VocabularyMaker
 
 

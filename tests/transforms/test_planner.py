@@ -71,3 +71,22 @@ def test_a_crop_after_decode_never_decodes_the_whole_image(monkeypatch):
     assert run_chain(chain, FILES[0]).shape == (8, 8, 3)
     with pytest.raises(AttributeError, match="imdecode"):
         run_chain(chain, FILES[0], planner=plain_plan)
+
+
+def test_rewrites_show_as_other_steps():
+    chain = [ops.Decode(), ops.RandomResizedCrop(8), ops.RandomHorizontalFlip(), ops.ToTensor()]
+    chain.append(ops.RandomErasing())
+    plain, fast = (
+        make(chain, {"image": Field("bytes")}, Limits(), None) for make in (plain_plan, make_plan)
+    )
+    assert [type(step).__name__ for step in plain.steps] == [
+        *("Decode", "Move", "Move", "Transpose", "Arithmetic", "EraseWithFill")
+    ]
+    assert list(map(str, fast.steps)) == [
+        "DecodeLazily('image', 'rgb', True, False)",
+        "Move('image', _crop_and_resize, CROP|RESIZE)",
+        "Move('image', _flip, FLIP)",
+        "Transpose('image', 'chw')",
+        "DrawErasure('image', 'feedline.drawn.4')",
+    ]
+    assert [step["op"] for step in fast.finish["image"]] == ["rescale", "erase"]

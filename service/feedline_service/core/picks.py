@@ -1,11 +1,10 @@
 """What a task asks for."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass
+from typing import NamedTuple
 
 
-@dataclass(frozen=True)
-class Picks:
+class Picks(NamedTuple):
     """Some samples of one epoch."""
 
     seed: int
@@ -16,3 +15,7 @@ class Picks:
 
     def part(self, start: int, stop: int) -> "Picks":
         return Picks(self.seed, self.epoch, self.ids[start:stop], self.occurrences[start:stop])
+
+    def singly(self) -> list["Picks"]:
+        pairs = zip(self.ids, self.occurrences, strict=True)
+        return [Picks(self.seed, self.epoch, (each,), (occurrence,)) for each, occurrence in pairs]

@@ -8,8 +8,9 @@ from dataclasses import dataclass, field
 from feedline._wire.verdict import READING
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Sample
+from feedline_service.media.images.grid import Grid
 from feedline_service.media.images.lazy import Lazy
-from feedline_service.transforms.chain import Step, run_steps
+from feedline_service.transforms.steps import Postponing, Step, run_steps
 
 PACKING = "packing"
 _TIMED_EVERY_SECONDS = 0.001  # Quicker samples take turns to be timed, so that it costs under 1%.
@@ -35,6 +36,10 @@ def _usage() -> tuple[float, int]:
     return usage.ru_utime + usage.ru_stime, usage.ru_nvcsw
 
 
+def _joined(*stages: str) -> str:
+    return " + ".join(dict.fromkeys(" + ".join(stages).split(" + ")))
+
+
 class Stopwatch:
     """Times some of a task's samples, and shares the task's time out as they did."""
 
@@ -43,6 +48,7 @@ class Stopwatch:
         self._cpu, self._sleeps = _usage()
         self._started = self._mark = self._due = time.perf_counter()
         self._is_timing = False
+        self._unpaid: dict[str, str] = {}
 
     def begin_sample(self) -> None:
         self._mark = time.perf_counter()
@@ -50,7 +56,10 @@ class Stopwatch:
         if self._is_timing:
             self._due = self._mark + _TIMED_EVERY_SECONDS
 
-    def end_reading(self) -> None:
+    def end_reading(self, is_hit: bool | None) -> None:
+        if is_hit is not None:
+            self.cost.cache_hits += is_hit
+            self.cost.cache_misses += not is_hit
         if self._is_timing:
             self.lap(READING)
 
@@ -58,20 +67,21 @@ class Stopwatch:
         if not self._is_timing:
             run_steps(steps, sample, rng)
             return
-        undecoded: dict[str, str] = {}
+        unpaid: dict[str, str] = {}
         for step in steps:
             run_steps((step,), sample, rng)
-            # A decoding that was put off is paid for by the step that first needs the pixels.
+            # Pixels that were put off are paid for by the step that first needs them.
             fused = [
-                undecoded.pop(name)
-                for name in list(undecoded)
-                if name in step.touches or not isinstance(sample.get(name), Lazy)
+                unpaid.pop(name)
+                for name in list(unpaid)
+                if name in step.touches or not isinstance(sample.get(name), Lazy | Grid)
             ]
-            stage = " + ".join([*fused, step.op])
-            if step.run is step.run_lazily:
-                undecoded |= dict.fromkeys(step.touches, stage)
+            stage = _joined(*fused, step.origin.label)
+            if isinstance(step, Postponing):
+                unpaid |= dict.fromkeys(step.touches, stage)
             else:
                 self.lap(stage)
+        self._unpaid = unpaid
 
     def end_samples(self) -> None:
         self._mark, cost = time.perf_counter(), self.cost
@@ -79,6 +89,8 @@ class Stopwatch:
         cost.stages = {stage: seconds * scale for stage, seconds in cost.stages.items()}
 
     def stop(self) -> Cost:
+        """Once the samples are packed."""
+        self.lap(_joined(*self._unpaid.values(), PACKING))
         (cpu, sleeps), stages = _usage(), self.cost.stages
         if sleeps > self._sleeps:  # Otherwise it waited only for a core.
             idle = sum(stages.values()) - (cpu - self._cpu)

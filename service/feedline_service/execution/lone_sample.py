@@ -15,8 +15,8 @@ from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields, Sample
 from feedline_service.fields.packing import PackedValues
 from feedline_service.media.images.decode import open_image
-from feedline_service.transforms.chain import run_steps
 from feedline_service.transforms.planner import Plan
+from feedline_service.transforms.steps import run_steps
 
 
 def run_plan(plan: Plan, sample: Sample, seed: int) -> Sample:
@@ -24,12 +24,12 @@ def run_plan(plan: Plan, sample: Sample, seed: int) -> Sample:
     rng = Rng(seed, 0, 0, 0)
     try:
         for step in plan.steps:
-            reads = (step.touches - step.spares | step.measures) & step.before.keys()
-            if reads <= sample.keys() or step.rearranges:
+            lacking = (step.needs & step.before.keys()) - sample.keys()
+            if not lacking:
                 run_steps([step], sample, rng)
-            elif (reads - step.measures) & sample.keys():
-                lacking = min(reads - sample.keys())
-                raise SpecError(f"{step.op} needs the field {lacking!r}, which this sample lacks")
+            elif step.needs & step.touches & sample.keys():
+                label, name = step.origin.label, min(lacking)
+                raise SpecError(f"{label} needs the field {name!r}, which this sample lacks")
     except BadSampleError as error:
         raise DataError(f"the sample failed in {error.op}: {error}") from None
     except OSError as error:
@@ -53,9 +53,7 @@ def _is_file_or_text(field: Field) -> bool:
 def apply_to_body(plan: Plan, fields: Fields, body: bytes, seed: int, limits: Limits) -> Array:
     """The body stands for the first stored file or text that the chain works on."""
     names = [name for name, field in fields.items() if _is_file_or_text(field)]
-    used = [
-        name for step in plan.steps if not step.rearranges for name in names if name in step.touches
-    ]
+    used = [name for step in plan.steps if step.needs for name in names if name in step.touches]
     if not names:
         raise UsageError("this pipeline's samples are arrays, not bytes; use feedline.apply")
     name = (used or names)[0]

@@ -1,85 +1,130 @@
-"""Makes a task's small samples all at once. One by one, they would cost mostly Python's time."""
+"""Rewrites that make a task's samples all at once. Singly, small ones cost mostly Python's time."""
 
 import math
-import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
+from feedline._errors import SpecError
 from feedline._wire.tensors import Array
-from feedline._wire.verdict import READING
+from feedline_service.core.failures import BadSampleError
 from feedline_service.core.picks import Picks
-from feedline_service.core.rng import Rngs
-from feedline_service.execution.costs import PACKING, Cost, Stopwatch
-from feedline_service.execution.outcomes import Made, Rows
-from feedline_service.fields.field import Field, Fields
+from feedline_service.core.rng import Rng, Rngs
+from feedline_service.execution.outcomes import Rows
+from feedline_service.execution.program import Program, Read, Start
+from feedline_service.fields.field import Field, Fields, Sample
 from feedline_service.fields.packing import PackedValues
 from feedline_service.media.images.grid import CAN_GATHER, Grid
-from feedline_service.sources.reader import Reader
-from feedline_service.transforms.chain import Step
+from feedline_service.transforms.image_steps import Move, Moves
 from feedline_service.transforms.planner import Plan
+from feedline_service.transforms.steps import (
+    AsImage,
+    OnField,
+    Postponing,
+    Rearrange,
+    Step,
+    Transpose,
+    run_steps,
+)
 from feedline_service.workers.outbox import outbox
 
 REWRITE = "The samples of a task are read and transformed together, as one array."
 _SMALL_VALUES = 1 << 15
+_ON_GRIDS = Moves.PAD | Moves.CROP | Moves.FLIP
 
 
-def can_stack(fields: Fields, plan: Plan) -> bool:
-    """`fields` are the source's."""
-    stages = [fields, plan.fields, *(step.before for step in plan.steps)]
-    images = (field for field in fields.values() if len(field.shape or ()) > 1)
-    can_move = CAN_GATHER and all(image.dtype == "uint8" for image in images)
-    return all(_is_small(field) for stage in stages for field in stage.values()) and all(
-        step.rearranges or (can_move and step.move_all) for step in plan.steps
+class ReadStack(Read):
+    """The unit is the whole task, and each field is one array with a row for each sample."""
+
+    def units(self, picks: Picks) -> list[Picks]:
+        return [picks]
+
+    def rng(self, unit: Picks) -> Rngs:
+        return Rngs(*unit)
+
+    def start(self, unit: Picks, rng: Any) -> Start:
+        stack, fields = self.reader.read_stack(unit.ids), self.reader.index.summary.fields
+        return Start({name: np.asarray(stack[name], fields[name].dtype) for name in fields})
+
+    def pack(self, made: Sequence[tuple[Picks, Sample]], plan: Plan) -> Iterator[Rows]:
+        for unit, stack in made:
+            fields = {name: _packed(stack[name], field) for name, field in plan.fields.items()}
+            yield Rows(list(unit.ids), fields)
+
+
+class SliceIndex(ReadStack):
+    """Takes rows that lie ready in the index, in the narrow types that they have there."""
+
+    def start(self, unit: Picks, rng: Any) -> Start:
+        return Start(self.reader.read_stack(unit.ids))
+
+
+@dataclass(frozen=True)
+class MoveStack(OnField, Postponing):
+    motion: Any
+    """None for a change of layout, which packing carries out."""
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        if not isinstance(stack := sample[self.field], Grid):
+            sample[self.field] = stack = Grid(_channels_last(stack, self.before[self.field]))
+        if self.motion:
+            self.motion(self.origin.op, stack, rng)
+
+
+def stacked(program: Program) -> Program:
+    reader, plan = program.read.reader, program.plan
+    fields = reader.index.summary.fields
+    stages = [fields, plan.fields, *(step.before for step in program.steps)]
+    if not (reader.reads_stacks and all(_is_small(f) for stage in stages for f in stage.values())):
+        return program
+    can_move = CAN_GATHER and all(
+        f.dtype == "uint8" for f in fields.values() if len(f.shape or ()) > 1
     )
+    steps: list[Step] = []
+    for step in program.steps:
+        match step:
+            case Rearrange():
+                steps.append(step)
+            case AsImage() | Transpose() if can_move:
+                steps.append(step.recast(MoveStack, motion=None))
+            case Move(moves=moves) if can_move and not step.annotations and moves in _ON_GRIDS:
+                steps.append(step.recast(MoveStack))
+            case _:
+                return program
+    if not _takes_them(program.steps, fields):
+        return program
+    return Program(ReadStack(reader), steps, replace(plan, rewrites=[*plan.rewrites, REWRITE]))
 
 
-def make_sliced(reader: Reader[Any], plan: Plan, picks: Picks) -> Made:
-    """For a plan with no steps, on a source that has `slice_types`."""
-    started = time.perf_counter()
-    stack = reader.read_stack(picks.ids)
-    fields = {name: PackedValues.of_stack(stack[name]) for name in plan.carried}
-    seconds = time.perf_counter() - started
-    return [Rows(list(picks.ids), fields)], Cost(seconds, {READING: seconds})
-
-
-def make_together(reader: Reader[Any], plan: Plan, picks: Picks) -> Made:
-    watch = Stopwatch()
-    watch.begin_sample()
-    stack = reader.read_stack(picks.ids)
-    if reader.slice_types:
-        fields = reader.index.summary.fields
-        stack = {name: values.astype(fields[name].dtype) for name, values in stack.items()}
-    watch.end_reading()
-    rngs = Rngs(picks.seed, picks.epoch, picks.ids, picks.occurrences)
-    rows = make_stacked(stack, plan, picks.ids, rngs)
-    watch.lap(" + ".join(dict.fromkeys([*(step.op for step in plan.steps), PACKING])))
-    watch.cost.work = sum(watch.cost.stages.values())
-    return [rows], watch.stop()
-
-
-def make_stacked(stack: dict[str, Any], plan: Plan, ids: Sequence[int], rngs: Rngs) -> Rows:
-    """`stack` has an array for each field, with a row for each sample."""
-    for step in plan.steps:
-        if step.move_all:
-            name, field = _field_of(step)
-            if not isinstance(stack[name], Grid):
-                stack[name] = Grid(_channels_last(stack[name], field))
-            rngs.enter(step.path)
-            step.move_all(stack[name], rngs)
-        else:
-            step.run(stack, rngs)  # type: ignore[arg-type]  # It only renames or drops fields.
-    return Rows(list(ids), {name: _packed(stack[name], plan.fields[name]) for name in plan.fields})
+def sliced(program: Program) -> Program:
+    """With no step to run, rows travel as they are stored, and the client widens them."""
+    reader, plan = program.read.reader, program.plan
+    if program.steps or not (narrow := reader.slice_types):
+        return program
+    finish, declared = dict(plan.finish), reader.index.summary.fields
+    for name, dtype in narrow.items():
+        steps = finish.get(name, ())
+        if dtype != declared[name].dtype and not (steps and steps[0]["op"] == "cast"):
+            finish[name] = [{"op": "cast", "dtype": declared[name].dtype}, *steps]
+    return Program(SliceIndex(reader), (), replace(plan, finish=finish))
 
 
 def _is_small(field: Field) -> bool:
     return field.shape is not None and 0 < math.prod(n or 0 for n in field.shape) <= _SMALL_VALUES
 
 
-def _field_of(step: Step) -> tuple[str, Field]:
-    (name,) = step.touches
-    return name, step.before[name]
+def _takes_them(steps: Sequence[Step], fields: Fields) -> bool:
+    """A grid checks nothing. All samples have one shape, so steps that take one take them all."""
+    sample = {
+        name: np.zeros([n or 0 for n in f.shape or ()], f.dtype) for name, f in fields.items()
+    }
+    try:
+        run_steps(steps, sample, Rng(0, 0, 0, 0))
+    except (BadSampleError, SpecError):
+        return False
+    return True
 
 
 def _channels_last(images: Array, field: Field) -> Array:

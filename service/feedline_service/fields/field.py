@@ -47,6 +47,10 @@ class Field:
         first, second, third = self.shape or (None, None, None)
         return (second, third, first) if self.layout == "chw" else (first, second, third)
 
+    def size_of(self, image: Any) -> tuple[int, ...]:
+        """The height and width of one of this field's values."""
+        return tuple(image.shape[-2:] if self.layout == "chw" else image.shape[:2])
+
     def as_image(self, height_width_channels: Shape, layout: Layout | None = None) -> "Field":
         (height, width, channels), layout = height_width_channels, layout or self.layout or "hwc"
         shape = (channels, height, width) if layout == "chw" else (height, width, channels)

@@ -32,11 +32,6 @@ class PackedValues:
         blobs = [pack_masks(masks.patches) for masks in samples]
         return cls._of_blobs("masks", blobs, [masks.shape for masks in samples])
 
-    @classmethod
-    def of_stack(cls, stack: Array) -> Self:
-        shapes = np.full((len(stack), stack.ndim - 1), stack.shape[1:], np.int64)
-        return cls("ragged", stack.reshape(-1), shapes)
-
     @property
     def form(self) -> str:
         """What the samples of one batch must share."""

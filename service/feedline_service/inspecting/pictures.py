@@ -160,7 +160,7 @@ class _Overlay:
             "yxyx": (first[:, ::-1], second[:, ::-1]),
         }
         corners = np.hstack(forms.get(op.format if op else "", (first, second)))
-        return corners * np.tile(self._size[::-1], 2) if op and op.normalized else corners
+        return corners * np.tile(self._size[::-1], 2) if op and op.relative_to else corners
 
     def _class_names(self) -> list[str]:
         for name in self._named("instances", 1):

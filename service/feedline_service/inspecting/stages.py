@@ -7,18 +7,23 @@ from itertools import groupby
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from feedline import ops, sources
+from feedline import sources
 from feedline._errors import FeedlineError
 from feedline._specs.op import Op
 from feedline._specs.source import Source
 from feedline._specs.sources.composite import Composite
-from feedline._specs.user_code import UserOp
 from feedline._wire import finishing
 from feedline_service.core.rng import Rng
 from feedline_service.execution.runner import Runner
 from feedline_service.fields.field import Fields, Sample
 from feedline_service.media import tokenizer
-from feedline_service.transforms.chain import Chain, Step, run_steps
+from feedline_service.transforms.chain import Chain
+from feedline_service.transforms.kernels.detection import ConvertBoxes
+from feedline_service.transforms.kernels.flow import Constant, Copy
+from feedline_service.transforms.kernels.text import LookUp
+from feedline_service.transforms.kernels.tokenize import Encode
+from feedline_service.transforms.kernels.user import Call
+from feedline_service.transforms.steps import Arithmetic, Rename, Step, run_steps
 
 _CLASS_FIELDS = ("label", "labels")
 
@@ -33,7 +38,7 @@ class Meaning:
     arithmetic: tuple[finishing.Step, ...] = ()
     """What has been done to the values since they were stored or decoded."""
     was_uint8: bool = False
-    conversion: ops.ConvertBoxes | None = None
+    conversion: ConvertBoxes | None = None
 
 
 @dataclass(frozen=True)
@@ -68,7 +73,7 @@ def follow(runner: Runner, stages: Sequence[Stage], rng: Rng, sample_id: int) ->
 
 def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
     summary, source = runner.index.summary, runner.reader.source
-    chain = Chain(summary.fields, runner.reader.site.limits, runner.tables)
+    chain = Chain(summary.fields, runner.reader.site.limits, runner.vocabularies)
     classes = {label: name for name, label in summary.about.get("classes", {}).items()}
     meanings = {
         name: Meaning(classes=classes if name in _CLASS_FIELDS or field.role == "mask" else None)
@@ -85,19 +90,17 @@ def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
     for position, outer in enumerate(transforms):
         known = len(chain.steps)
         chain.extend([outer], position)
-        groups = [list(steps) for _, steps in groupby(chain.steps[known:], lambda step: step.path)]
+        groups = [
+            list(steps) for _, steps in groupby(chain.steps[known:], lambda step: step.origin.path)
+        ]
         results = [*(steps[0].before for steps in groups[1:]), dict(chain.fields)]
         for steps, fields in zip(groups or [[]], results, strict=True):
-            path = steps[0].path.decode().split(".") if steps else [str(position)]
-            op = steps[0].origin.op if steps and steps[0].origin else outer
-            meanings = _after(op, steps, fields, meanings)
-            if isinstance(op, ops.Lookup | ops.Tokenize):
-                table = runner.tables.by_path[".".join(path)]["table"]
-                is_list = isinstance(op, ops.Lookup)
-                meanings[op.field] = (
-                    _words_of(table) if is_list else _tokens_of(table["definition"])
-                )
-            place = ".".join(f"transforms[{part}]" for part in path)
+            path = steps[0].origin.path.decode() if steps else str(position)
+            op = (steps[0].origin.op if steps else None) or outer
+            for step in steps:
+                meanings = meanings | _changed_by(step, meanings, runner.vocabularies.by_path)
+            meanings = {name: meanings.get(name, Meaning()) for name in fields}
+            place = ".".join(f"transforms[{part}]" for part in path.split("."))
             yield Stage(op._name, place, _parameters(op), steps, fields, meanings)
 
 
@@ -123,24 +126,29 @@ def _parameters(spec: Any) -> dict[str, Any]:
     return {key: value for key, value in spec._document().items() if key != spec._key}
 
 
-def _after(
-    op: Op, steps: Sequence[Step], fields: Fields, before: Mapping[str, Meaning]
+def _changed_by(
+    step: Step, before: Mapping[str, Meaning], vocabularies: Mapping[str, Any]
 ) -> dict[str, Meaning]:
-    origins = {new: old for step in steps for new, old in step.former_names.items()}
-    if isinstance(op, ops.Views):
-        origins = dict.fromkeys(op.views, op.field)
-    meanings = {name: before.get(origins.get(name, name), Meaning()) for name in fields}
-    for step in steps:
-        for name in step.touches & meanings.keys() if step.finish else ():
-            so_far = meanings[name]
-            meanings[name] = replace(
-                so_far,
-                arithmetic=(*so_far.arithmetic, step.finish or {}),
-                was_uint8=so_far.was_uint8 or step.before[name].dtype == "uint8",
-            )
-    if isinstance(op, UserOp | ops.Constant):  # Its numbers may stand for something else now.
-        for name in (name for name in fields if fields[name] is not steps[-1].before.get(name)):
-            meanings[name] = replace(meanings[name], classes=None, spell=None)
-    if isinstance(op, ops.ConvertBoxes):
-        meanings[op.field] = Meaning(conversion=op)
-    return meanings
+    match step:
+        case Rename(former_names):
+            return {new: before[old] for new, old in former_names.items()}
+        case Copy(name, copies):
+            return dict.fromkeys(copies, before[name])
+        case Arithmetic(name, finish):
+            so_far = before[name]
+            was_uint8 = so_far.was_uint8 or step.before[name].dtype == "uint8"
+            return {
+                name: replace(so_far, arithmetic=(*so_far.arithmetic, finish), was_uint8=was_uint8)
+            }
+        case LookUp(name, ids):
+            return {name: _words_of(list(ids))}
+        case Encode(name):
+            return {
+                name: _tokens_of(vocabularies[step.origin.path.decode()]["table"]["definition"])
+            }
+        case ConvertBoxes(name):
+            return {name: Meaning(conversion=step)}
+        case Call() | Constant():  # Their numbers may stand for something else now.
+            names = step.outputs if isinstance(step, Call) else step.touches
+            return {n: replace(before[n], classes=None, spell=None) for n in names if n in before}
+    return {}

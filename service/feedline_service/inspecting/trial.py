@@ -12,7 +12,7 @@ from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
 from feedline_service.execution.runner import Runner
 from feedline_service.scheduling.hosted import Hosted
-from feedline_service.transforms.chain import run_steps
+from feedline_service.transforms.steps import run_steps
 from feedline_service.workers.interface import WorkerLostError
 from feedline_service.workers.pool import ProcessPool
 

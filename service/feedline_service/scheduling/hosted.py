@@ -47,7 +47,7 @@ class Hosted:
         groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
         self.order = EpochOrder(self.samples, spec.shuffle, runner.reader.quotas, groups)
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
-        self.fingerprint = self._fingerprint(runner.tables.by_path, runner.code["kernels"])
+        self.fingerprint = self._fingerprint(runner.vocabularies.by_path, runner.code["kernels"])
         self._implementations = runner.implementations
         self.slice_index = runner.slice_index
         self.seconds_per_sample: float | None = None

@@ -153,7 +153,7 @@ def pipeline_stats(hosted: Hosted, workers: Workers) -> dict[str, Any]:
         "rewrites": list(hosted.plan.rewrites),
         "cache": cache if hosted.spec.cache else None,
     }
-    chain = [READING, *(step.op for step in hosted.plan.steps)]
+    chain = [READING, *(step.origin.label for step in hosted.plan.steps)]
     stats["stages"].sort(key=lambda stage: _place_of(stage["name"], chain))
     return {**stats, "verdict": judge([stats])}
 

@@ -2,84 +2,21 @@
 
 import copy
 import dataclasses
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol, TypeVar
+from typing import Any, Protocol
 
 from feedline._errors import SpecError
 from feedline._specs.explain import Place, misplaced, parts_of, spell, suggest
 from feedline._specs.op import Op
 from feedline._specs.source import Source
-from feedline._wire import finishing
+from feedline._specs.values import Layout
 from feedline_service.core.discovery import import_all
-from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
-from feedline_service.core.rng import Rng
-from feedline_service.fields.field import Field, Fields, Sample
+from feedline_service.fields.field import Field, Fields
 from feedline_service.fields.values import field_of
-
-Run = Callable[[Sample, Rng], None]
-
-
-@dataclass(frozen=True)
-class Step:
-    """A piece of an op. `run` replaces a sample's values, and never writes into them."""
-
-    op: str
-    path: bytes
-    run: Run
-    touches: frozenset[str]
-    before: Fields
-    # The rest is for the planner.
-    is_random: bool = True
-    """False promises that the same sample always gives the same result, which may be cached."""
-    origin: "Origin | None" = None
-    run_lazily: Run | None = None
-    """Like `run`, but may leave an image's pixels unmade for a step that `takes_lazy`."""
-    takes_lazy: bool = False
-    reduces: bool = False
-    """It lets the first step that `resizes` its lazy image choose the scale of decoding."""
-    resizes: bool = False
-    move_all: Callable[[Any, Any], None] | None = None
-    """The same work on a Grid of images, with their Rngs."""
-    finish: finishing.Step | None = None
-    """The same work as an instruction that a client can follow."""
-    run_if_deferred: Run | None = None
-    """Keeps in the sample, under `finish["drawn"]`, the draws that the client will need."""
-    measures: frozenset[str] = frozenset()
-    """Fields of which it reads only the shape."""
-    spares: frozenset[str] = frozenset()
-    """Fields that it touches if they are there, and can do without."""
-    moves_channels_to: int | None = None
-    """For a mere transposition, the axis that holds the channels after it."""
-    rearranges: bool = False
-    """It only drops or renames fields, whichever of them are there."""
-    former_names: Mapping[str, str] = dataclasses.field(default_factory=dict)
-
-
-@dataclass(frozen=True)
-class Origin:
-    """All that decides what a step does, beside the fields that it is given."""
-
-    op: Op
-    number: int
-    """Among the op's steps."""
-    inputs: list[Any]
-    """The libraries, plugin versions and tables of the chain up to the op's end."""
-
-
-def keep_in_place(*_: object) -> None:
-    """The `move_all` of a step that changes only how an image's axes are laid out."""
-
-
-def run_steps(steps: Iterable[Step], sample: Sample, rng: Rng) -> None:
-    for step in steps:
-        rng.enter(step.path)
-        try:
-            step.run(sample, rng)
-        except BadSampleError as error:
-            error.op = error.op or step.op
-            raise
+from feedline_service.media.images.masks import Masks
+from feedline_service.transforms.steps import AsImage, Map, Origin, Step
 
 
 class Survey(Protocol):
@@ -91,24 +28,41 @@ class Survey(Protocol):
         """A field's value in every good sample, as it reaches the op."""
 
 
-Tables = Callable[["Chain", Callable[[Survey], Any]], Any]
+Vocabularies = Callable[["Chain", Callable[[Survey], Any]], Any]
 """Gives the JSON that the chain's current op made from its survey, making it first if need be."""
 
-OpT = TypeVar("OpT", bound=Op)
-Kernel = Callable[[OpT, "Chain"], None]
-_KERNELS: dict[object, Kernel[Any]] = {}
+
+@dataclass(frozen=True)
+class Kernel:
+    lower: Callable[[Any, "Chain"], None]
+    revision: int
+    surveys: bool
 
 
-def kernel(*ops: type[Op]) -> Callable[[Kernel[Any]], None]:
-    """Registers the function that checks an op against the chain so far and adds its steps."""
-    return lambda function: _KERNELS.update(dict.fromkeys(ops, function))
+_KERNELS: dict[object, Kernel] = {}
 
 
-def _kernel_for(op: Op) -> Kernel[Any]:
+def kernel(
+    *ops: type[Op], revision: int = 1, surveys: bool = False
+) -> Callable[[Callable[[Any, "Chain"], None]], None]:
+    """Registers the function that checks an op against the chain so far and adds its steps.
+
+    Raise `revision` with any change to the op's bytes. One that `surveys` calls `vocabulary`.
+    """
+    return lambda lower: _KERNELS.update(dict.fromkeys(ops, Kernel(lower, revision, surveys)))
+
+
+def kernel_for(op: Op) -> Kernel:
     import_all("feedline_service.transforms.kernels")
     if type(op).__call__ is not Op.__call__:  # A user's subclass with behaviour of its own.
         return _KERNELS[Op]
     return next(_KERNELS[base] for base in type(op).__mro__ if base in _KERNELS)
+
+
+def revisions_of(ops: Sequence[Op]) -> list[str]:
+    """Of these ops and those within them. The first is left out, as it is from fingerprints."""
+    own = [f"{op._name} revision {n}" for op in ops if (n := kernel_for(op).revision) > 1]
+    return own + [each for op in ops for each in revisions_of(op._members())]
 
 
 @dataclass
@@ -116,51 +70,40 @@ class Notes:
     """What a chain tells the pipeline, beside its steps."""
 
     implementations: set[str] = dataclasses.field(default_factory=set)
-    """The libraries whose versions can change its bytes."""
+    """The libraries' versions and the kernels' revisions that can change its bytes."""
     code_versions: list[str] = dataclasses.field(default_factory=list)
     preparations: list[Callable[[], object]] = dataclasses.field(default_factory=list)
     """They load users' code: in a worker, before its first sample and that sample's deadline."""
     warnings: list[str] = dataclasses.field(default_factory=list)
     about: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Shown in the pipeline's description."""
-    tables: list[Any] = dataclasses.field(default_factory=list)
+    vocabularies: list[Any] = dataclasses.field(default_factory=list)
 
 
 class Chain:
-    def __init__(self, fields: Fields, limits: Limits, tables: Tables) -> None:
-        self.fields, self.limits, self._tables = dict(fields), limits, tables
+    def __init__(self, fields: Fields, limits: Limits, vocabularies: Vocabularies) -> None:
+        self.fields, self.limits, self._vocabularies = dict(fields), limits, vocabularies
         self.steps: list[Step] = []
-        self.notes = Notes()
-        self.op = ""
-        self.place: Place = ()
-
-    @property
-    def path(self) -> str:
-        """The current op's place in the spec as written, which keys its random draws."""
-        return ".".join(str(part) for part in self.place if isinstance(part, int))
+        self.notes, self.origin = Notes(), Origin()
+        self._place: Place = ()
 
     def extend(self, ops: Sequence[Op], first_position: int = 0) -> None:
-        outer_place, outer_op = self.place, self.op
+        outer, notes = (self._place, self.origin), self.notes
         for position, op in enumerate(ops, first_position):
-            self.place = (*outer_place, "transforms", position)
-            self.op = f"{op._name} at {spell(self.place)}"
-            first = len(self.steps)
+            self._place = place = (*outer[0], "transforms", position)
+            path = ".".join(map(str, place[1::2])).encode()
+            self.origin = origin = Origin(f"{op._name} at {spell(place)}", path, op)
+            notes.implementations.update(revisions_of([op]))
             try:
-                _kernel_for(op)(op, self)
+                kernel_for(op).lower(op, self)
             except SpecError as error:
                 if parts_of(error)[1]:  # From an op within this one.
                     raise
-                raise misplaced(f"{op._name}: {error}", self.place) from None
-            self._credit(op, first)
-        self.place, self.op = outer_place, outer_op
-
-    def _credit(self, op: Op, first: int) -> None:
-        notes = self.notes
-        inputs = [sorted(notes.implementations), list(notes.code_versions), list(notes.tables)]
-        self.steps[first:] = [
-            step if step.origin else replace(step, origin=Origin(op, number, inputs))
-            for number, step in enumerate(self.steps[first:])
-        ]
+                raise misplaced(f"{op._name}: {error}", place) from None
+            origin.inputs.extend(
+                [sorted(notes.implementations), [*notes.code_versions], [*notes.vocabularies]]
+            )
+        self._place, self.origin = outer
 
     def branch(self, ops: Sequence[Op], first_position: int = 0) -> "Chain":
         """Where these ops would lead from here, without adding them."""
@@ -169,24 +112,19 @@ class Chain:
         branch.extend(ops, first_position)
         return branch
 
-    def table(self, make: Callable[[Survey], Any]) -> Any:
-        self.notes.tables.append(table := self._tables(self, make))
-        return table
+    def vocabulary(self, make: Callable[[Survey], Any]) -> Any:
+        self.notes.vocabularies.append(made := self._vocabularies(self, make))
+        return made
 
-    def add(self, run: Run, changed: Fields, *, reads: Iterable[str] = (), **traits: Any) -> None:
-        touches = frozenset((*changed, *reads))
-        self.steps.append(Step(self.op, self.path.encode(), run, touches, self.fields, **traits))
+    def add(self, step: Step, changed: Fields) -> None:
+        self.steps.append(replace(step, origin=self.origin, before=self.fields))
         self.fields = self.fields | changed
 
     def add_map(
-        self, name: str, function: Callable[[Any], Any], result: Field, **traits: Any
+        self, name: str, result: Field, function: Callable[..., Any], *arguments: Any
     ) -> None:
         """Adds a step that turns one field's value into another, with no chance involved."""
-
-        def run(sample: Sample, _: Rng) -> None:
-            sample[name] = function(sample[name])
-
-        self.add(run, {name: result}, is_random=False, **traits)
+        self.add(Map(name, function, arguments), {name: result})
 
     def field(self, name: str) -> Field:
         if name not in self.fields:
@@ -195,18 +133,11 @@ class Chain:
 
     def require(self, name: str, check: Callable[[Field], str | None], **known: Any) -> Field:
         """Refuses a field of which `check` complains: now, or per sample if its kind is open."""
-        field, op = self.field(name), self.op
-        if field.kind is not None:
-            if complaint := check(field):
-                raise SpecError(f"{name!r} {complaint}")
-            return field
-
-        def checked(value: Any) -> Any:
-            if complaint := check(replace(field_of(value), layout=field.layout)):
-                raise SpecError(f"{op}: {name!r} {complaint}")
-            return value
-
-        self.add_map(name, checked, replace(field, **known))
+        if (field := self.field(name)).kind is None:
+            what = f"{self.origin.label}: {name!r}"
+            self.add_map(name, replace(field, **known), _checked, check, field.layout, what)
+        elif complaint := check(field):
+            raise SpecError(f"{name!r} {complaint}")
         return self.fields[name]
 
     def annotations_on(self, name: str) -> Fields:
@@ -215,7 +146,7 @@ class Chain:
     def plain(self, name: str) -> Field:
         """The field as any code can take it: masks become an array."""
         if (field := self.field(name)).kind == "masks":
-            self.add_map(name, lambda masks: masks.dense(), replace(field, kind="array"))
+            self.add_map(name, replace(field, kind="array"), Masks.dense)
         return self.fields[name]
 
     def numbers(self, name: str) -> Field:
@@ -223,9 +154,7 @@ class Chain:
         return self.require(name, _unless_numbers, kind="array")
 
     def text(self, name: str) -> Field:
-        return self.require(
-            name, lambda f: None if f.kind == "text" else "is not text", kind="text"
-        )
+        return self.require(name, _unless_text, kind="text")
 
     def image(self, name: str) -> Field:
         """The field as an image. A plain array is taken as HWC, or as HW with one channel."""
@@ -236,31 +165,25 @@ class Chain:
             shape = (None, None, None) if field.shape is None else field.shape
             if len(shape) not in (2, 3):
                 raise SpecError(f"{name!r} has {len(shape)} axes, so it is not an image")
-            layout, op = field.layout or "hwc", self.op
+            layout = field.layout or "hwc"
             shape = (1, *shape)[-3:] if layout == "chw" else (*shape, 1)[:3]
             image = replace(field, kind="image", shape=shape, layout=layout)
-            self.add_map(
-                name,
-                lambda values: _with_channels(values, layout, f"{op}: {name!r}"),
-                image,
-                move_all=keep_in_place,
-            )
+            self.add(AsImage(name, layout), {name: image})
         return self.fields[name]
+
+
+def _checked(
+    value: Any, check: Callable[[Field], str | None], layout: Layout | None, what: str
+) -> Any:
+    if complaint := check(replace(field_of(value), layout=layout)):
+        raise SpecError(f"{what} {complaint}")
+    return value
+
+
+def _unless_text(field: Field) -> str | None:
+    return None if field.kind == "text" else "is not text"
 
 
 def _unless_numbers(field: Field) -> str | None:
     fix = "decode" if field.kind == "bytes" else "lookup"
     return f"is still {field.kind}; put {fix} before this op" if field.is_strings else None
-
-
-def _with_channels(values: Any, layout: str, what: str) -> Any:
-    if values.ndim not in (2, 3) or not values.size:
-        raise BadSampleError(f"an array of shape {list(values.shape)} is not an image")
-    if values.ndim == 2:
-        return values[None] if layout == "chw" else values[..., None]
-    if layout == "hwc" and values.shape[0] in (1, 3) and values.shape[2] > 4:
-        raise SpecError(
-            f"{what} has shape {list(values.shape)}, which looks channels-first; "
-            "declare layout: chw in the fields or outputs that make it"
-        )
-    return values

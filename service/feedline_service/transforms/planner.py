@@ -10,13 +10,22 @@ from feedline._wire import finishing
 from feedline._wire.tensors import Array
 from feedline_service.core.limits import Limits
 from feedline_service.fields.field import Field, Fields
-from feedline_service.transforms.chain import Chain, Notes, Step, Tables
+from feedline_service.transforms.chain import Chain, Notes, Vocabularies
+from feedline_service.transforms.image_steps import Decode, DecodeLazily, Move, MoveLazily, Moves
+from feedline_service.transforms.steps import (
+    CHANNEL_AXIS,
+    Arithmetic,
+    Postponing,
+    Rename,
+    Step,
+    Transpose,
+)
 
 
 @dataclass(frozen=True)
 class Plan:
     steps: Sequence[Step]
-    """What a worker runs on each sample."""
+    """What is run on each sample."""
     finish: Mapping[str, Sequence[finishing.Step]]
     """What is left to do on each field of the batch."""
     fields: Fields
@@ -39,14 +48,16 @@ class Plan:
         ]
 
 
-def plain_plan(ops: Sequence[Op], fields: Fields, limits: Limits, tables: Tables) -> Plan:
-    chain = Chain(fields, limits, tables)
+def plain_plan(
+    ops: Sequence[Op], fields: Fields, limits: Limits, vocabularies: Vocabularies
+) -> Plan:
+    chain = Chain(fields, limits, vocabularies)
     chain.extend(ops)
     plan = Plan(chain.steps, {}, chain.fields, chain.notes)
-    reducing = [position for position, step in enumerate(plan.steps) if step.reduces]
+    reducing = [position for position, step in enumerate(plan.steps) if reduces(step)]
     plan.notes.warnings += [
-        f"reduced has no effect on {plan.steps[position].op}: a resize must follow it, with "
-        "nothing but crops between"
+        f"reduced has no effect on {plan.steps[position].origin.label}: a resize must follow it, "
+        "with nothing but crops between"
         for position in reducing
         if scale_setter(plan.steps, position) is None
     ]
@@ -54,21 +65,13 @@ def plain_plan(ops: Sequence[Op], fields: Fields, limits: Limits, tables: Tables
     return _fuse_geometry(plan) if reducing else plan
 
 
-def make_plan(ops: Sequence[Op], fields: Fields, limits: Limits, tables: Tables) -> Plan:
-    plan = plain_plan(ops, fields, limits, tables)
+def make_plan(
+    ops: Sequence[Op], fields: Fields, limits: Limits, vocabularies: Vocabularies
+) -> Plan:
+    plan = plain_plan(ops, fields, limits, vocabularies)
     for rewrite in REWRITES:
         plan = rewrite(plan)
     return plan
-
-
-def widened_by_the_client(plan: Plan, declared: Fields, narrow: Mapping[str, str]) -> Plan:
-    """For a source that gives its fields in narrower types than it declares."""
-    finish = dict(plan.finish)
-    for name, dtype in narrow.items():
-        steps = finish.get(name, ())
-        if dtype != declared[name].dtype and not (steps and steps[0]["op"] == "cast"):
-            finish[name] = [{"op": "cast", "dtype": declared[name].dtype}, *steps]
-    return replace(plan, finish=finish)
 
 
 def _fuse_geometry(plan: Plan) -> Plan:
@@ -76,27 +79,38 @@ def _fuse_geometry(plan: Plan) -> Plan:
     steps, rewrites = list(plan.steps), list(plan.rewrites)
     for position, step in enumerate(steps):
         taker = _lazy_taker(steps, position)
-        if taker is not None and step.run_lazily and step.run is not step.run_lazily:
-            steps[position] = replace(step, run=step.run_lazily)
+        can_wait = isinstance(step, Decode) or _takes_lazy(step)
+        if taker is not None and can_wait and not isinstance(step, Postponing):
+            steps[position] = step.recast(DecodeLazily if isinstance(step, Decode) else MoveLazily)
             rewrites.append(
-                f"{step.op} is fused with {steps[taker].op}, and makes only the pixels that are "
-                "kept."
+                f"{step.origin.label} is fused with {steps[taker].origin.label}, and makes only "
+                "the pixels that are kept."
             )
     return replace(plan, steps=steps, rewrites=rewrites)
+
+
+def _takes_lazy(step: Step, moves: Moves = Moves.CROP | Moves.RESIZE) -> bool:
+    return isinstance(step, Move) and bool(step.moves & moves)
 
 
 def _lazy_taker(steps: Sequence[Step], position: int) -> int | None:
     """Where the next step on the same image is, if that can take it lazy."""
     for later in range(position + 1, len(steps)):
         if steps[later].touches & steps[position].touches:
-            return later if steps[later].takes_lazy else None
+            return later if _takes_lazy(steps[later]) else None
     return None
+
+
+def reduces(step: Step) -> bool:
+    return isinstance(step, Decode) and step.reduced
 
 
 def scale_setter(steps: Sequence[Step], position: int) -> int | None:
     """Where the resize is that sets the scale for the step that `reduces` at this position."""
     taker = _lazy_taker(steps, position)
-    return taker if taker is None or steps[taker].resizes else scale_setter(steps, taker)
+    if taker is None or _takes_lazy(steps[taker], Moves.RESIZE):
+        return taker
+    return scale_setter(steps, taker)
 
 
 def _defer_widening(plan: Plan) -> Plan:
@@ -104,39 +118,34 @@ def _defer_widening(plan: Plan) -> Plan:
     steps, finish, rewrites = list(plan.steps), {}, list(plan.rewrites)
     for name, result in plan.fields.items():
         tail = _deferrable_tail(steps, name)
-        widths = [*(_width(before) for _, before in tail), _width(result)]
+        widths = [*(_width(step.before[step.field]) for step in tail), _width(result)]
         deferred: list[finishing.Step] = []
-        for step, _ in tail[widths.index(min(widths)) :]:
-            if step.finish:
-                deferred.append(step.finish)
-                rewrites.append(
-                    f"The arithmetic of {step.op} is left to the client, so that {name!r} "
-                    "travels in no more bytes than it must."
-                )
-                stand_in = (
-                    [replace(step, run=step.run_if_deferred, finish=None)]
-                    if step.run_if_deferred
-                    else []
-                )
-                position = next(place for place, each in enumerate(steps) if each is step)
-                steps[position : position + 1] = stand_in
-            else:  # The transposition now comes before what was deferred.
-                moved = {"axis": step.moves_channels_to}
+        for step in tail[widths.index(min(widths)) :]:
+            if isinstance(step, Transpose):  # It now comes before what was deferred.
+                moved = {"axis": CHANNEL_AXIS[step.layout]}
                 deferred = [{**todo, **moved} if "axis" in todo else todo for todo in deferred]
+                continue
+            deferred.append(step.finish)
+            rewrites.append(
+                f"The arithmetic of {step.origin.label} is left to the client, so that {name!r} "
+                "travels in no more bytes than it must."
+            )
+            position = next(place for place, each in enumerate(steps) if each is step)
+            steps[position : position + 1] = step.stand_ins()
         finish[name] = deferred
     return replace(plan, steps=steps, finish=finish, rewrites=rewrites)
 
 
-def _deferrable_tail(steps: Sequence[Step], name: str) -> list[tuple[Step, Field]]:
-    """The field's last steps that are arithmetic or transpositions, each with what it is given."""
-    tail: list[tuple[Step, Field]] = []
+def _deferrable_tail(steps: Sequence[Step], name: str) -> list[Arithmetic | Transpose]:
+    tail: list[Arithmetic | Transpose] = []
     for step in reversed(steps):
-        if name in step.former_names:
-            name = step.former_names[name]
-        elif name in step.touches:
-            if not (step.finish or step.moves_channels_to):
+        match step:
+            case Rename(former_names) if name in former_names:
+                name = former_names[name]
+            case Arithmetic(field) | Transpose(field) if field == name:
+                tail.insert(0, step)
+            case _ if name in step.touches:
                 break
-            tail.insert(0, (step, step.before[name]))
     return tail
 
 

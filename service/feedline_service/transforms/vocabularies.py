@@ -11,19 +11,19 @@ from typing import Any
 
 from feedline._errors import SpecError
 from feedline._specs.op import Op
-from feedline._specs.ops.text import Lookup, Tokenize
 from feedline._specs.source import Source
 from feedline_service.sources.field_values import read_value
 from feedline_service.sources.reader import Reader, Scan, index_source
 from feedline_service.storage.index import IndexWriter
 from feedline_service.storage.site import Site
-from feedline_service.transforms.chain import Chain, Survey, run_steps
+from feedline_service.transforms.chain import Chain, Survey, kernel_for
+from feedline_service.transforms.steps import run_steps
 
 _FILE = "tables.json"
 
 
 def needs_vocabularies(ops: Sequence[Op]) -> bool:
-    return any(isinstance(op, Lookup | Tokenize) or needs_vocabularies(op._members()) for op in ops)
+    return any(kernel_for(op).surveys or needs_vocabularies(op._members()) for op in ops)
 
 
 def code_versions(ops: Sequence[Op]) -> list[object]:
@@ -36,12 +36,13 @@ class StoredVocabularies:
         self.by_path: dict[str, Any] = json.loads(file.read_bytes()) if file.exists() else {}
 
     def __call__(self, chain: Chain, make: Callable[[Survey], Any]) -> Any:
-        if self.by_path[chain.path]["code"] not in (None, chain.notes.code_versions):
+        entry = self.by_path[chain.origin.path.decode()]
+        if entry["code"] not in (None, chain.notes.code_versions):
             raise SpecError(
                 "its vocabulary was made with other versions of the ops before it; "
                 "put the pipeline again with replace"
             )
-        return self.by_path[chain.path]["table"]
+        return entry["table"]
 
 
 @dataclass
@@ -54,11 +55,11 @@ class VocabularyMaker:
         self.by_path: dict[str, Any] = {}
 
     def __call__(self, chain: Chain, make: Callable[[Survey], Any]) -> Any:
-        if chain.path not in self.by_path:
+        if (path := chain.origin.path.decode()) not in self.by_path:
             table = make(survey := _Survey(self, chain))
             code = list(chain.notes.code_versions) if survey.ran_ops else None
-            self.by_path[chain.path] = {"table": table, "code": code}
-        return self.by_path[chain.path]["table"]
+            self.by_path[path] = {"table": table, "code": code}
+        return self.by_path[path]["table"]
 
     def store(self, index_folder: Path) -> None:
         with (index_folder / _FILE).open("w") as file:

@@ -8,20 +8,20 @@ from feedline._version import VERSION
 from feedline_service.core.digests import digest
 from feedline_service.fields.field import Fields
 from feedline_service.sources.reader import Reader, reader_revisions
-from feedline_service.transforms.chain import Step
-from feedline_service.transforms.planner import scale_setter
+from feedline_service.transforms.planner import reduces, scale_setter
+from feedline_service.transforms.steps import Step
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 def cached_steps(steps: Sequence[Step]) -> Sequence[Step]:
     """Those of the ops before the first random one."""
     count = next((place for place, step in enumerate(steps) if step.is_random), len(steps))
-    while 0 < count < len(steps) and steps[count - 1].path == steps[count].path:
+    while 0 < count < len(steps) and steps[count - 1].origin is steps[count].origin:
         count -= 1
     # A reduced image has no pixels until a resize sets its scale, which may be drawn later.
     for place in reversed(range(count)):
-        if steps[place].reduces and (scale_setter(steps, place) or 0) >= count:
+        if reduces(steps[place]) and (scale_setter(steps, place) or 0) >= count:
             count = place
     return steps[:count]
 
@@ -29,13 +29,13 @@ def cached_steps(steps: Sequence[Step]) -> Sequence[Step]:
 def sentence_about(steps: Sequence[Step]) -> str:
     if not steps:
         return "Samples are cached as the source gives them."
-    return f"Samples are cached as they are after {steps[-1].op}."
+    return f"Samples are cached as they are after {steps[-1].origin.label}."
 
 
-def cache_key(reader: Reader[Any], steps: Sequence[Step], kernels_revision: int) -> str:
+def cache_key(reader: Reader[Any], steps: Sequence[Step]) -> str:
     site, summary = reader.site, reader.index.summary
     parts = [
-        [VERSION, kernels_revision, *reader_revisions(reader.source)],
+        [VERSION, *reader_revisions(reader.source)],
         [reader.source._document(), reader.source._code_version(), len(reader)],
         [summary.content, summary.private, _described(summary.fields)],
         # A hit must never give what reading the sample would have refused.
@@ -46,9 +46,9 @@ def cache_key(reader: Reader[Any], steps: Sequence[Step], kernels_revision: int)
 
 
 def _identity(step: Step) -> object:
-    origin = step.origin
-    made_by = origin and [origin.op._document(), origin.number, origin.inputs]
-    return [_described(step.before), made_by]
+    op = step.origin.op
+    does = type(step).run.__qualname__  # Which a lazy step shares with its plain form.
+    return [_described(step.before), does, op and op._document(), step.origin.inputs]
 
 
 def _described(fields: Fields) -> object:

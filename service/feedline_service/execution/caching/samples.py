@@ -4,40 +4,69 @@ import contextlib
 import math
 import time
 import weakref
-from collections.abc import Sequence
-from dataclasses import replace
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
 from feedline._specs.user_code import UserSource
 from feedline_service.core.failures import BadSampleError
+from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
 from feedline_service.execution.caching.entries import read_entry, write_entry
 from feedline_service.execution.caching.prefix import cache_key, cached_steps, sentence_about
+from feedline_service.execution.program import Program, Read, Start
 from feedline_service.fields.field import Sample
 from feedline_service.media.images.lazy import Lazy, pixels_of
 from feedline_service.sources.reader import Reader
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.cache_store import Store
-from feedline_service.transforms.chain import Step
 from feedline_service.transforms.planner import Plan
+from feedline_service.transforms.steps import Origin, Step
 
 _PAUSE_AFTER_FAILURE = 10.0
 _LAYOUT_BYTES = 512  # About what an entry holds beside its values.
 _STAMP_MASK = (1 << 64) - 1
+_FILLING = Origin("filling the cache")
 
-Start = tuple[Sample, Sequence[Step], bool]
-"""A sample, the steps that are left to run on it, and whether it came from the cache."""
+
+def cached(program: Program, folder: CacheFolder) -> Program:
+    """Stacks and slices are quicker than any cache, so they are left as they are."""
+    if type(program.read) is not Read:
+        return program
+    steps = cached_steps(program.steps)
+    read = ReadCached(program.read.reader, SampleCache(folder, program.read.reader, steps))
+    return Program(read, program.steps[len(steps) :], program.plan)
+
+
+@dataclass(frozen=True)
+class ReadCached(Read):
+    cache: "SampleCache"
+
+    def units(self, picks: Picks) -> list[Picks]:
+        self.cache.begin_task()
+        return super().units(picks)
+
+    def start(self, unit: Picks, rng: Rng) -> Start:
+        return self.cache.start(unit.ids[0], rng)
+
+
+@dataclass(frozen=True)
+class FillCache(Step):
+    offer: Callable[[Sample], None]
+
+    @property
+    def touches(self) -> set[str]:
+        return set()
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        self.offer(sample)
 
 
 class SampleCache:
-    def __init__(
-        self, folder: CacheFolder, reader: Reader[Any], steps: Sequence[Step], kernels_revision: int
-    ) -> None:
-        self._folder, self._reader, self._steps = folder, reader, steps
-        self._cached = cached_steps(steps)
-        self._rest = steps[len(self._cached) :]
-        self._key = cache_key(reader, self._cached, kernels_revision)
+    def __init__(self, folder: CacheFolder, reader: Reader[Any], steps: Sequence[Step]) -> None:
+        self._folder, self._reader, self._cached = folder, reader, steps
+        self._key = cache_key(reader, steps)
         self._store: Store | None = None
         self._no_writes_until = 0.0
 
@@ -72,18 +101,17 @@ class SampleCache:
     def start(self, sample_id: int, rng: Rng) -> Start:
         # Stamped before it is read, so that a change in between is noticed the next time.
         if not (store := self._store) or (stamp := self._reader.stamp(sample_id)) is None:
-            return self._reader.read(sample_id, rng), self._steps, False
+            return Start(self._reader.read(sample_id, rng), self._cached, False)
         stamp &= _STAMP_MASK
         try:
             if (entry := store.get(sample_id, stamp)) is not None:
-                return read_entry(entry), self._rest, True
+                return Start(read_entry(entry), (), True)
         except OSError:
             pass
-        offer = partial(self._offer, store, sample_id, stamp)
-        filling = Step("filling the cache", b"", offer, frozenset(), {})
-        return self._reader.read(sample_id, rng), [*self._cached, filling, *self._rest], False
+        filling = FillCache(partial(self._offer, store, sample_id, stamp), origin=_FILLING)
+        return Start(self._reader.read(sample_id, rng), [*self._cached, filling], False)
 
-    def _offer(self, store: Store, sample_id: int, stamp: int, sample: Sample, _: Rng) -> None:
+    def _offer(self, store: Store, sample_id: int, stamp: int, sample: Sample) -> None:
         """A lazy image is computed only if it will be kept. Any other keeps its shortcuts."""
         if time.monotonic() < self._no_writes_until:
             return

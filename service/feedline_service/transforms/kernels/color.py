@@ -5,11 +5,13 @@ import numpy as np
 from feedline import ops
 from feedline._specs.values import fixed
 from feedline._wire.tensors import Array
+from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field
 from feedline_service.media.images import color
 from feedline_service.transforms.chain import Chain, kernel
-from feedline_service.transforms.kernels.scene import Scene, add_recolor, colorable
+from feedline_service.transforms.image_steps import add_recolor, colorable
+from feedline_service.transforms.scene import Scene
 
 # The eigenvalues (in levels) and eigenvectors of ImageNet's RGB covariance.
 _LIGHTING = np.array([55.46, 4.794, 1.148]) * np.array(
@@ -19,6 +21,10 @@ _LIGHTING = np.array([55.46, 4.794, 1.148]) * np.array(
 
 @kernel(ops.ColorJitter)
 def color_jitter(op: ops.ColorJitter, chain: Chain) -> None:
+    add_recolor(chain, op.field, _jitter)
+
+
+def _jitter(op: ops.ColorJitter, scene: Scene, rng: Rng) -> None:
     changes = [
         (change, fixed(bounds))
         for change, bounds, neutral in (
@@ -29,60 +35,67 @@ def color_jitter(op: ops.ColorJitter, chain: Chain) -> None:
         )
         if bounds != (neutral, neutral)
     ]
-
-    def recolor(pixels: Array, rng: Rng) -> Array:
-        for change, bounds in rng.shuffled(changes):
-            pixels = change(pixels, rng.uniform(*bounds))
-        return pixels
-
-    add_recolor(chain, op.field, recolor)
+    pixels = scene.rgb
+    for change, bounds in rng.shuffled(changes):
+        pixels = change(pixels, rng.uniform(*bounds))
+    scene.rgb = pixels
 
 
 @kernel(ops.RandomLighting)
 def random_lighting(op: ops.RandomLighting, chain: Chain) -> None:
-    def recolor(pixels: Array, rng: Rng) -> Array:
-        offsets = (_LIGHTING * [op.alpha * rng.normal() for _ in range(3)]).sum(axis=1)
-        return color.map_levels(pixels, color.LEVELS[:, None] + offsets[: pixels.shape[2]])
+    add_recolor(chain, op.field, _light)
 
-    add_recolor(chain, op.field, recolor)
+
+def _light(op: ops.RandomLighting, scene: Scene, rng: Rng) -> None:
+    pixels, offsets = scene.rgb, (_LIGHTING * [op.alpha * rng.normal() for _ in range(3)]).sum(1)
+    scene.rgb = color.map_levels(pixels, color.LEVELS[:, None] + offsets[: pixels.shape[2]])
 
 
 @kernel(ops.Grayscale)
 def grayscale(op: ops.Grayscale, chain: Chain) -> None:
-    channels = op.num_output_channels
-    add_recolor(
-        chain, op.field, lambda pixels, _: color.gray(pixels, channels), channels, is_random=False
-    )
+    add_recolor(chain, op.field, _gray, op.num_output_channels, draws=False)
+
+
+def _gray(op: ops.Grayscale, scene: Scene, rng: Rng) -> None:
+    scene.rgb = color.gray(scene.rgb, op.num_output_channels)
 
 
 @kernel(ops.RandomGrayscale)
 def random_grayscale(op: ops.RandomGrayscale, chain: Chain) -> None:
-    def recolor(pixels: Array, rng: Rng) -> Array:
-        return color.gray(pixels, pixels.shape[2]) if rng.chance(op.p) else pixels
+    add_recolor(chain, op.field, _gray_by_chance)
 
-    add_recolor(chain, op.field, recolor)
+
+def _gray_by_chance(op: ops.RandomGrayscale, scene: Scene, rng: Rng) -> None:
+    pixels = scene.rgb
+    scene.rgb = color.gray(pixels, pixels.shape[2]) if rng.chance(op.p) else pixels
 
 
 @kernel(ops.RandomSolarize)
 def random_solarize(op: ops.RandomSolarize, chain: Chain) -> None:
-    def recolor(pixels: Array, rng: Rng) -> Array:
-        return color.solarize(pixels, op.threshold) if rng.chance(op.p) else pixels
+    add_recolor(chain, op.field, _solarize)
 
-    add_recolor(chain, op.field, recolor)
+
+def _solarize(op: ops.RandomSolarize, scene: Scene, rng: Rng) -> None:
+    scene.rgb = color.solarize(scene.rgb, op.threshold) if rng.chance(op.p) else scene.rgb
 
 
 @kernel(ops.GaussianBlur)
 def gaussian_blur(op: ops.GaussianBlur, chain: Chain) -> None:
-    def recolor(pixels: Array, rng: Rng) -> Array:
-        return color.blur(pixels, op.kernel_size, rng.uniform(*fixed(op.sigma)))
+    add_recolor(chain, op.field, _blur)
 
-    add_recolor(chain, op.field, recolor)
+
+def _blur(op: ops.GaussianBlur, scene: Scene, rng: Rng) -> None:
+    scene.rgb = color.blur(scene.rgb, op.kernel_size, rng.uniform(*fixed(op.sigma)))
 
 
 @kernel(ops.ToNv12)
 def to_nv12(op: ops.ToNv12, chain: Chain) -> None:
-    field, limits = colorable(chain, op.field), chain.limits
+    field = colorable(chain, op.field)
     height, width, _ = field.height_width_channels
     rows, stride = color.nv12_layout(height or 0, width or 0)
     result = Field("array", "uint8", (rows * stride * 3 // 2 or None,))
-    chain.add_map(op.field, lambda image: color.to_nv12(Scene(image, field, limits).rgb), result)
+    chain.add_map(op.field, result, _to_nv12, field, chain.limits)
+
+
+def _to_nv12(image: Array, field: Field, limits: Limits) -> Array:
+    return color.to_nv12(Scene(image, field, limits).rgb)

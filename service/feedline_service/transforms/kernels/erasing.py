@@ -1,6 +1,8 @@
 """Random erasing. A plain fill can be left to the client, so that it need not end uint8's run."""
 
 import math
+from dataclasses import dataclass
+from typing import Any, cast
 
 import numpy as np
 
@@ -13,7 +15,7 @@ from feedline_service.fields.field import Sample
 from feedline_service.fields.padding import check_fill
 from feedline_service.media.images.orientation import Window
 from feedline_service.transforms.chain import Chain, kernel
-from feedline_service.transforms.kernels.tensor import CHANNEL_AXIS
+from feedline_service.transforms.steps import CHANNEL_AXIS, Arithmetic, OnField, Step
 
 _TRIES = 10
 
@@ -29,30 +31,53 @@ def random_erasing(op: ops.RandomErasing, chain: Chain) -> None:
         raise SpecError(f"value has {len(fill)} numbers for {channels} channel(s)")
     for value in fill or ():
         check_fill(value, field.dtype or "float32", name)
-    drawn = f"feedline.drawn.{chain.path}"
-
-    def draw(sample: Sample, rng: Rng) -> Window:
-        shape = sample[name].shape
-        return _draw_window(op, *(shape[1:] if field.layout == "chw" else shape[:2]), rng=rng)
-
-    def run(sample: Sample, rng: Rng) -> None:
-        if (window := draw(sample, rng)).height:
-            sample[name] = image = np.array(sample[name])
-            erased = window_of(image, window, axis)
-            erased[...] = fill or np.random.default_rng(rng.bits()).standard_normal(erased.shape)
-
-    def only_draw(sample: Sample, rng: Rng) -> None:
-        sample[drawn] = np.array(draw(sample, rng))
-
     if fill is None:
         chain.notes.implementations.add(f"numpy {np.__version__}")
-        chain.add(run, {name: field})
+        chain.add(Erase(name), {name: field})
     else:
+        drawn = f"feedline.drawn.{chain.origin.path.decode()}"
         finish = {"op": "erase", "fill": fill, "axis": axis, "drawn": drawn}
-        chain.add(run, {name: field}, finish=finish, run_if_deferred=only_draw)
+        chain.add(EraseWithFill(name, finish), {name: field})
 
 
-def _draw_window(op: ops.RandomErasing, rows: int, columns: int, *, rng: Rng) -> Window:
+class Erase(OnField):
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        if (window := self._draw(sample, rng)).height:
+            sample[self.field] = image = np.array(sample[self.field])
+            erased = window_of(image, window, CHANNEL_AXIS[self.before[self.field].layout or "hwc"])
+            erased[...] = self._fill(erased.shape, rng)
+
+    def _draw(self, sample: Sample, rng: Rng) -> Window:
+        rows, columns = self.before[self.field].size_of(sample[self.field])
+        return _draw_window(cast(ops.RandomErasing, self.origin.op), rows, columns, rng)
+
+    def _fill(self, shape: tuple[int, ...], rng: Rng) -> Any:
+        return np.random.default_rng(rng.bits()).standard_normal(shape)
+
+
+@dataclass(frozen=True)
+class EraseWithFill(Erase, Arithmetic):
+    def _fill(self, shape: tuple[int, ...], rng: Rng) -> Any:
+        return self.finish["fill"]
+
+    def stand_ins(self) -> list[Step]:
+        return [self.recast(DrawErasure, drawn=self.finish["drawn"])]
+
+
+@dataclass(frozen=True)
+class DrawErasure(Erase):
+    drawn: str
+    """Where in the sample it keeps the window for the client."""
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        sample[self.drawn] = np.array(self._draw(sample, rng))
+
+
+def _draw_window(op: ops.RandomErasing, rows: int, columns: int, rng: Rng) -> Window:
     for _ in range(_TRIES if rng.chance(op.p) else 0):
         area, aspect = rows * columns * rng.uniform(*op.scale), rng.log_uniform(*op.ratio)
         height, width = round(math.sqrt(area * aspect)), round(math.sqrt(area / aspect))

@@ -1,7 +1,8 @@
 """Ops that combine other ops, or arrange a sample's fields."""
 
 from collections.abc import Sequence
-from dataclasses import replace
+from dataclasses import dataclass, replace
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -13,7 +14,8 @@ from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample, common_shape
 from feedline_service.fields.values import conform, field_of, to_value
-from feedline_service.transforms.chain import Chain, kernel, run_steps
+from feedline_service.transforms.chain import Chain, kernel
+from feedline_service.transforms.steps import Drop, OnField, Rename, Step, run_steps
 
 
 @kernel(ops.Compose)
@@ -50,7 +52,7 @@ def _add_choice(
             chain.plain(name)
     if len(chain.steps) > count:
         branches, count = branch_out(), len(chain.steps)
-    steps = [branch.steps[count:] for branch in branches]
+    steps = tuple(tuple(branch.steps[count:]) for branch in branches)
 
     fields = branches[0].fields
     for branch in branches[1:]:
@@ -58,14 +60,29 @@ def _add_choice(
             raise SpecError(f"the field {odd.pop()!r} would exist in only some samples")
         fields = {name: _either(name, field, branch.fields[name]) for name, field in fields.items()}
 
-    def run(sample: Sample, rng: Rng) -> None:
-        run_steps(steps[rng.weighted(weights)], sample, rng)
-
-    inner = [step for branch in steps for step in branch]
-    needs = {name for step in inner for name in (step.touches - step.spares) | step.measures}
-    spares = frozenset(name for step in inner for name in step.spares) - needs
-    chain.add(run, {}, reads=needs | spares, spares=spares)
+    chain.add(Choice(steps, tuple(weights)), {})
     chain.fields = fields
+
+
+@dataclass(frozen=True)
+class Choice(Step):
+    branches: tuple[tuple[Step, ...], ...]
+    weights: tuple[float, ...]
+
+    @cached_property
+    def touches(self) -> set[str]:
+        return self.needs.union(*(step.touches for branch in self.branches for step in branch))
+
+    @property
+    def needs(self) -> set[str]:
+        return {name for branch in self.branches for step in branch for name in step.needs}
+
+    @property
+    def is_random(self) -> bool:
+        return True
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        run_steps(self.branches[rng.weighted(self.weights)], sample, rng)
 
 
 def _either(name: str, first: Field, second: Field) -> Field:
@@ -87,27 +104,28 @@ def views(op: ops.Views, chain: Chain) -> None:
     if taken := (op.views.keys() & chain.fields.keys()) - {op.field}:
         raise SpecError(f"there is a field {taken.pop()!r} already")
 
-    def run(sample: Sample, _: Rng) -> None:
-        sample.update(dict.fromkeys(op.views, sample.pop(op.field)))
-
-    chain.add(
-        run, dict.fromkeys(op.views, chain.field(op.field)), reads=[op.field], is_random=False
-    )
+    chain.add(Copy(op.field, tuple(op.views)), dict.fromkeys(op.views, chain.field(op.field)))
     if op.field not in op.views:
         del chain.fields[op.field]
     chain.extend(op._members())
 
 
+@dataclass(frozen=True)
+class Copy(OnField):
+    copies: tuple[str, ...]
+
+    @property
+    def touches(self) -> set[str]:
+        return {self.field, *self.copies}
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        sample.update(dict.fromkeys(self.copies, sample.pop(self.field)))
+
+
 @kernel(ops.Select)
 def select(op: ops.Select, chain: Chain) -> None:
     kept = {name: chain.field(name) for name in op.fields}
-    dropped = chain.fields.keys() - kept.keys()
-
-    def run(sample: Sample, _: Rng) -> None:
-        for name in dropped:
-            sample.pop(name, None)
-
-    chain.add(run, {}, reads=dropped, rearranges=True, is_random=False)
+    chain.add(Drop(tuple(name for name in chain.fields if name not in kept)), {})
     chain.fields = kept
 
 
@@ -122,13 +140,7 @@ def rename(op: ops.Rename, chain: Chain) -> None:
     if len(renamed) < len(chain.fields):
         raise SpecError("two fields would have one name; select one of them away first")
 
-    def run(sample: Sample, _: Rng) -> None:
-        sample.update({new: sample.pop(old) for old, new in op.fields.items() if old in sample})
-
-    former = {new: old for old, new in op.fields.items()}
-    chain.add(
-        run, {}, reads=[*op.fields, *former], rearranges=True, former_names=former, is_random=False
-    )
+    chain.add(Rename({new: old for old, new in op.fields.items()}), {})
     chain.fields = renamed
 
 
@@ -141,7 +153,12 @@ def constant(op: ops.Constant, chain: Chain) -> None:
     except BadSampleError as error:
         raise SpecError(str(error)) from None
 
-    def run(sample: Sample, _: Rng) -> None:
-        sample[op.field] = value
+    chain.add(Constant(op.field, value), {op.field: field_of(value)})
 
-    chain.add(run, {op.field: field_of(value)}, is_random=False)
+
+@dataclass(frozen=True)
+class Constant(OnField):
+    value: Any
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        sample[self.field] = self.value

@@ -12,50 +12,44 @@ from feedline_service.fields.field import Shape
 from feedline_service.media.images.orientation import Window
 from feedline_service.media.images.resize import Resampler
 from feedline_service.transforms.chain import Chain, kernel
-from feedline_service.transforms.kernels.scene import Scene, add_move
+from feedline_service.transforms.image_steps import Motion, Moves, add_move
 from feedline_service.transforms.kernels.tensor import add_normalize, add_transpose
+from feedline_service.transforms.scene import Scene
 
 _CROP_TRIES = 10
 
 
-def resampler_for(
-    op: ops.Resize | ops.RandomResizedCrop | ops.RandomShortestSize | ops.ScaleJitter, chain: Chain
-) -> Resampler:
-    resampler = Resampler(op.interpolation, op.antialias)
-    chain.notes.implementations.add(resampler.implementation)
-    return resampler
+Resizing = ops.Resize | ops.RandomResizedCrop | ops.RandomShortestSize | ops.ScaleJitter
+
+
+def add_resize(chain: Chain, op: Resizing, motion: Motion, size: Shape, draws: bool = True) -> None:
+    chain.notes.implementations.add(resampler_of(op).implementation)
+    add_move(chain, op.field, motion, Moves.CROP | Moves.RESIZE, size, draws=draws)
+
+
+def resampler_of(op: Resizing) -> Resampler:
+    return Resampler(op.interpolation, op.antialias)
 
 
 @kernel(ops.Resize)
 def resize(op: ops.Resize, chain: Chain) -> None:
-    resampler = resampler_for(op, chain)
-
-    def target(height: int, width: int) -> tuple[int, int]:
-        if isinstance(op.size, tuple):
-            return op.size
-        return fit_shorter_side(height, width, op.size, op.max_size, op.rounding)
-
-    def move(scene: Scene, _: Rng) -> None:
-        scene.resize(*target(*scene.size), resampler)
-
     height, width, _ = chain.image(op.field).height_width_channels
     size: Shape = op.size if isinstance(op.size, tuple) else (None, None)
-    add_move(
-        chain,
-        op.field,
-        move,
-        target(height, width) if height and width else size,
-        resizes=True,
-        is_random=False,
-    )
+    size = _target(op, height, width) if height and width else size
+    add_resize(chain, op, _resize, size, draws=False)
 
 
-def fit_shorter_side(
-    height: int, width: int, size: int, max_size: int | None, rounding: str
-) -> tuple[int, int]:
+def _resize(op: ops.Resize, scene: Scene, rng: Rng) -> None:
+    scene.resize(*_target(op, *scene.size), resampler_of(op))
+
+
+def _target(op: ops.Resize, height: int, width: int) -> tuple[int, int]:
+    if isinstance(op.size, tuple):
+        return op.size
+    size, max_size = op.size, op.max_size
     short, long = sorted((height, width))
     # Each rule keeps its library's own order of operations, since one pixel's slip moves them all.
-    if rounding == "floor":
+    if op.rounding == "floor":
         new_short, new_long = size, int(size * long / short)
         if max_size and new_long > max_size:
             new_short, new_long = int(max_size * new_short / new_long), max_size
@@ -69,31 +63,31 @@ def fit_shorter_side(
 
 @kernel(ops.CenterCrop)
 def center_crop(op: ops.CenterCrop, chain: Chain) -> None:
+    add_move(chain, op.field, _crop_centre, Moves.PAD | Moves.CROP, fixed(op.size), draws=False)
+
+
+def _crop_centre(op: ops.CenterCrop, scene: Scene, rng: Rng) -> None:
     height, width = size = fixed(op.size)
-
-    def move(scene: Scene, _: Rng) -> None:
-        rows, columns = max(height - scene.size[0], 0), max(width - scene.size[1], 0)
-        scene.pad((columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2))
-        spare_rows, spare_columns = _spare(scene, size)
-        scene.crop(Window(round(spare_rows / 2), round(spare_columns / 2), *size))
-
-    add_move(chain, op.field, move, size, crops=True, on_grids=True, is_random=False)
+    rows, columns = max(height - scene.size[0], 0), max(width - scene.size[1], 0)
+    scene.pad((columns // 2, rows // 2, (columns + 1) // 2, (rows + 1) // 2))
+    spare_rows, spare_columns = _spare(scene, size)
+    scene.crop(Window(round(spare_rows / 2), round(spare_columns / 2), *size))
 
 
 @kernel(ops.RandomCrop)
 def random_crop(op: ops.RandomCrop, chain: Chain) -> None:
+    add_move(chain, op.field, _crop_anywhere, Moves.PAD | Moves.CROP, fixed(op.size))
+
+
+def _crop_anywhere(op: ops.RandomCrop, scene: Scene, rng: Rng) -> None:
     height, width = size = fixed(op.size)
-
-    def move(scene: Scene, rng: Rng) -> None:
-        if op.padding:
-            scene.pad(fixed(op.padding), fixed(op.fill), op.padding_mode)
-        if op.pad_if_needed:
-            rows, columns = max(height - scene.size[0], 0), max(width - scene.size[1], 0)
-            scene.pad((columns, rows, columns, rows), fixed(op.fill), op.padding_mode)
-        spare_rows, spare_columns = _spare(scene, size, "resize first, or set pad_if_needed")
-        scene.crop(Window(rng.below(spare_rows + 1), rng.below(spare_columns + 1), *size))
-
-    add_move(chain, op.field, move, size, crops=True, on_grids=True)
+    if op.padding:
+        scene.pad(fixed(op.padding), fixed(op.fill), op.padding_mode)
+    if op.pad_if_needed:
+        rows, columns = max(height - scene.size[0], 0), max(width - scene.size[1], 0)
+        scene.pad((columns, rows, columns, rows), fixed(op.fill), op.padding_mode)
+    spare_rows, spare_columns = _spare(scene, size, "resize first, or set pad_if_needed")
+    scene.crop(Window(rng.below(spare_rows + 1), rng.below(spare_columns + 1), *size))
 
 
 def _spare(scene: Scene, size: tuple[int, ...], fix: str = "resize first") -> tuple[int, int]:
@@ -107,14 +101,13 @@ def _spare(scene: Scene, size: tuple[int, ...], fix: str = "resize first") -> tu
 
 @kernel(ops.RandomResizedCrop)
 def random_resized_crop(op: ops.RandomResizedCrop, chain: Chain) -> None:
-    resampler = resampler_for(op, chain)
-    height, width = size = fixed(op.size)
+    add_resize(chain, op, _crop_and_resize, fixed(op.size))
 
-    def move(scene: Scene, rng: Rng) -> None:
-        scene.crop(_draw_window(op, *scene.size, rng))
-        scene.resize(height, width, resampler)
 
-    add_move(chain, op.field, move, size, resizes=True)
+def _crop_and_resize(op: ops.RandomResizedCrop, scene: Scene, rng: Rng) -> None:
+    height, width = fixed(op.size)
+    scene.crop(_draw_window(op, *scene.size, rng))
+    scene.resize(height, width, resampler_of(op))
 
 
 def _draw_window(op: ops.RandomResizedCrop, rows: int, columns: int, rng: Rng) -> Window:
@@ -137,48 +130,38 @@ def _draw_window(op: ops.RandomResizedCrop, rows: int, columns: int, rng: Rng) -
 
 @kernel(ops.RandomHorizontalFlip, ops.RandomVerticalFlip)
 def random_flip(op: ops.RandomHorizontalFlip | ops.RandomVerticalFlip, chain: Chain) -> None:
-    axis = 0 if isinstance(op, ops.RandomVerticalFlip) else 1
+    add_move(chain, op.field, _flip, Moves.FLIP)
 
-    def move(scene: Scene, rng: Rng) -> None:
-        scene.flip(axis, where=rng.chance(op.p))
 
-    add_move(chain, op.field, move, flips=True, on_grids=True)
+def _flip(op: ops.RandomHorizontalFlip | ops.RandomVerticalFlip, scene: Scene, rng: Rng) -> None:
+    scene.flip(0 if isinstance(op, ops.RandomVerticalFlip) else 1, where=rng.chance(op.p))
 
 
 @kernel(ops.Pad)
 def pad(op: ops.Pad, chain: Chain) -> None:
-    left, top, right, bottom = sides = fixed(op.padding)
+    left, top, right, bottom = fixed(op.padding)
     height, width, _ = chain.image(op.field).height_width_channels
     size = (height and top + height + bottom, width and left + width + right)
+    add_move(chain, op.field, _pad, Moves.PAD, size, draws=False)
 
-    def move(scene: Scene, _: Rng) -> None:
-        scene.pad(sides, fixed(op.fill), op.padding_mode)
 
-    add_move(chain, op.field, move, size, on_grids=True, is_random=False)
+def _pad(op: ops.Pad, scene: Scene, rng: Rng) -> None:
+    scene.pad(fixed(op.padding), fixed(op.fill), op.padding_mode)
 
 
 @kernel(ops.CropMirrorNormalize)
 def crop_mirror_normalize(op: ops.CropMirrorNormalize, chain: Chain) -> None:
     size = None if op.size is None else fixed(op.size)
-
-    def move(scene: Scene, rng: Rng) -> None:
-        if size:
-            # Truncated in float32, as OneFlow does.
-            top, left = np.multiply(_spare(scene, size), op.position, dtype=np.float32)
-            scene.crop(Window(int(top), int(left), *size))
-        scene.flip(axis=1, where=rng.chance(op.mirror))
-
-    flips, is_random = op.mirror > 0, 0 < op.mirror < 1
-    add_move(
-        chain,
-        op.field,
-        move,
-        size,
-        flips=flips,
-        crops=bool(size),
-        on_grids=True,
-        is_random=is_random,
-    )
+    moves = (Moves.CROP if size else Moves.NONE) | (Moves.FLIP if op.mirror else Moves.NONE)
+    add_move(chain, op.field, _crop_and_mirror, moves, size, draws=0 < op.mirror < 1)
     add_normalize(chain, op.field, fixed(op.mean), fixed(op.std))
     if chain.fields[op.field].layout != op.layout:
         add_transpose(chain, op.field, op.layout)
+
+
+def _crop_and_mirror(op: ops.CropMirrorNormalize, scene: Scene, rng: Rng) -> None:
+    if op.size and (size := fixed(op.size)):
+        # Truncated in float32, as OneFlow does.
+        top, left = np.multiply(_spare(scene, size), op.position, dtype=np.float32)
+        scene.crop(Window(int(top), int(left), *size))
+    scene.flip(axis=1, where=rng.chance(op.mirror))

@@ -11,7 +11,8 @@ from feedline_service.core.rng import Rng
 from feedline_service.media.images import color
 from feedline_service.media.images.warp import affine_matrix
 from feedline_service.transforms.chain import Chain, kernel
-from feedline_service.transforms.kernels.scene import Scene, add_move, colorable
+from feedline_service.transforms.image_steps import Moves, add_move, colorable
+from feedline_service.transforms.scene import Scene
 
 
 @dataclass(frozen=True)
@@ -56,23 +57,23 @@ def _slant(slope: float) -> float:
 
 @kernel(ops.RandAugment, ops.TrivialAugmentWide)
 def policy(op: ops.RandAugment | ops.TrivialAugmentWide, chain: Chain) -> None:
+    colorable(chain, op.field)
+    add_move(chain, op.field, _follow_policy, Moves.WARP | Moves.RECOLOR)
+
+
+def _follow_policy(op: ops.RandAugment | ops.TrivialAugmentWide, scene: Scene, rng: Rng) -> None:
     bins = op.num_magnitude_bins
     ranges, count, magnitude = (
         (RAND_AUGMENT, op.num_ops, op.magnitude)
         if isinstance(op, ops.RandAugment)
         else (WIDE, 1, None)
     )
-
-    def move(scene: Scene, rng: Rng) -> None:
-        for _ in range(count):
-            change = _CHANGES[rng.below(len(_CHANGES))]
-            strength = (rng.below(bins) if magnitude is None else magnitude) / (bins - 1)
-            strength *= -1 if rng.chance(0.5) else 1
-            if change in WARPS:
-                matrix = WARPS[change](ranges, *scene.size, strength)
-                scene.warp(matrix, scene.size, op.interpolation, fixed(op.fill))
-            else:
-                scene.rgb = RECOLORS[change](ranges, scene.rgb, strength)
-
-    colorable(chain, op.field)
-    add_move(chain, op.field, move)
+    for _ in range(count):
+        change = _CHANGES[rng.below(len(_CHANGES))]
+        strength = (rng.below(bins) if magnitude is None else magnitude) / (bins - 1)
+        strength *= -1 if rng.chance(0.5) else 1
+        if change in WARPS:
+            matrix = WARPS[change](ranges, *scene.size, strength)
+            scene.warp(matrix, scene.size, op.interpolation, fixed(op.fill))
+        else:
+            scene.rgb = RECOLORS[change](ranges, scene.rgb, strength)

@@ -8,9 +8,8 @@ from feedline import ops
 from feedline._errors import SpecError
 from feedline._specs.values import Layout, fixed
 from feedline._wire import finishing
-from feedline_service.transforms.chain import Chain, keep_in_place, kernel
-
-CHANNEL_AXIS = {"chw": -3, "hwc": -1}
+from feedline_service.transforms.chain import Chain, kernel
+from feedline_service.transforms.steps import CHANNEL_AXIS, Arithmetic, Transpose
 
 
 @kernel(ops.Normalize)
@@ -37,14 +36,7 @@ def add_transpose(chain: Chain, name: str, layout: Layout) -> None:
     if field.layout == layout:
         raise SpecError(f"{name!r} is CHW already, after to_tensor or another such op; drop one")
     result = field.as_image(field.height_width_channels, layout)
-    axes = (2, 0, 1) if layout == "chw" else (1, 2, 0)
-    chain.add_map(
-        name,
-        lambda image: image.transpose(axes),
-        result,
-        moves_channels_to=CHANNEL_AXIS[layout],
-        move_all=keep_in_place,
-    )
+    chain.add(Transpose(name, layout), {name: result})
 
 
 @kernel(ops.ToTensor)
@@ -62,11 +54,8 @@ def cast(op: ops.Cast, chain: Chain) -> None:
         _add_finish(chain, op.field, {"op": "cast", "dtype": op.dtype}, op.dtype)
     else:
         # Never left to a client: processors disagree on floats that are out of range.
-        chain.add_map(
-            op.field, lambda values: values.astype(op.dtype), replace(field, dtype=op.dtype)
-        )
+        chain.add_map(op.field, replace(field, dtype=op.dtype), np.asarray, op.dtype)
 
 
 def _add_finish(chain: Chain, name: str, step: finishing.Step, dtype: str | None) -> None:
-    result = replace(chain.fields[name], dtype=dtype)
-    chain.add_map(name, lambda values: finishing.finish_values(values, [step]), result, finish=step)
+    chain.add(Arithmetic(name, step), {name: replace(chain.fields[name], dtype=dtype)})

@@ -1,7 +1,7 @@
 """Ops on text and sequences."""
 
 from collections import Counter
-from dataclasses import replace
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
@@ -9,23 +9,23 @@ import numpy as np
 from feedline import ops
 from feedline._errors import SpecError
 from feedline_service.core.failures import BadSampleError
-from feedline_service.fields.field import Field
+from feedline_service.core.rng import Rng
+from feedline_service.fields.field import Field, Sample, unless_one_text
 from feedline_service.fields.padding import check_fill
 from feedline_service.transforms.chain import Chain, Survey, kernel
+from feedline_service.transforms.steps import OnField
 
 
 @kernel(ops.Split)
 def split(op: ops.Split, chain: Chain) -> None:
-    chain.require(
-        op.field, lambda f: None if (f.kind, f.shape or ()) == ("text", ()) else "is not one text"
-    )
-    chain.add_map(op.field, lambda text: text.split(op.separator), Field("text", shape=(None,)))
+    chain.require(op.field, unless_one_text)
+    chain.add_map(op.field, Field("text", shape=(None,)), str.split, op.separator)
 
 
-@kernel(ops.Lookup)
+@kernel(ops.Lookup, surveys=True)
 def lookup(op: ops.Lookup, chain: Chain) -> None:
     field = chain.text(op.field)
-    tokens = chain.table(lambda survey: _vocabulary(op.vocabulary, op.field, survey))
+    tokens = chain.vocabulary(lambda survey: _vocabulary(op.vocabulary, op.field, survey))
     ids = {token: number for number, token in enumerate(tokens)}
     if op.unknown_token is not None and op.unknown_token not in ids:
         raise SpecError(
@@ -33,18 +33,26 @@ def lookup(op: ops.Lookup, chain: Chain) -> None:
         )
     unknown = None if op.unknown_token is None else ids[op.unknown_token]
 
-    def id_of(token: str) -> int:
-        if (found := ids.get(token, unknown)) is None:
+    chain.notes.about.setdefault("vocabularies", {})[op.field] = tokens
+    chain.add(LookUp(op.field, ids, unknown), {op.field: Field("array", "int32", field.shape)})
+
+
+@dataclass(frozen=True)
+class LookUp(OnField):
+    ids: dict[str, int]
+    unknown: int | None
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        text = sample[self.field]
+        ids = self._id_of(text) if isinstance(text, str) else list(map(self._id_of, text))
+        sample[self.field] = np.array(ids, np.int32)
+
+    def _id_of(self, token: str) -> int:
+        if (found := self.ids.get(token, self.unknown)) is None:
             raise BadSampleError(
                 f"{token!r} is not in the vocabulary; set unknown_token to allow it"
             )
         return found
-
-    def look_up(text: str | list[str]) -> Any:
-        return np.array(id_of(text) if isinstance(text, str) else list(map(id_of, text)), np.int32)
-
-    chain.notes.about.setdefault("vocabularies", {})[op.field] = tokens
-    chain.add_map(op.field, look_up, Field("array", "int32", field.shape))
 
 
 def _vocabulary(spec: ops.Vocabulary, name: str, survey: Survey) -> list[str]:
@@ -83,7 +91,7 @@ def _read_tokens(file: bytes, spec: ops.Vocabulary) -> list[str]:
 
 @kernel(ops.PadEnd)
 def pad_end(op: ops.PadEnd, chain: Chain) -> None:
-    field, label = chain.plain(op.field), chain.op
+    field = chain.plain(op.field)
     if field.shape == ():
         return
     if field.shape is not None and len(field.shape) != len(op.shape):
@@ -93,20 +101,21 @@ def pad_end(op: ops.PadEnd, chain: Chain) -> None:
     if field.dtype and not isinstance(op.fill, str):
         check_fill(op.fill or 0, field.dtype, op.field)
 
-    def pad(value: Any) -> Any:
-        old_shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
-        if not old_shape:
-            return value
-        if len(old_shape) != len(op.shape):
-            raise SpecError(f"{label}: shape has {len(op.shape)} axes, not {len(old_shape)}")
-        shape = [old if new is None else new for old, new in zip(old_shape, op.shape, strict=True)]
-        if isinstance(value, list):
-            return [*value, *[op.fill or ""] * (shape[0] - len(value))][: shape[0]]
-        padded = np.full(shape, op.fill or 0, value.dtype)
-        kept = tuple(slice(min(sides)) for sides in zip(old_shape, shape, strict=True))
-        padded[kept] = value[kept]
-        return padded
-
     old = field.shape
     new = old and tuple(o if n is None else n for o, n in zip(old, op.shape, strict=True))
-    chain.add_map(op.field, pad, replace(field, shape=new))
+    chain.add_map(op.field, replace(field, shape=new), _pad_end, op, chain.origin.label)
+
+
+def _pad_end(value: Any, op: ops.PadEnd, label: str) -> Any:
+    old_shape = (len(value),) if isinstance(value, list) else getattr(value, "shape", ())
+    if not old_shape:
+        return value
+    if len(old_shape) != len(op.shape):
+        raise SpecError(f"{label}: shape has {len(op.shape)} axes, not {len(old_shape)}")
+    shape = [old if new is None else new for old, new in zip(old_shape, op.shape, strict=True)]
+    if isinstance(value, list):
+        return [*value, *[op.fill or ""] * (shape[0] - len(value))][: shape[0]]
+    padded = np.full(shape, op.fill or 0, value.dtype)
+    kept = tuple(slice(min(sides)) for sides in zip(old_shape, shape, strict=True))
+    padded[kept] = value[kept]
+    return padded

@@ -1,5 +1,8 @@
 """The `tokenize` op."""
 
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass
 from functools import cache, partial
 from typing import Any
 
@@ -10,30 +13,46 @@ from feedline._errors import SpecError
 from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample, unless_one_text
-from feedline_service.media.tokenizer import fetch, library, load
+from feedline_service.media.tokenizer import Tokenizer, fetch, library, load
 from feedline_service.transforms.chain import Chain, Survey, kernel
+from feedline_service.transforms.steps import OnField
 
 
-@kernel(ops.Tokenize)
+@kernel(ops.Tokenize, surveys=True)
 def tokenize(op: ops.Tokenize, chain: Chain) -> None:
     chain.require(op.field, unless_one_text)
     chain.notes.implementations.add(f"tokenizers {library().__version__}")
-    table = chain.table(partial(_checked_tokenizer, op, chain.limits))
+    found = chain.vocabulary(partial(_checked_tokenizer, op, chain.limits))
     # Loading takes a while, and the server plans this chain too but never runs it.
-    tokenizer = cache(lambda: load(table["definition"], op.max_length))
+    tokenizer = cache(partial(load, found["definition"], op.max_length))
     chain.notes.preparations.append(tokenizer)
-    padded_length = None if op.pad_token is None else op.max_length
-
-    def run(sample: Sample, _: Rng) -> None:
-        ids = tokenizer().encode(sample[op.field], op.add_special_tokens)
-        sample[op.field] = row = np.full(padded_length or len(ids), table["pad_id"], np.int32)
-        row[: len(ids)] = ids
-        if op.mask_field:
-            sample[op.mask_field] = mask = np.zeros(len(row), np.int32)
-            mask[: len(ids)] = 1
-
+    length = None if op.pad_token is None else op.max_length
+    step = Encode(
+        op.field, tokenizer, op.add_special_tokens, length, found["pad_id"], op.mask_field
+    )
     names = filter(None, (op.field, op.mask_field))
-    chain.add(run, dict.fromkeys(names, Field("array", "int32", (padded_length,))))
+    chain.add(step, dict.fromkeys(names, Field("array", "int32", (length,))))
+
+
+@dataclass(frozen=True)
+class Encode(OnField):
+    tokenizer: Callable[[], Tokenizer] = dataclasses.field(repr=False)
+    add_special_tokens: bool
+    padded_length: int | None
+    pad_id: int
+    mask_field: str | None
+
+    @property
+    def touches(self) -> set[str]:
+        return {self.field, self.mask_field or self.field}
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        ids = self.tokenizer().encode(sample[self.field], self.add_special_tokens)
+        sample[self.field] = row = np.full(self.padded_length or len(ids), self.pad_id, np.int32)
+        row[: len(ids)] = ids
+        if self.mask_field:
+            sample[self.mask_field] = mask = np.zeros(len(row), np.int32)
+            mask[: len(ids)] = 1
 
 
 def _checked_tokenizer(op: ops.Tokenize, limits: Limits, survey: Survey) -> dict[str, Any]:

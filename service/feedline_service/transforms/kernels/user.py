@@ -1,9 +1,10 @@
 """Users' own ops."""
 
+import dataclasses
 import inspect
 from collections.abc import Callable, Mapping, Sequence
-from dataclasses import replace
-from functools import cache
+from dataclasses import dataclass, replace
+from functools import cache, cached_property, partial
 from typing import Any
 
 import numpy as np
@@ -14,9 +15,12 @@ from feedline._specs.op import Op
 from feedline._specs.user_code import UserOp
 from feedline_service.core import user_code
 from feedline_service.core.rng import Rng
-from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.field import Field, Fields, Sample
 from feedline_service.fields.values import conform, declare, to_value
 from feedline_service.transforms.chain import Chain, kernel
+from feedline_service.transforms.steps import Step
+
+_Function = Callable[..., Any]
 
 
 @kernel(UserOp)
@@ -34,70 +38,88 @@ def subclass_of_an_op(op: Op, chain: Chain) -> None:
 
 def _add_call(
     chain: Chain,
-    load: Callable[[], Callable[..., Any]],
+    load: Callable[[], _Function],
     given_inputs: Sequence[str] | None,
     declared: Mapping[str, FieldSpec] | None,
     *,
     is_random: bool,
 ) -> None:
     alone = list(chain.fields) if len(chain.fields) == 1 else ["image"]
-    inputs, label = alone if given_inputs is None else given_inputs, chain.op
+    inputs = tuple(alone if given_inputs is None else given_inputs)
     outputs = declared or dict.fromkeys(inputs, FieldSpec())
     for name in inputs:
         chain.plain(name)
-
-    fields = chain.fields
-    left_behind = {
-        str(field.on): name
-        for name, field in fields.items()
-        if field.on in outputs
-        and name not in outputs
-        and field.role not in ("instances", "converted")
+    prepared = cache(partial(_prepare, load, chain.origin.label, is_random))
+    results = {
+        name: declare(_opened(chain.fields.get(name)), spec) for name, spec in outputs.items()
     }
+    chain.add(Call(inputs, outputs, results, is_random, prepared), results)
+    chain.notes.preparations.append(prepared)
 
-    @cache
-    def prepared() -> tuple[Callable[..., Any], bool]:
-        function = user_code.load(load, label)
-        if (takes_rng := _takes_rng(function)) and not is_random:
-            raise SpecError(f"{label} takes rng, so it cannot be deterministic; drop one of them")
-        return function, takes_rng
 
-    def run(sample: Sample, rng: Rng) -> None:
-        function, takes_rng = prepared()
+def _prepare(load: Callable[[], _Function], label: str, is_random: bool) -> tuple[_Function, bool]:
+    function = user_code.load(load, label)
+    if (takes_rng := _takes_rng(function)) and not is_random:
+        raise SpecError(f"{label} takes rng, so it cannot be deterministic; drop one of them")
+    return function, takes_rng
+
+
+@dataclass(frozen=True)
+class Call(Step):
+    inputs: tuple[str, ...]
+    outputs: Mapping[str, FieldSpec]
+    results: Fields = dataclasses.field(repr=False)
+    draws: bool = dataclasses.field(repr=False)
+    prepared: Callable[[], tuple[_Function, bool]] = dataclasses.field(repr=False)
+    """Gives the function, and whether it takes `rng`."""
+
+    @property
+    def touches(self) -> set[str]:
+        return {*self.inputs, *self.outputs}
+
+    @property
+    def is_random(self) -> bool:
+        return self.draws
+
+    @cached_property
+    def _left_behind(self) -> dict[str, str]:
+        """For each image among the outputs, a field that lies on it and is not among them."""
+        return {
+            str(field.on): name
+            for name, field in self.before.items()
+            if field.on in self.outputs
+            and name not in self.outputs
+            and field.role not in ("instances", "converted")
+        }
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        (function, takes_rng), outputs = self.prepared(), self.outputs
         # With fixed seeds, even a wrong declaration gives the same bytes with a cache or without.
-        global_seed, own_seed = (rng.bits(), rng.bits()) if is_random else (0, 0)
+        global_seed, own_seed = (rng.bits(), rng.bits()) if self.draws else (0, 0)
 
         def call() -> Any:
             # Copies, so that the function may write into them.
-            values = [_own_copy(sample[name]) for name in inputs]
-            return function(
-                *values, **{"rng": np.random.default_rng(own_seed)} if takes_rng else {}
-            )
+            values = [_own_copy(sample[name]) for name in self.inputs]
+            own = {"rng": np.random.default_rng(own_seed)} if takes_rng else {}
+            return function(*values, **own)
 
         result = user_code.call_on_sample(call, global_seed)
-        sizes = {name: _size(sample.get(name), fields[name]) for name in left_behind}
+        sizes = {name: _size(sample.get(name), self.before[name]) for name in self._left_behind}
         try:
             for (name, spec), value in zip(outputs.items(), _spread(result, outputs), strict=True):
                 sample[name] = conform(to_value(value), spec, name)
             for name, size in sizes.items():
-                if size and _size(sample[name], results[name]) not in (size, None):
+                if size and _size(sample[name], self.results[name]) not in (size, None):
                     raise SpecError(
-                        f"it changed the size of {name!r}, but not {left_behind[name]!r} on it; "
-                        "add that to its inputs and outputs"
+                        f"it changed the size of {name!r}, but not {self._left_behind[name]!r} on "
+                        "it; add that to its inputs and outputs"
                     )
         except SpecError as error:
-            raise SpecError(f"{label}: {error}") from None
-
-    results = {
-        name: declare(_opened(chain.fields.get(name)), spec) for name, spec in outputs.items()
-    }
-    chain.add(run, results, reads=inputs, is_random=is_random)
-    chain.notes.preparations.append(prepared)
+            raise SpecError(f"{self.origin.label}: {error}") from None
 
 
 def _size(image: Any, field: Field) -> tuple[int, ...] | None:
-    shape = getattr(image, "shape", ())
-    return None if len(shape) < 2 else tuple(shape[-2:] if field.layout == "chw" else shape[:2])
+    return None if len(getattr(image, "shape", ())) < 2 else field.size_of(image)
 
 
 def _opened(field: Field | None) -> Field:
@@ -109,7 +131,7 @@ def _own_copy(value: Any) -> Any:
     return np.array(value, order="C") if isinstance(value, np.ndarray) else to_value(value)
 
 
-def _takes_rng(function: Callable[..., Any]) -> bool:
+def _takes_rng(function: _Function) -> bool:
     try:
         return "rng" in inspect.signature(function).parameters
     except ValueError:  # Some built-in functions have no signature.

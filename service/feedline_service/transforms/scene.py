@@ -1,10 +1,5 @@
 """The few moves that every image op is made of. Each moves the image and its annotations alike."""
 
-from collections.abc import Callable
-from dataclasses import replace
-from functools import partial
-from typing import Any
-
 import cv2
 import numpy as np
 
@@ -12,15 +7,13 @@ from feedline._errors import SpecError
 from feedline._specs.values import PaddingMode
 from feedline._wire.tensors import Array
 from feedline_service.core.limits import Limits
-from feedline_service.core.rng import Rng
-from feedline_service.fields.field import Field, Fields, Sample, Shape
+from feedline_service.fields.field import Field
 from feedline_service.fields.padding import check_fill
 from feedline_service.media.images.lazy import Lazy, cropped, pixels_of, resized
 from feedline_service.media.images.orientation import Window
-from feedline_service.media.images.resize import OPENCV, Resampler
+from feedline_service.media.images.resize import Resampler
 from feedline_service.media.images.warp import warp
-from feedline_service.transforms.chain import Chain
-from feedline_service.transforms.kernels.annotations import Annotations
+from feedline_service.transforms.annotations import Annotations
 
 
 class Scene:
@@ -118,106 +111,8 @@ class Scene:
         return fill * (channels // len(fill))
 
 
-_ANNOTATION_NAMES = {"boxes", "bboxes", "masks", "mask", "keypoints"}
-Move = Callable[[Scene, Rng], None]
-
-
-def add_move(
-    chain: Chain,
-    name: str,
-    move: Move,
-    size: Shape | None = None,
-    *,
-    flips: bool = False,
-    on_grids: bool = False,
-    **traits: Any,
-) -> None:
-    """Adds a geometric step, which leaves the image at `size`, or else at the size it had.
-
-    A step that `crops` or `resizes` takes and leaves lazy images, and so fuses with its like.
-    A move that works `on_grids` only pads, crops and flips, and never branches on a draw.
-    """
-    *old_size, channels = chain.image(name).height_width_channels
-    size, lying_on_it = size or tuple(old_size), chain.annotations_on(name)
-    changed = {name: chain.fields[name].as_image((*size, channels))}
-    for other in _ANNOTATION_NAMES & chain.fields.keys() - {name}:
-        warning = f"{other!r} does not move with the image; to make it, declare its role in fields"
-        if not chain.fields[other].role and warning not in chain.notes.warnings:
-            chain.notes.warnings.append(warning)
-    for other, field in lying_on_it.items():
-        if field.role == "converted":
-            raise SpecError(f"{other!r} can no longer move with the image; put convert_boxes last")
-        if flips and field.role == "keypoints" and field.flip_pairs is None:
-            raise SpecError(
-                f"a flip must swap left and right in {other!r}; give its source flip_pairs, or []"
-            )
-        changed[other] = _moved(field, size)
-    move_all = move if on_grids and not lying_on_it else None
-    _add_step(chain, name, move, changed, lying_on_it, move_all=move_all, **traits)
-
-
-def _moved(field: Field, size: Shape) -> Field:
-    if field.role == "mask":
-        return replace(field, shape=size)
-    if field.role == "masks":
-        return replace(field, shape=(None, *size))
-    dtype = field.dtype if field.role == "instances" else "float32"
-    return replace(field, dtype=dtype, shape=field.shape and (None, *field.shape[1:]))
-
-
-def add_recolor(
-    chain: Chain,
-    name: str,
-    recolor: Callable[[Array, Rng], Array],
-    channels: int | None = None,
-    **traits: Any,
-) -> None:
-    """Adds a step that maps uint8 RGB (or grey) pixels to others of the same size."""
-    field = colorable(chain, name)
-    *size, old_channels = field.height_width_channels
-
-    def move(scene: Scene, rng: Rng) -> None:
-        scene.rgb = recolor(scene.rgb, rng)
-
-    changed = {name: field.as_image((*size, channels or old_channels))}
-    _add_step(chain, name, move, changed, {}, **traits)
-
-
-def colorable(chain: Chain, name: str) -> Field:
-    field = chain.image(name)
-    check_colorable(field.dtype, field.height_width_channels[2])
-    chain.notes.implementations.add(OPENCV)
-    return field
-
-
 def check_colorable(dtype: str | None, channels: int | None) -> None:
     if dtype not in ("uint8", None) or channels not in (1, 3, None):
         raise SpecError(
             "colour ops need uint8 with 1 or 3 channels; put them before to_tensor and normalize"
         )
-
-
-def _add_step(
-    chain: Chain,
-    name: str,
-    move: Move,
-    changed: Fields,
-    lying_on_it: Fields,
-    *,
-    crops: bool = False,
-    **traits: Any,
-) -> None:
-    field, limits = chain.fields[name], chain.limits
-
-    def run(sample: Sample, rng: Rng, lazily: bool = False) -> None:
-        scene = Scene(sample[name], field, limits)
-        if lying_on_it:
-            scene.annotations = Annotations(sample, lying_on_it, scene.size)
-        move(scene, rng)
-        sample[name] = scene.lazy_result() if lazily else scene.result()
-        if scene.annotations:
-            scene.annotations.store()
-
-    if crops or traits.get("resizes"):
-        traits |= {"takes_lazy": True, "run_lazily": partial(run, lazily=True)}
-    chain.add(run, changed, spares=frozenset(lying_on_it), **traits)

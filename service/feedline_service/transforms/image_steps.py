@@ -1,0 +1,165 @@
+"""The steps that decode an image or change its pixels, and their faster forms."""
+
+import dataclasses
+from collections.abc import Callable
+from dataclasses import dataclass, replace
+from enum import Flag, auto
+from functools import cached_property
+from typing import Any
+
+from feedline._errors import SpecError
+from feedline._wire.tensors import Array
+from feedline_service.core.failures import BadSampleError
+from feedline_service.core.limits import Limits
+from feedline_service.core.rng import Rng
+from feedline_service.fields.field import Field, Fields, Sample, Shape, SizedFile
+from feedline_service.media.images.decode import open_image
+from feedline_service.media.images.jpeg import Jpeg
+from feedline_service.media.images.lazy import Lazy, undecoded
+from feedline_service.media.images.resize import OPENCV
+from feedline_service.transforms.annotations import Annotations
+from feedline_service.transforms.chain import Chain
+from feedline_service.transforms.scene import Scene, check_colorable
+from feedline_service.transforms.steps import OnField, Postponing
+
+_ANNOTATION_NAMES = {"boxes", "bboxes", "masks", "mask", "keypoints"}
+Motion = Callable[[Any, Scene, Rng], None]
+"""Takes its op, draws what it needs, and calls the scene's moves."""
+
+
+class Moves(Flag):
+    """Which of a scene's moves a motion may call."""
+
+    NONE = 0
+    CROP = auto()
+    PAD = auto()
+    FLIP = auto()
+    RESIZE = auto()
+    WARP = auto()
+    RECOLOR = auto()
+
+
+@dataclass(frozen=True)
+class Decode(OnField):
+    mode: str
+    upright: bool
+    reduced: bool
+    """It lets the first step that resizes its lazy image choose the scale of decoding."""
+    limits: Limits = dataclasses.field(repr=False)
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        file = sample[self.field]
+        data = file if isinstance(file, bytes) else file.tobytes()
+        image = open_image(data, self.mode, self.limits, upright=self.upright, op=self.origin.label)
+        if isinstance(file, SizedFile) and (size := image.shape[:2]) != file.size:
+            hint = f"; if EXIF turns it, set orientation: {'ignore' if self.upright else 'apply'}"
+            raise BadSampleError(
+                f"it decodes to {size[0]}x{size[1]}, but is annotated as "
+                f"{file.size[0]}x{file.size[1]}{hint * (size[::-1] == file.size)}"
+            )
+        sample[self.field] = self._result(image) if isinstance(image, Jpeg) else image
+
+    def _result(self, jpeg: Jpeg) -> Lazy | Array:
+        return jpeg.decode()
+
+
+class DecodeLazily(Decode, Postponing):
+    def _result(self, jpeg: Jpeg) -> Lazy | Array:
+        return undecoded(jpeg, may_reduce=self.reduced)
+
+
+@dataclass(frozen=True)
+class Move(OnField):
+    motion: Motion
+    moves: Moves
+    draws: bool = dataclasses.field(repr=False)
+    annotations: Fields = dataclasses.field(repr=False)
+    """What lies on the image, and moves with it."""
+    limits: Limits = dataclasses.field(repr=False)
+
+    @cached_property
+    def touches(self) -> set[str]:
+        return {self.field, *self.annotations}
+
+    @property
+    def needs(self) -> set[str]:
+        return {self.field}
+
+    @property
+    def is_random(self) -> bool:
+        return self.draws
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        scene = Scene(sample[self.field], self.before[self.field], self.limits)
+        if self.annotations:
+            scene.annotations = Annotations(sample, self.annotations, scene.size)
+        self.motion(self.origin.op, scene, rng)
+        sample[self.field] = self._result(scene)
+        if scene.annotations:
+            scene.annotations.store()
+
+    def _result(self, scene: Scene) -> Lazy | Array:
+        return scene.result()
+
+
+class MoveLazily(Move, Postponing):
+    def _result(self, scene: Scene) -> Lazy | Array:
+        return scene.lazy_result()
+
+
+def add_move(
+    chain: Chain,
+    name: str,
+    motion: Motion,
+    moves: Moves,
+    size: Shape | None = None,
+    *,
+    draws: bool = True,
+) -> None:
+    """Adds a geometric step, which leaves the image at `size`, or else at the size it had.
+
+    A motion that only pads, crops and flips may be given a whole stack of images with nothing on
+    them, and an array for each draw. So it must not branch on one.
+    """
+    *old_size, channels = chain.image(name).height_width_channels
+    size, annotations = size or tuple(old_size), chain.annotations_on(name)
+    changed = {name: chain.fields[name].as_image((*size, channels))}
+    for other in _ANNOTATION_NAMES & chain.fields.keys() - {name}:
+        warning = f"{other!r} does not move with the image; to make it, declare its role in fields"
+        if not chain.fields[other].role and warning not in chain.notes.warnings:
+            chain.notes.warnings.append(warning)
+    for other, field in annotations.items():
+        if field.role == "converted":
+            raise SpecError(f"{other!r} can no longer move with the image; put convert_boxes last")
+        if Moves.FLIP in moves and field.role == "keypoints" and field.flip_pairs is None:
+            raise SpecError(
+                f"a flip must swap left and right in {other!r}; give its source flip_pairs, or []"
+            )
+        changed[other] = _moved(field, size)
+    chain.add(Move(name, motion, moves, draws, annotations, chain.limits), changed)
+
+
+def _moved(field: Field, size: Shape) -> Field:
+    if field.role == "mask":
+        return replace(field, shape=size)
+    if field.role == "masks":
+        return replace(field, shape=(None, *size))
+    dtype = field.dtype if field.role == "instances" else "float32"
+    return replace(field, dtype=dtype, shape=field.shape and (None, *field.shape[1:]))
+
+
+def add_recolor(
+    chain: Chain, name: str, motion: Motion, channels: int | None = None, *, draws: bool = True
+) -> None:
+    """Adds a step that replaces the scene's `rgb` by other uint8 pixels of the same size."""
+    field = colorable(chain, name)
+    *size, old_channels = field.height_width_channels
+    changed = {name: field.as_image((*size, channels or old_channels))}
+    chain.add(Move(name, motion, Moves.RECOLOR, draws, {}, chain.limits), changed)
+
+
+def colorable(chain: Chain, name: str) -> Field:
+    field = chain.image(name)
+    check_colorable(field.dtype, field.height_width_channels[2])
+    chain.notes.implementations.add(OPENCV)
+    return field
