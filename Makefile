@@ -1,31 +1,48 @@
 PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
+INSTALL := $(BIN)/python -m pip install --quiet
 RECIPE ?= randaugment
 SECONDS_EACH ?= 120
 PEERS := .venv-peers .venv-peers-mindspore .venv-peers-tensorflow
+# The name says what the C extensions were built with, so they are built again once more is there.
+SERVICE := $(VENV)/.service$(if $(shell command -v gcc),-gcc)$(if $(wildcard /usr/include/jpeglib.h),-jpeg)
 
-.PHONY: demo test lint chaos fuzz bench peers targets check-image reference clean
+.PHONY: demo test test-all programs lint docs chaos fuzz bench peers targets check-image reference \
+	bytecode clean
 
-demo: $(VENV)/.service
+demo: $(SERVICE)
 	$(BIN)/feedline demo $(if $(DATA),"$(DATA)")
 
-test: $(VENV)/.dev
+test: $(VENV)/.test bytecode
+	$(BIN)/pytest --quick --numprocesses=auto --maxprocesses=4 --dist=loadfile
+
+# One at a time, since many of the full tests measure time, memory or how busy a pool is.
+test-all: programs reference bytecode
 	$(BIN)/pytest
+
+programs:
+	@missing=$$(tests/missing-programs); [ -z "$$missing" ] || printf '%s\n' \
+		"Some tests will skip, for want of: $$missing" \
+		"On Debian: sudo apt-get install $$missing"
 
 lint: $(VENV)/.dev
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	$(BIN)/lint-imports
 
-chaos: $(VENV)/.dev
+docs: $(VENV)/.dev
+	$(BIN)/python docs/make_reference.py
+
+chaos: $(VENV)/.test
 	$(BIN)/python benchmarks/chaos.py
 
 fuzz: $(VENV)/.dev
-	$(BIN)/python -m pip install --quiet --group fuzz
+	$(INSTALL) --group fuzz
 	$(BIN)/python fuzz/run.py --seconds $(SECONDS_EACH)
 
-bench: $(VENV)/.service .venv-peers/.installed
+bench: $(SERVICE) .venv-peers/.installed
 	$(BIN)/python benchmarks/peers.py --peers-python .venv-peers/bin/python $(RECIPE) "$(DATA)"
 
 peers: $(PEERS:=/.installed)
@@ -36,20 +53,31 @@ targets: $(VENV)/.dev peers
 check-image:
 	docker/check-image
 
-reference: $(VENV)/.dev
-	$(BIN)/python -m pip install --quiet --group reference
+reference: $(VENV)/.reference
+
+# Tests start hundreds of interpreters. Under PYTHONDONTWRITEBYTECODE each would compile the source.
+bytecode: $(SERVICE)
+	$(BIN)/python -m compileall -q client service tests/support
 
 clean:
 	rm -rf $(VENV) $(PEERS) build feedline-demo
 
-$(VENV)/.service: pyproject.toml setup.py $(wildcard service/feedline_service/media/images/*.[ch])
+$(SERVICE): pyproject.toml setup.py $(wildcard service/*/*/*/*.[ch])
 	$(PYTHON) -m venv $(VENV)
-	$(BIN)/python -m pip install --quiet "pip>=25.1"
-	$(BIN)/python -m pip install --quiet --editable ".[service]"
+	$(INSTALL) "pip>=25.1"
+	$(INSTALL) --editable ".[service]"
 	touch $@
 
-$(VENV)/.dev: $(VENV)/.service
-	$(BIN)/python -m pip install --quiet --editable ".[all]" --group dev
+$(VENV)/.test: $(SERVICE)
+	$(INSTALL) --editable ".[all]" --group test
+	touch $@
+
+$(VENV)/.dev: $(VENV)/.test
+	$(INSTALL) --group dev
+	touch $@
+
+$(VENV)/.reference: $(VENV)/.dev
+	$(INSTALL) --group reference
 	touch $@
 
 # The peers live apart, so that they and Feedline cannot change each other's libraries.

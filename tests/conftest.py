@@ -1,32 +1,68 @@
 import itertools
 import os
+import re
+import signal
 
 import pytest
 from hypothesis import HealthCheck, settings
 
+from support import tiers
 from support.data import REFERENCE_DATA, write_photos
 from support.released import released  # noqa: F401
 from support.servers import Server
 
-settings.register_profile(
-    "seeded",
-    derandomize=True,
-    deadline=None,
-    database=None,
-    suppress_health_check=list(HealthCheck),
-)
-settings.load_profile("seeded")
 _numbers = itertools.count()
 
 
 def pytest_addoption(parser):
+    parser.addoption(
+        "--quick",
+        action="store_true",
+        help="leave out the tests marked full, and try a fifth of each property's examples",
+    )
     parser.addoption("--fail-on-skip", action="store_true", help="a skipped test fails the run")
+    parser.addoption("--may-skip", metavar="REASON", help="the one reason that does not")
+
+
+def pytest_configure(config):
+    tiers.is_quick = config.getoption("--quick")
+    settings.register_profile(
+        "seeded",
+        tiers.examples(100),
+        derandomize=True,
+        deadline=None,
+        database=None,
+        suppress_health_check=list(HealthCheck),
+    )
+    settings.load_profile("seeded")
+    # Children inherit what is ignored or blocked, as SIGINT is in a script's background job.
+    signal.signal(signal.SIGINT, signal.default_int_handler)
+    signal.signal(signal.SIGTERM, signal.SIG_DFL)
+    signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+def pytest_ignore_collect(collection_path):
+    """A file that is full throughout is not even imported, so it may import anything."""
+    if tiers.is_quick and collection_path.match("test_*.py"):
+        marks = re.search(r"^pytestmark = .*\bmark\.full\b", collection_path.read_text(), re.M)
+        return True if marks else None
+    return None
+
+
+def pytest_collection_modifyitems(items):
+    if tiers.is_quick:
+        items[:] = [item for item in items if not item.get_closest_marker("full")]
 
 
 def pytest_sessionfinish(session):
-    skipped = session.config.pluginmanager.get_plugin("terminalreporter").stats.get("skipped")
-    if skipped and session.config.getoption("--fail-on-skip"):
-        session.exitstatus = pytest.ExitCode.TESTS_FAILED
+    config = session.config
+    if config.getoption("--fail-on-skip") and not hasattr(config, "workerinput"):
+        terminal = config.pluginmanager.get_plugin("terminalreporter")
+        skips = terminal.stats.get("skipped", [])
+        reasons = {report.longrepr[2].removeprefix("Skipped: ") for report in skips}
+        for reason in sorted(reasons - {config.getoption("--may-skip")}):
+            terminal.write_line(f"\n--fail-on-skip: {reason}", red=True)
+            session.exitstatus = pytest.ExitCode.TESTS_FAILED
 
 
 @pytest.fixture(scope="session", autouse=True)
@@ -45,7 +81,7 @@ def roots(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(roots):
-    with Server("--plugin=support.plugin", roots=roots) as running:
+    with Server("--plugin=support.plugin", roots=roots, prelude=tiers.kept_indexer()) as running:
         yield running
 
 

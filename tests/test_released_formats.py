@@ -27,6 +27,7 @@ import pytest
 
 from support.data import record
 from support.servers import Server
+from support.tiers import kept_indexer
 
 
 def digest_of(batches):
@@ -47,7 +48,10 @@ def test_state_folders_specs_and_checkpoints_still_work(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path, filter="data")
     runs = json.loads((tmp_path / "runs.json").read_text())
     with Server(
-        "--plugin=support.plugin", roots=[tmp_path / "data"], state=tmp_path / "state"
+        "--plugin=support.plugin",
+        roots=[tmp_path / "data"],
+        state=tmp_path / "state",
+        prelude=kept_indexer(),
     ) as server:
         assert [pipeline["name"] for pipeline in server.client.pipelines()] == sorted(runs)
         for name, run in runs.items():

@@ -33,6 +33,7 @@ def test_with_no_command_the_commands_are_listed():
         assert re.search(rf"^ +{name} +[A-Z]", result.stderr, re.MULTILINE)
 
 
+@pytest.mark.full
 def test_a_reader_that_leaves_early_causes_no_complaint(server):
     reading, writing = os.pipe()
     os.close(reading)
@@ -46,6 +47,7 @@ def test_the_server_binds_loopback_by_default(server):
     assert [each.laddr.ip for each in connections if each.status == "LISTEN"] == ["127.0.0.1"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("arguments", "env", "says"),
     [
@@ -68,10 +70,12 @@ def test_a_mistake_at_start_up_is_one_message(tmp_path, arguments, env, says):
     assert "Traceback" not in result.stderr
 
 
+@pytest.mark.full
 def test_a_port_in_use_is_explained(server, tmp_path):
     assert "try another --port" in feedline("serve", f"--port={server.port}", cwd=tmp_path).stderr
 
 
+@pytest.mark.full
 def test_the_demo_takes_a_folder_and_draws_it(photos, tmp_path):
     result = feedline("demo", photos, cwd=tmp_path)
     assert "Serving 37 images" in result.stdout

@@ -4,15 +4,16 @@ import pytest
 
 from feedline import StateError
 from support.data import training, valid_ids
+from support.tiers import library
 
-lightning = pytest.importorskip("lightning")
+lightning = library("lightning")
 
 import torch  # noqa: E402
 from lightning.pytorch.callbacks import ModelCheckpoint  # noqa: E402
 
 from feedline.torch import TorchLoader  # noqa: E402
 
-pytestmark = pytest.mark.filterwarnings("ignore:::lightning")
+pytestmark = [pytest.mark.full, pytest.mark.filterwarnings("ignore:::lightning")]
 STEPS, EPOCHS = 4, 3
 
 

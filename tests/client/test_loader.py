@@ -85,6 +85,7 @@ def test_a_view_that_the_caller_keeps_is_never_overwritten(client, host, photos)
     assert np.array_equal(kept, before)
 
 
+@pytest.mark.full
 def test_a_trainer_that_pauses_holds_back_the_server(tmp_path, client, host):
     name = host(write_numbered(tmp_path, 100).map(ops.Resize([1024, 1024], "nearest")))
     batches = iter(client.loader(name, prefetch=1))
@@ -156,6 +157,7 @@ async def test_a_cancelled_wait_loses_no_batch(client, name):
     assert record(got) == record(islice(client.loader(name).forever(), 12))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("prefetch", "fetched"), [(3, 3), (99, 6)])
 def test_prefill_fetches_the_batches_that_the_next_loop_uses(roots, tmp_path, prefetch, fetched):
     with Server(roots=roots, workers=1) as server:

@@ -51,6 +51,7 @@ def at_every_byte(proxy, run, kind, **details):
     raise AssertionError("the exchange never ended")
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("kind", "upstream"), [("cut", False), ("flip", False), ("flip", True)], ids=str
 )
@@ -69,6 +70,7 @@ def test_a_fault_at_any_byte_of_a_stream_changes_nothing(
         assert batches == expected
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("kind", ["cut", "flip"])
 def test_a_fault_at_any_byte_of_a_description_changes_nothing(client, name, proxy, kind):
     expected, through = client.describe(name), Client(proxy.url)
@@ -98,6 +100,7 @@ def test_a_wire_that_never_works_is_an_error_and_not_the_end_of_the_epoch(client
     assert record(batches) == record(client.loader(name))
 
 
+@pytest.mark.full
 def test_a_frozen_server_is_an_error(roots, tmp_path, monkeypatch):
     monkeypatch.setattr(http_feed, "_SILENCE_TIMEOUT", 1)
     with Server(roots=roots, workers=1) as server, contextlib.ExitStack() as undo:
@@ -109,6 +112,7 @@ def test_a_frozen_server_is_an_error(roots, tmp_path, monkeypatch):
             next(iter(loader))
 
 
+@pytest.mark.full
 class TestBehindNginx:
     @pytest.fixture(scope="class")
     @staticmethod

@@ -13,6 +13,8 @@ import yaml
 from support.data import training, write
 from support.servers import wait_until
 
+pytestmark = pytest.mark.full
+
 # Prints each batch's digest. At step 6 it takes down its link to the first replica, so that
 # packets vanish with no reset.
 TRAINER = """
@@ -37,7 +39,9 @@ def namespace(role):
         ip(f"netns delete {name}")
 
 
-@pytest.mark.skipif(os.geteuid() != 0 or not shutil.which("ip"), reason="needs root and iproute2")
+@pytest.mark.skipif(
+    os.geteuid() != 0 or not shutil.which("ip"), reason="needs root, and apt-get install iproute2"
+)
 def test_a_replica_that_is_cut_off_costs_no_batch(photos, tmp_path, client, host):
     spec = write(tmp_path / "train.yaml", yaml.safe_dump(training(photos, batch=1).to_dict()))
     with contextlib.ExitStack() as stack:

@@ -14,6 +14,7 @@ from feedline import Client, ConflictError, DataError, SpecError, UnavailableErr
 from support.data import encode, picture, record, training, write, write_numbered, write_photos
 from support.proxies import nginx
 from support.servers import Server, feedline, wait_until
+from support.tiers import kept_indexer
 
 # Signs each sample with its server's name, after the pause that the server was given.
 SIGNING = """
@@ -42,7 +43,15 @@ def pair(tmp_path_factory, photos):
             shutil.copytree(photos, root / "photos", copy_function=shutil.copy)
             plugin = f"--plugin={write(root / 'signing.py', SIGNING)}"
             servers.append(
-                stack.enter_context(Server(plugin, roots=[root], workers=1, env={"PAUSE": pause}))
+                stack.enter_context(
+                    Server(
+                        plugin,
+                        roots=[root],
+                        workers=1,
+                        env={"PAUSE": pause},
+                        prelude=kept_indexer(),
+                    )
+                )
             )
             servers[-1].root = root
         both = Client([server.url for server in servers])
@@ -80,12 +89,14 @@ def test_replicas_give_one_servers_bytes_in_order(pair, expected):
     )
 
 
+@pytest.mark.full
 def test_the_faster_replica_does_more(pair):
     *_, both = pair
     made = makers(islice(both.loader("signed").forever(), 150))
     assert made.count("0.002") > 3 * made.count("0.05")
 
 
+@pytest.mark.full
 def test_a_frozen_dead_or_returning_replica_costs_no_batch(pair, expected):
     first, second, both = pair
     batches = both.loader("train", reconnect_timeout=30).forever()
@@ -110,6 +121,7 @@ def test_a_replica_that_is_away_is_named_and_may_be_left_behind(pair, nobody, ex
     assert some.describe("partly")["status"] == "ready"
 
 
+@pytest.mark.full
 def test_with_every_replica_gone_the_loader_gives_up_by_name(roots, photos, nobody):
     with Server(roots=roots, workers=1) as server:
         server.client.put("train", training(photos))
@@ -155,6 +167,7 @@ def test_errors_that_all_replicas_share_are_told_once(pair):
     assert all("numbered" not in str(server.client.pipelines()) for server in servers)
 
 
+@pytest.mark.full
 def test_one_url_before_servers_that_share_a_state_folder(tmp_path):
     write_photos(tmp_path / "photos", 6)
     shared = {"roots": [tmp_path], "state": tmp_path / "state", "workers": 1, "prelude": SLOW_SCANS}
@@ -178,6 +191,7 @@ def test_one_url_before_servers_that_share_a_state_folder(tmp_path):
         wait_until(lambda: streaming_ports() == {str(first.port), str(second.port)})
 
 
+@pytest.mark.full
 def test_a_put_whose_server_dies_is_not_taken_for_done_by_the_others(tmp_path):
     write_photos(tmp_path / "photos", 9, classes=9)
     shared = {"roots": [tmp_path], "state": tmp_path / "state", "workers": 1, "prelude": SLOW_SCANS}

@@ -50,6 +50,7 @@ def test_a_state_is_the_same_on_all_ranks_and_loads_on_another_world(client, nam
     assert (len(later(1)), [batch.step for batch in later(1)]) == (10, [5, 6, 7, 8, 9])
 
 
+@pytest.mark.full
 def test_pipelines_and_states_outlive_the_server(photos, roots):
     with Server(roots=roots) as server:
         server.client.put("train", training(photos))

@@ -11,14 +11,17 @@ import pytest
 from feedline import DataError, FeedlineError, Pipeline, UsageError, sources
 from feedline._wire.finishing import KNOWN_STEPS
 from support.data import record, training, valid_ids, write, write_numbered
+from support.tiers import library
 
-torch = pytest.importorskip("torch")
+torch = library("torch")
 
 from torch.utils.data import DataLoader, IterableDataset, get_worker_info  # noqa: E402
 
 import device as device_check  # noqa: E402
 from feedline._torch import finishing  # noqa: E402
 from feedline.torch import TorchLoader  # noqa: E402
+
+pytestmark = pytest.mark.full
 
 CPU = torch.device("cpu")
 either_way = pytest.mark.parametrize("device", [None, "cpu"])

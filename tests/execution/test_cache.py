@@ -18,7 +18,8 @@ from support.annotated import write_coco, write_voc
 from support.dask import on_dask
 from support.data import MEAN, STD, encode, record, training, write, write_numbered, write_photos
 from support.records import tfrecord
-from support.servers import Server, wait_until
+from support.servers import Server, limited, wait_until
+from support.tiers import kept_indexer
 
 CROP = [ops.RandomResizedCrop(24), ops.RandomHorizontalFlip()]
 PLUGIN = """
@@ -100,7 +101,7 @@ def plugin(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(roots, plugin):
-    with Server(plugin, roots=roots) as running:
+    with Server(plugin, roots=roots, prelude=kept_indexer()) as running:
         yield running
         assert "Traceback" not in running.log
         assert "starting another" not in running.log
@@ -269,6 +270,7 @@ def test_a_deterministic_op_cannot_take_a_generator():
         feedline.apply([op], np.zeros((2, 2, 3)))
 
 
+@pytest.mark.full
 def test_local_runs_a_deterministic_function_once_a_sample(folder, tmp_path):
     def counted(image):
         with (tmp_path / "calls").open("a") as calls:
@@ -283,6 +285,7 @@ def test_local_runs_a_deterministic_function_once_a_sample(folder, tmp_path):
     assert (tmp_path / "calls").read_text() == "." * 12
 
 
+@pytest.mark.full
 def test_it_outlives_a_restart_and_damage_but_not_a_new_version(roots, folder, plugin):
     pipeline = training(folder).to_dict()
     pipeline["transforms"].insert(1, {"op": "shift"})
@@ -328,19 +331,22 @@ def test_the_folder_may_be_deleted_under_a_server(server, folder):
     assert epoch(server.client, "pipeline", 2) == (expected, 0)
 
 
+@pytest.mark.full
 def test_a_dask_worker_that_sees_the_state_folder_uses_it(roots, folder):
     with on_dask(roots) as (cluster, server):
         cluster.add_worker(1)
         assert compare(server, training(folder)) == [0, 12]
 
 
+@pytest.mark.full
 def test_writes_that_fail_cost_only_speed(roots, folder):
-    with Server(roots=roots, workers=1, launcher=["prlimit", "--fsize=60000"]) as server:
+    with Server(roots=roots, workers=1, prelude=limited("FSIZE", 60000)) as server:
         first, second = compare(server, training(folder))
         assert first == 0 < second < 12
         assert "starting another" not in server.log
 
 
+@pytest.mark.full
 def test_a_full_cache_gains_in_proportion_and_yields_only_when_unused(roots, tmp_path):
     def bitmaps(name):
         for number in range(40):

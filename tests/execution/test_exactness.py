@@ -11,6 +11,7 @@ import feedline
 from feedline import Pipeline, ops, sources
 from support.data import by_id, encode, frozen, picture, record, reference_data, training, write
 from support.servers import Server
+from support.tiers import full, needs_jpeg_extension
 
 NO_EXTENSION = """import sys
 for name in ("_jpeg_region", "_resample", "_gather"):
@@ -20,7 +21,7 @@ NO_SIMD = "import sys; sys.modules['cykooz_resizer'] = None"
 NO_REWRITES = "from feedline_service.transforms import planner; planner.REWRITES = ()"
 
 
-@pytest.fixture(scope="module", params=["made", "imagenet"])
+@pytest.fixture(scope="module", params=["made", full("imagenet")])
 def pipeline(request, photos):
     if request.param == "made":
         return training(photos)
@@ -32,6 +33,7 @@ def expected(pipeline, client, host):
     return record(client.loader(host(pipeline)))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "settings",
     [{"workers": 1}, {"workers": 5}, {"prelude": NO_REWRITES}],
@@ -43,9 +45,9 @@ def test_an_epoch_is_the_same_however_the_server_works(pipeline, expected, roots
         assert record(other.client.loader("train")) == expected
 
 
+@pytest.mark.full
+@needs_jpeg_extension
 def test_an_epoch_is_the_same_without_the_c_extension(pipeline, expected, roots, client, host):
-    if not client.info()["fast_paths"]["cropped_jpeg_decoding"]["enabled"]:
-        pytest.skip("the C extension is not built")
     with Server(roots=roots, prelude=NO_EXTENSION) as other:
         assert "libjpeg" in other.client.info()["fast_paths"]["cropped_jpeg_decoding"]["advice"]
         assert "cropped_jpeg_decoding is off" in other.log
@@ -54,6 +56,7 @@ def test_an_epoch_is_the_same_without_the_c_extension(pipeline, expected, roots,
         assert record(other.client.loader("train")) == expected
 
 
+@pytest.mark.full
 def test_an_epoch_is_the_same_with_no_server(pipeline, expected):
     with feedline.local(pipeline, workers=2) as loader:
         assert record(loader) == expected
@@ -68,6 +71,7 @@ def test_client_and_server_normalise_alike(pipeline, expected, server, host):
         assert frozen(finished["image"]) == fields["image"]
 
 
+@pytest.mark.full
 def test_the_fingerprint_tells_resizers_apart(photos, roots, client, host):
     if not client.info()["fast_paths"]["simd_resize"]["enabled"]:
         pytest.skip("cykooz.resizer is not installed")

@@ -4,7 +4,7 @@ from types import SimpleNamespace
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline import DataError, Pipeline, ops, sources
@@ -19,6 +19,7 @@ from feedline_service.fields.field import Field
 from feedline_service.transforms.planner import make_plan, plain_plan
 from feedline_service.transforms.steps import run_steps
 from support.data import record
+from support.tiers import examples, needs_gather_extension
 
 sides = st.integers(1, 14)
 padding = {
@@ -45,7 +46,8 @@ endings = st.sampled_from(
 shapes = st.tuples(st.integers(4, 12), sides, st.sampled_from([(), (1,), (3,), (4,)]))
 
 
-@settings(max_examples=300)
+@needs_gather_extension
+@examples(300)
 @given(shapes, st.lists(moves, min_size=1, max_size=4), endings, st.integers(0, 99))
 def test_a_stack_equals_the_plain_chain(shape, chain, ending, seed):
     images = np.random.default_rng(seed).integers(0, 256, (5, *shape[:2], *shape[2]), np.uint8)
@@ -94,6 +96,7 @@ def arrays(tmp_path):
     return images
 
 
+@needs_gather_extension
 def test_a_server_stacks_files_of_arrays(client, host, tmp_path, arrays):
     chain = [ops.Pad(1, fill=9), ops.RandomHorizontalFlip(1.0), ops.HwcToChw()]
     name = host(Pipeline(sources.Arrays(tmp_path)).map(*chain).shuffle(seed=3).batch(16))
@@ -119,6 +122,7 @@ def test_bad_and_changed_rows_are_still_named(client, host, tmp_path, arrays):
         list(client.loader(name))
 
 
+@needs_gather_extension
 @pytest.mark.parametrize(
     "batch",
     [

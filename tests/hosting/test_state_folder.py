@@ -6,7 +6,7 @@ import pytest
 
 from feedline import ConflictError, FeedlineError, NotFoundError, UnavailableError
 from support.data import record, training, write_numbered, write_photos
-from support.servers import Server
+from support.servers import Server, limited
 
 # Kills the server as it, or its indexer, comes to the nth step of a write.
 CRASHES = """
@@ -25,6 +25,7 @@ os.fsync = lambda descriptor: (step(), fsync(descriptor))
 FLIP = {"op": "random_horizontal_flip"}
 
 
+@pytest.mark.full
 def test_a_crash_at_any_step_of_a_put_leaves_the_old_version_or_the_new(tmp_path):
     fuse, outcomes = tmp_path / "fuse", []
     with Server(roots=[tmp_path], workers=1, prelude=CRASHES.format(fuse=str(fuse))) as server:
@@ -45,6 +46,7 @@ def test_a_crash_at_any_step_of_a_put_leaves_the_old_version_or_the_new(tmp_path
     assert fuse.exists()  # The last put had fewer steps than the fuse, so all were tried.
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("too_large", ["index", "record"])
 def test_a_full_disk_fails_the_put_and_loses_nothing(tmp_path, too_large):
     small = write_numbered(tmp_path / "small", 3)
@@ -52,7 +54,7 @@ def test_a_full_disk_fails_the_put_and_loses_nothing(tmp_path, too_large):
         "index": lambda: write_numbered(tmp_path / "large", 250),
         "record": lambda: small.to_dict() | {"transforms": [{"op": "decode"}, *[FLIP] * 60]},
     }[too_large]()
-    with Server(roots=[tmp_path], workers=1, launcher=["prlimit", "--fsize=1900"]) as server:
+    with Server(roots=[tmp_path], workers=1, prelude=limited("FSIZE", 1900)) as server:
         kept = server.client.put("p", small)
         with pytest.raises(FeedlineError, match="cannot write to the state folder"):
             server.client.put("p", large, replace=True)
@@ -62,6 +64,7 @@ def test_a_full_disk_fails_the_put_and_loses_nothing(tmp_path, too_large):
         assert len(list(server.client.loader("p"))) == 3
 
 
+@pytest.mark.full
 def test_a_damaged_index_fails_its_own_pipeline_only(tmp_path):
     with Server(roots=[tmp_path], workers=1) as server:
         server.client.put("damaged", write_numbered(tmp_path / "a", 2))
@@ -74,6 +77,7 @@ def test_a_damaged_index_fails_its_own_pipeline_only(tmp_path):
     assert whole["status"] == "ready"
 
 
+@pytest.mark.full
 def test_two_servers_share_a_folder(tmp_path):
     photos, settings = write_photos(tmp_path / "photos", 9), {"roots": [tmp_path], "workers": 1}
     with Server(**settings) as first, Server(**settings, state=first.state) as second:

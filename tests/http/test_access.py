@@ -57,6 +57,12 @@ class TestWithTokensAndTls:
         for path in ("//v1/pipelines", "/docs/%2e%2e/v1/pipelines", "/%761/pipelines"):
             assert guarded.request("GET", path, headers=headers).status_code == 401
 
+    def test_only_the_pages_own_files_open_without_one(self, guarded):
+        assert "web/page.js" in guarded.get("/").text
+        assert guarded.get("/web/page.js").headers["content-type"].startswith("text/javascript")
+        for path in ("/web/", "/web/%2e%2e/serve.py", "/v1/pipelines/p/preview.png"):
+            assert guarded.get(path).status_code == 401
+
     def test_the_certificate_is_checked(self, guarded, ca_file):
         with pytest.raises(UnavailableError, match="FEEDLINE_CA_FILE"):
             Client(guarded.url, token=WRITER).info()
@@ -75,6 +81,7 @@ def test_a_token_is_never_shown():
     assert "secret" not in str(caught.value)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("flags", "says"),
     [

@@ -48,6 +48,7 @@ def test_every_rank_may_put_at_once(client, photos):
     assert answers == [client.describe("by-all")] * 8
 
 
+@pytest.mark.full
 def test_a_long_index_answers_202_and_a_failed_replacement_keeps_the_old_version(tmp_path_factory):
     root = tmp_path_factory.mktemp("root")
     write_photos(root / "slow", 4, classes=2)
@@ -107,6 +108,7 @@ def test_the_server_describes_itself(server):
     assert all(asset.startswith("/") and server.get(asset).is_success for asset in assets)
 
 
+@pytest.mark.full
 def test_a_restart_keeps_what_was_put_and_scans_nothing_again(tmp_path):
     write_photos(tmp_path / "images", 6)
     write(tmp_path / "specs/from-yaml.YML", yaml.safe_dump(training("images").to_dict()))
@@ -124,6 +126,7 @@ def test_a_restart_keeps_what_was_put_and_scans_nothing_again(tmp_path):
         assert "images/class0 has changed since it was indexed" in server.log
 
 
+@pytest.mark.full
 def test_a_stored_pipeline_that_cannot_be_opened_is_kept_and_explained(photos, roots):
     with Server(roots=roots) as server:
         server.client.put("train", training(photos))

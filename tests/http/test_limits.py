@@ -18,8 +18,9 @@ from feedline_service.execution.outcomes import Rows
 from feedline_service.fields.packing import PackedValues
 from feedline_service.scheduling.sizes import largest_sample
 from support.data import PROJECT, encode, write, write_numbered
-from support.servers import Server, wait_until
+from support.servers import Server, limited, wait_until
 from support.streams import answer_on, bulky
+from support.tiers import full, kept_indexer
 
 FLAGS = ["--max-body-bytes=1MiB", "--max-sample-bytes=4M", "--stall-timeout=1"]
 YAML_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(20))
@@ -28,9 +29,10 @@ YAML_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n"
 @pytest.fixture(scope="module")
 def capped(roots):
     """The server and its workers each die if they take 1 GB."""
-    cap = ["prlimit", "--data=1000000000"]
     env = {"FEEDLINE_MAX_BATCH_BYTES": "50M", "OPENBLAS_NUM_THREADS": "1"}
-    with Server(*FLAGS, roots=roots, env=env, launcher=cap) as server:
+    with Server(
+        *FLAGS, roots=roots, env=env, prelude=limited("DATA", 10**9) + kept_indexer()
+    ) as server:
         yield server
         assert "Traceback" not in server.log
         assert "starting another" not in server.log
@@ -73,7 +75,7 @@ def test_a_limit_must_be_a_positive_number(name, text):
     [
         (YAML_BOMB, "yaml", "aliases expanded"),
         (f"a: &a {'x' * 1_000_000}\nb: [{'*a,' * 100_000}]", "yaml", "aliases expanded"),
-        ("[" + "1," * 2_000_000 + "]", "yaml", "bytes of values"),
+        full("[" + "1," * 2_000_000 + "]", "yaml", "bytes of values"),
         ("[" * 1_000_000, "yaml", "nested more than 64"),
         ("[" * 1_000_000, "json", "nested more than 64"),
         ("[" * 65 + "]" * 65, "json", "nested more than 64"),
@@ -127,8 +129,8 @@ def test_pixels_decoded(capped, tmp_path, format):
         (ops.Resize(60_000), {"size": 1}, "000.png.*--max-pixels"),
         (ops.Resize(2000, "nearest"), {"size": 1}, "000.png.*12,000,000.*--max-sample-bytes"),
         (ops.Resize([99, 99]), {"size": 1 << 20, "last": "pad"}, "--max-batch-bytes"),
-        (ops.Resize(99), {"size": 10_000, "last": "pad"}, "--max-batch-bytes"),
-        (ops.Resize(1100, "nearest"), {"size": 250}, "lower the batch size"),
+        full(ops.Resize(99), {"size": 10_000, "last": "pad"}, "--max-batch-bytes"),
+        full(ops.Resize(1100, "nearest"), {"size": 250}, "lower the batch size"),
     ],
 )
 def test_output_and_batch_bytes(capped, tmp_path, resize, batch, says):
@@ -155,6 +157,7 @@ def test_the_largest_sample_of_a_run_is_the_one_named():
     assert largest_sample(Rows([7, 8, 9], fields)) == (24, 9)
 
 
+@pytest.mark.full
 def test_a_local_loader_takes_limits_from_their_variables(tmp_path, monkeypatch):
     monkeypatch.setenv("FEEDLINE_MAX_PIXELS", "3")
     with (

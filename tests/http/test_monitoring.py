@@ -17,11 +17,14 @@ from support.data import training, write_numbered
 from support.proxies import FaultyProxy
 from support.slow import SlowDisk, linger
 from support.streams import bulky
+from support.tiers import kept_indexer
 
 
 @pytest.fixture(scope="module")
 def server(roots):
-    with servers.Server("--plugin=support.slow", "--log-format=json", roots=roots) as running:
+    with servers.Server(
+        "--plugin=support.slow", "--log-format=json", roots=roots, prelude=kept_indexer()
+    ) as running:
         yield running
 
 
@@ -35,6 +38,7 @@ def train(loader, steps, step_time=0.0):
     return loader.verdict()
 
 
+@pytest.mark.full
 def test_a_slow_trainer_is_named(server, tmp_path):
     server.client.put("trainer", write_numbered(tmp_path, 60).batch(2))
     with server.client.loader("trainer") as loader:
@@ -45,6 +49,7 @@ def test_a_slow_trainer_is_named(server, tmp_path):
     assert 5 < stats["samples_per_second"] <= 2 / 0.2
 
 
+@pytest.mark.full
 def test_a_slow_op_is_named_with_the_workers_that_would_keep_up(server, tmp_path):
     spec = write_numbered(tmp_path, 200).map(linger(seconds=0.05), ops.HwcToChw()).batch(8)
     server.client.put("op", spec)
@@ -67,12 +72,14 @@ def test_a_slow_op_is_named_with_the_workers_that_would_keep_up(server, tmp_path
     assert stats["pool"]["busy"] > 0.75
 
 
+@pytest.mark.full
 def test_slow_storage_is_named(server):
     server.client.put("storage", Pipeline(SlowDisk(seconds=0.03)).batch(8))
     with server.client.loader("storage") as loader:
         assert train(loader, 12, 0.01)["limit"] == "storage"
 
 
+@pytest.mark.full
 def test_a_slow_network_is_named(server, tmp_path):
     server.client.put("network", bulky(tmp_path).batch(1))
     with (
@@ -98,6 +105,7 @@ def test_a_pool_that_others_keep_busy_is_not_blamed_by_a_pipeline_that_needs_non
     assert limits == ["workers", "server"]
 
 
+@pytest.mark.full
 def test_a_local_loader_has_a_verdict_too(tmp_path):
     spec = write_numbered(tmp_path, 40).map(linger(seconds=0.05)).batch(2)
     with feedline.local(spec, workers=1) as loader:
@@ -114,6 +122,7 @@ def test_a_pause_between_epochs_is_not_the_trainers_time(server, tmp_path):
         assert 0 < loader.stats()["seconds"] <= time.perf_counter() - started - 0.5
 
 
+@pytest.mark.full
 def test_a_preview_does_not_pass_for_a_run(server, tmp_path):
     server.client.put("idle", write_numbered(tmp_path, 8).batch(2))
     list(server.client.loader("idle"))
@@ -154,6 +163,7 @@ def test_metrics_count_what_was_served(server, tmp_path):
         assert counted[f"feedline_{name}_total"] == stats[name] == expected
 
 
+@pytest.mark.full
 def test_bench_prints_a_table_or_json(server, photos):
     server.client.put("photos", training(photos))
     bench = ("bench", "photos", "--seconds=0.5", f"--url={server.url}")

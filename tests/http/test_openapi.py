@@ -4,9 +4,13 @@ import subprocess
 import sys
 from pathlib import Path
 
+import pytest
+
 from feedline import Client
 from support.data import training, write, write_photos
 from support.servers import Server
+
+pytestmark = pytest.mark.full
 
 CHECKS = (
     "not_a_server_error,status_code_conformance,content_type_conformance,"

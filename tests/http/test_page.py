@@ -11,6 +11,8 @@ from support.data import encode, picture, training, write
 from support.servers import Server
 from support.tokens import write_jsonl
 
+pytestmark = pytest.mark.full
+
 MARKUP = '<img src=x onerror="document.title=1">&amp;'
 expect.set_options(timeout=60_000)
 
@@ -128,9 +130,3 @@ def test_the_policy_stops_markup_and_other_origins(browser, server):
     allowed = {word for directive in policy.split(";") for word in directive.split()[1:]}
     assert policy.startswith("default-src 'none'")
     assert allowed == {"'none'", "'self'", "data:", "'script'"}
-
-
-def test_only_the_pages_own_files_open_without_a_token(guarded):
-    assert guarded.get("/web/page.js").headers["content-type"].startswith("text/javascript")
-    for path in ("/web/", "/web/%2e%2e/serve.py", "/v1/pipelines/markup/preview.png"):
-        assert guarded.get(path).status_code == 401

@@ -16,6 +16,7 @@ from feedline._wire.frames import FrameReader
 from feedline._wire.payload import Column, write_payload
 from feedline._wire.tensors import Tensor
 from support.data import MEAN, STD, training
+from support.tiers import program
 
 
 @pytest.fixture(scope="module")
@@ -55,9 +56,11 @@ def feed(data, piece):
     return frames
 
 
+@pytest.mark.full
 def test_a_batch_fetched_with_curl_loads_with_safetensors(server, name, tmp_path):
     url = f"{server.url}/v1/pipelines/{name}/batches/1?epoch=2&rank=1&world_size=2"
-    subprocess.run(["curl", "-fsS", "--noproxy", "*", "-o", tmp_path / "batch", url], check=True)
+    command = [program("curl"), "-fsS", "--noproxy", "*", "-o", tmp_path / "batch", url]
+    subprocess.run(command, check=True)
     tensors = safetensors.numpy.load_file(tmp_path / "batch")
     batch = list(server.client.loader(name, epoch=2, rank=1, world_size=2))[1]
     expected = {**batch, "feedline.ids": batch.ids, "feedline.valid": batch.valid}

@@ -37,6 +37,7 @@ def test_each_field_is_shown_after_each_op(photos, tmp_path):
     assert [file.name for file in tmp_path.iterdir()] == ["spec.yaml"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("chain", "says"),
     [
@@ -50,6 +51,7 @@ def test_a_chain_that_cannot_work_is_caught(photos, tmp_path, chain, says):
     assert says in result.stderr
 
 
+@pytest.mark.full
 def test_all_finds_every_sample_that_would_end_a_run(tmp_path):
     pipeline = write_numbered(tmp_path / "data", 70, bad=[31, 32]).batch(4)
     write(tmp_path / "data/040.png", encode(np.zeros((3, 2, 3), np.uint8), "PNG"))
@@ -71,6 +73,7 @@ def test_all_finds_every_sample_that_would_end_a_run(tmp_path):
     assert "069\\x1b[2J.png" in table.stdout
 
 
+@pytest.mark.full
 def test_all_lists_a_sample_of_another_dtype(tmp_path):
     plugin = "import feedline\n@feedline.op\ndef widen(image):\n"
     write(tmp_path / "mine.py", plugin + "    return image / 2 if image.max() == 17 else image\n")
@@ -80,6 +83,7 @@ def test_all_lists_a_sample_of_another_dtype(tmp_path):
     assert "017.png the batch 'image' is float64 with 3 axes, not uint8" in " ".join(table.split())
 
 
+@pytest.mark.full
 def test_all_lists_a_sample_that_crashes_its_worker(tmp_path):
     document = write_numbered(tmp_path / "data", 18).to_dict()
     document["transforms"].append({"op": "misbehave", "sample": 17, "how": "crash"})
@@ -102,6 +106,7 @@ def test_open_shapes_that_do_stack_are_put(client, host, photos, tmp_path):
     assert next(iter(client.loader(host(singly))))["image"].shape == (1, 48, 56, 3)
 
 
+@pytest.mark.full
 def test_a_name_in_an_error_cannot_steer_the_terminal(tmp_path):
     for side in (8, 9):
         write(tmp_path / f"a/{side}\x1b[2J.png", encode(np.zeros((side, side, 3), np.uint8), "PNG"))

@@ -252,6 +252,7 @@ def test_looking_is_not_counted_as_training_and_holds_nothing(server, host, ask,
     assert server.buffered_bytes == 0
 
 
+@pytest.mark.full
 def test_the_command_draws_a_file_as_a_server_does(server, normalized, tmp_path):
     write(tmp_path / "a.YAML", yaml.safe_dump(server.client.describe(normalized)["spec"]))
     address = ["--epoch=2", "--step=3", "--count=3", "--json"]
@@ -265,6 +266,7 @@ def test_the_command_draws_a_file_as_a_server_does(server, normalized, tmp_path)
     assert {file.name for file in tmp_path.iterdir()} == {"a.YAML", "preview.png"}
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("arguments", "says"),
     [

@@ -14,8 +14,8 @@ from feedline_service.media.images import jpeg
 from feedline_service.media.images.orientation import Window
 from support.chains import run_chain
 from support.data import encode, picture, reference_data
+from support.tiers import needs_jpeg_extension
 
-needs_extension = pytest.mark.skipif(not jpeg.decode_region, reason="the C extension is not built")
 OPENCV_MODES = {"rgb": cv2.IMREAD_COLOR_RGB, "bgr": cv2.IMREAD_COLOR, "gray": cv2.IMREAD_GRAYSCALE}
 
 
@@ -46,7 +46,7 @@ def ordinary_jpeg(rng):
     return encode(image, subsampling=int(rng.integers(3)), **options)
 
 
-@needs_extension
+@needs_jpeg_extension
 def test_the_extension_decodes_any_window_of_an_ordinary_jpeg_as_opencv_does():
     rng = np.random.default_rng(0)
     for _ in range(400):
@@ -59,6 +59,7 @@ def test_the_extension_decodes_any_window_of_an_ordinary_jpeg_as_opencv_does():
             assert np.array_equal(pixels, window.of(expected)), window
 
 
+@pytest.mark.full
 def test_a_damaged_jpeg_is_judged_alike_whichever_part_is_decoded():
     rng, verdicts = np.random.default_rng(1), set()
 
@@ -115,6 +116,7 @@ def test_orientation_agrees_with_pillow(tag, format):
     assert np.array_equal(run_chain([ops.Decode(), corner], file), upright[:20, -30:])
 
 
+@pytest.mark.full
 def test_awkward_real_images_decode_right_whole_and_cropped():
     folder = reference_data("formats/images")
     with (folder / "expected.tsv").open() as table:

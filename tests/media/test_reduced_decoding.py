@@ -13,6 +13,7 @@ from feedline_service.media.images.orientation import Window
 from feedline_service.transforms.planner import plain_plan
 from support.chains import run_chain
 from support.data import encode, picture
+from support.tiers import needs_jpeg_extension
 
 REDUCED = ops.Decode(reduced=True)
 LARGE = encode(picture(603, 805), quality=90)
@@ -31,7 +32,7 @@ def decoded(monkeypatch):
     return shapes
 
 
-@pytest.mark.skipif(not jpeg.decode_region, reason="the C extension is not built")
+@needs_jpeg_extension
 def test_the_extension_decodes_any_reduced_window_as_opencv_does():
     rng = np.random.default_rng(0)
     for seed in range(300):

@@ -4,11 +4,12 @@ import cv2
 import cykooz_resizer as library
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline_service.media.images import resize
 from feedline_service.media.images.orientation import Window
+from support.tiers import examples, needs_resize_extension
 
 sizes = st.tuples(st.integers(1, 300), st.integers(1, 300))
 FILTERS = {"bilinear": library.FilterType.bilinear, "bicubic": library.FilterType.catmull_rom}
@@ -26,11 +27,12 @@ def by_the_library(pixels, size, name):
     return np.frombuffer(target.get_buffer(), np.uint8).reshape(*size, 3)
 
 
+@needs_resize_extension
 def test_the_extension_is_in_use():
     assert len(resize.FUSED_FILTERS) == 3
 
 
-@settings(max_examples=400)
+@examples(400)
 @given(sizes, sizes, st.sampled_from(list(FILTERS)), st.sampled_from([1, -1]))
 def test_a_crop_is_resized_where_it_lies_to_the_librarys_bytes(old, new, name, direction):
     crop = noise((old[0] + 3, old[1] + 5))[1:-2, 4:-1][::direction]
@@ -38,7 +40,7 @@ def test_a_crop_is_resized_where_it_lies_to_the_librarys_bytes(old, new, name, d
     np.testing.assert_array_equal(made, by_the_library(crop, new, name))
 
 
-@settings(max_examples=400)
+@examples(400)
 @given(sizes, sizes, st.sampled_from([None, 1, 2, 3, 4]))
 def test_a_plain_resize_gives_opencvs_bytes(old, new, factor):
     height, width = (new[0] * factor, new[1] * factor) if factor else old
@@ -54,7 +56,7 @@ def test_a_camera_photo_becomes_a_thumbnail(name):
     np.testing.assert_array_equal(made, by_the_library(photo, (9, 13), name))
 
 
-@settings(max_examples=400)
+@examples(400)
 @given(
     sizes,
     sizes,

@@ -5,13 +5,14 @@ from fractions import Fraction
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline import SpecError
 from feedline_service.order.interleaving import Interleaving
 from feedline_service.order.permutation import hashed, permute_each
 from feedline_service.order.quotas import Quotas, apportion
+from support.tiers import examples
 
 POOLS = st.lists(
     st.tuples(st.integers(1, 40) | st.integers(1, 3000), st.integers(0, 50) | st.integers(0, 3000)),
@@ -31,7 +32,7 @@ def epoch_of(pools, seed, epoch, shuffle=True):
     return [each.tolist() for each in order_of(pools, shuffle).at(positions, seed, epoch)]
 
 
-@settings(max_examples=40)
+@examples(40)
 @given(POOLS, SEEDS, st.booleans())
 def test_quotas_are_exact_passes_are_whole_and_occurrences_count(pools, seed, shuffle):
     pool_of = [pool for pool, (size, _) in enumerate(pools) for _ in range(size)]
@@ -50,7 +51,7 @@ def test_quotas_are_exact_passes_are_whole_and_occurrences_count(pools, seed, sh
             assert shuffle or one_pass == sorted(one_pass)
 
 
-@settings(max_examples=25)
+@examples(25)
 @given(POOLS, SEEDS, st.integers(0, 2**63 - 1), st.data())
 def test_any_positions_are_found_without_the_others(pools, seed, epoch, data):
     ids, occurrences = epoch_of(pools, seed, epoch)

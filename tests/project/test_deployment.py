@@ -24,6 +24,9 @@ import yaml
 from feedline import AccessError, Client
 from support.data import PROJECT, encode, training, write, write_photos
 from support.servers import Server, wait_until
+from support.tiers import program
+
+pytestmark = pytest.mark.full
 
 REPLICAS = ("127.0.0.2", "127.0.0.3")
 PATH = os.pathsep.join([str(Path(sys.executable).parent), os.environ["PATH"], "/usr/sbin"])
@@ -36,7 +39,7 @@ def compose_config(folder, **variables):
             subprocess.run([*command, "version"], capture_output=True, check=True)
             break
     else:
-        pytest.skip("Docker Compose is not installed")
+        pytest.skip("needs Docker Compose: apt-get install docker-compose")
     command += ["--file", PROJECT / "docker-compose.yml", "--project-directory", folder]
     command += ["--profile", "dask", "--profile", "trainer", "config"]
     return yaml.safe_load(subprocess.check_output(command, env={**os.environ, **variables}))
@@ -92,8 +95,7 @@ class NameServer(socketserver.BaseRequestHandler):
 class Stack(contextlib.ExitStack):
     def __init__(self, folder, image, **variables):
         super().__init__()
-        if not shutil.which("nginx", path=PATH):
-            pytest.skip("nginx is not installed")
+        program("nginx", "nginx-light")
         self.folder, self.image = folder, image
         self.services = compose_config(folder, FEEDLINE_WORKERS="1", **variables)["services"]
         self.port, self.replica_port, self.dask_port = free_port(), free_port(), free_port()

@@ -8,8 +8,10 @@ from support.annotated import colour_of
 from support.data import PROJECT, encode, write
 from support.doc_data import write_doc_data
 from support.servers import Server
+from support.tiers import library
 
 
+@pytest.mark.full
 def test_the_nv12_example_finds_a_bright_spot(server, tmp_path, monkeypatch):
     image = np.zeros((416, 500, 3), np.uint8)
     image[30, 142] = 255
@@ -28,6 +30,7 @@ def examples(tmp_path_factory):
         yield server.client
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "spec", sorted(PROJECT.glob("examples/*.yaml")), ids=lambda spec: spec.stem
 )
@@ -39,6 +42,7 @@ def test_each_spec_streams_what_it_describes(examples, spec):
         }
 
 
+@pytest.mark.full
 def test_detectrons_recipe(examples):
     mean = np.float32([102.9801, 115.9465, 122.7717])
     for batch in examples.loader("detectron"):
@@ -58,6 +62,7 @@ def test_detectrons_recipe(examples):
             assert (round(blue), round(red)) == (255, colour_of(1))
 
 
+@pytest.mark.full
 def test_the_anchor_plugins_targets_lead_back_to_the_boxes(examples):
     spec = examples.describe("detectron")["spec"]
     spec["transforms"][3:] = [{"op": "anchor_targets"}]
@@ -72,8 +77,9 @@ def test_the_anchor_plugins_targets_lead_back_to_the_boxes(examples):
     assert np.abs(sample["boxes"] - [*centre - half, *centre + half]).max(axis=1).min() < 0.01
 
 
+@pytest.mark.full
 def test_torchvisions_mask_rcnn_trains_on_its_example(examples):
-    detection = pytest.importorskip("torchvision.models.detection")
+    detection = library("torchvision.models.detection")
     import torch
 
     backbone = torch.nn.Conv2d(3, 4, 32, 32)

@@ -37,6 +37,7 @@ def distance(first, second):
     return np.abs(first.astype(float) - second).max()
 
 
+@pytest.mark.full
 def test_oneflows_validation_pipeline_is_bit_identical(run):
     theirs = golden("oneflow")
     fields = {"image": "encoded", "label": {"key": "class/label", "dtype": "int32", "shape": []}}
@@ -56,6 +57,7 @@ def test_oneflows_validation_pipeline_is_bit_identical(run):
     )
 
 
+@pytest.mark.full
 def test_mindspores_chain_is_bit_identical_streamed_eager_and_over_http(run, server, host):
     theirs, resize = golden("mindspore"), ops.Resize([224, 224], antialias=False)
     decoded = run(DECODE, collate="list")["image"]
@@ -92,6 +94,7 @@ def test_apply_over_http_takes_a_seed_and_names_bad_input(server, host, photos):
     assert (refusal.status_code, "truncated" in refusal.json()["detail"]) == (422, True)
 
 
+@pytest.mark.full
 def test_mindspores_crop_falls_back_when_the_scale_is_above_one(run):
     crop = ops.RandomResizedCrop([64, 128], scale=(2, 2), ratio=(1, 3), antialias=False)
     ours, theirs = run(DECODE, crop)["image"], golden("mindspore_ops")["rrc_fallback_u8"]
@@ -102,6 +105,7 @@ def test_mindspores_crop_falls_back_when_the_scale_is_above_one(run):
     assert frozen(shifted[odd]) == frozen(theirs[odd])
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("key", "setting", "amount"),
     [
@@ -151,6 +155,7 @@ def test_perspective_pulls_each_corner_inward_within_its_bound():
     assert 0.61 < lit < 0.67  # Each side comes in by a tenth on average.
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(("resize", "crop", "size"), [(256, 224, 75_264), (416, 416, 259_584)])
 def test_nv12_has_the_documented_size(run, resize, crop, size):
     batch = run(DECODE, ops.Resize([resize, resize]), ops.CenterCrop(crop), ops.ToNv12())
@@ -181,6 +186,7 @@ def test_nv12_is_full_range_with_u_first(height, width, rows, stride):
     assert not planes[:, width + 1 :].any()
 
 
+@pytest.mark.full
 def test_every_awkward_image_is_served_by_its_content(run):
     folder = reference_data("formats/images")
     rows = list(csv.DictReader(io.StringIO((folder / "expected.tsv").read_text()), delimiter="\t"))

@@ -9,6 +9,7 @@ import pytest
 
 import feedline
 from support.data import PROJECT, training
+from support.tiers import program
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -30,6 +31,7 @@ def install(folder, requirement, **env):
 @pytest.fixture
 def clone(tmp_path):
     """The working tree as a repository of its own, with nothing built."""
+    program("git")
     ignored = shutil.ignore_patterns(".*", "build", "*.so", "*.egg-info", "feedline-demo")
     folder = shutil.copytree(PROJECT, tmp_path / "clone", ignore=ignored)
     run("git", "init", cwd=folder)
@@ -48,6 +50,7 @@ def clone(tmp_path):
     return folder
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_service_runs_the_demo(clone, tmp_path, client, origin):
     if origin == "wheel":
@@ -64,13 +67,14 @@ def test_an_installed_service_runs_the_demo(clone, tmp_path, client, origin):
     assert ("cropped_jpeg_decoding is off" not in said) == built_here
 
 
+@pytest.mark.full
 def test_the_thin_client_installs_with_no_compiler_and_streams(
     clone, tmp_path, server, host, photos
 ):
     programs = install(tmp_path / "env", str(clone), CC="/no/compiler")
     name = host(training(photos))
-    program = f"import feedline; print(sum(len(b.ids) for b in feedline.Client().loader({name!r})))"
-    assert run(programs / "python", "-c", program, FEEDLINE_URL=server.url).strip() == "37"
+    code = f"import feedline; print(sum(len(b.ids) for b in feedline.Client().loader({name!r})))"
+    assert run(programs / "python", "-c", code, FEEDLINE_URL=server.url).strip() == "37"
     assert '".[service]"' in run(programs / "feedline", "serve", cwd=tmp_path, check=False)
 
 

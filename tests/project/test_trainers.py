@@ -12,8 +12,11 @@ import pytest
 
 from support.data import PROJECT, reference_data
 from support.servers import Server, feedline
+from support.tiers import library
 
-torch = pytest.importorskip("torch")
+pytestmark = pytest.mark.full
+
+torch = library("torch")
 
 EXAMPLES = PROJECT / "examples/trainers"
 COUNTS = r"epoch (\d): \d+ of (\d+) right"
@@ -84,14 +87,14 @@ def test_three_ddp_ranks_on_uneven_data_count_each_sample_once(start):
 
 
 def test_lightning_on_two_ranks_counts_each_sample_once(start):
-    pytest.importorskip("lightning")
+    library("lightning")
     two = "import functools, lightning as l; l.Trainer = functools.partial(l.Trainer, devices=2)"
     said = on_ranks(start, 2, *script("with_lightning.py", before=two))
     assert re.findall(COUNTS, said[0]) == [("0", "512"), ("1", "512")]
 
 
 def test_accelerate_shards_no_second_time(start):
-    pytest.importorskip("accelerate")
+    library("accelerate")
     before = "import accelerate; accelerate.Accelerator.end_training = lambda self: None"
     after = """
 import accelerate.data_loader, feedline
@@ -148,7 +151,7 @@ after_each_step(lambda *_: os.kill(os.getpid(), 9) if next(steps) == 40 else Non
 
 
 def test_a_pretrained_resnet_predicts_as_it_does_behind_torchvision(start):
-    folder, timm = reference_data("imagenet"), pytest.importorskip("timm")
+    folder, timm = reference_data("imagenet"), library("timm")
     from torchvision.datasets import ImageFolder
 
     example = start(EXAMPLES / "with_timm.py", folder)

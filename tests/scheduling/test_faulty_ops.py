@@ -6,13 +6,14 @@ import pytest
 
 from feedline import DataError
 from support.data import record, valid_ids, write, write_numbered
-from support.servers import Server
+from support.servers import Server, limited
+from support.tiers import kept_indexer
 
 
 @pytest.fixture(scope="module")
 def faulty(roots):
     flags = ["--plugin=support.faulty_ops", "--sample-timeout=1"]
-    with Server(*flags, roots=roots, launcher=["prlimit", "--core=0"]) as server:
+    with Server(*flags, roots=roots, prelude=limited("CORE", 0) + kept_indexer()) as server:
         yield server
 
 
@@ -36,6 +37,7 @@ def test_once_is_noticed_by_nobody(faulty, plain, tmp_path, how):
     assert not fuse.exists()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("how", "says"),
     [("segfault", "Segmentation fault"), ("hang", "more than 1 s.*--sample-timeout")],
@@ -53,6 +55,7 @@ def test_always_is_an_error_that_names_the_sample_and_spares_others(faulty, plai
         doomed.result()
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("how", ["segfault", "hang"])
 def test_a_loader_may_opt_to_skip_it(faulty, plain, how):
     name = with_op(faulty, plain, op="misbehave", sample=6, how=how)
@@ -61,6 +64,7 @@ def test_a_loader_may_opt_to_skip_it(faulty, plain, how):
     assert [(bad.id, bad.op) for batch in batches for bad in batch.skipped] == [(6, "its worker")]
 
 
+@pytest.mark.full
 def test_an_op_that_cannot_be_set_up_is_blamed_on_no_sample(faulty, plain):
     name = with_op(faulty, plain, op="crash_at_once")
     with pytest.raises(DataError, match=r"Segmentation fault\) while opening the pipeline"):

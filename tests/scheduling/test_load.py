@@ -18,6 +18,8 @@ from support.proxies import FaultyProxy
 from support.servers import Server, wait_until
 from support.streams import MEGABYTES, answer_on, bulky, frames_in
 
+pytestmark = pytest.mark.full
+
 PROBES = """
 import asyncio, signal, sys, time
 def hook(event, args):

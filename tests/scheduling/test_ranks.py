@@ -5,12 +5,13 @@ import sys
 from types import SimpleNamespace
 
 import pytest
-from hypothesis import example, given, settings
+from hypothesis import example, given
 from hypothesis import strategies as st
 
 import feedline
 from feedline import DataError, UsageError
 from support.data import valid_ids, write_numbered
+from support.tiers import examples
 
 
 @pytest.fixture(scope="module")
@@ -18,7 +19,7 @@ def numbered(tmp_path_factory):
     return write_numbered(tmp_path_factory.mktemp("numbered"), 23).to_dict()
 
 
-@settings(max_examples=25)
+@examples(25)
 @given(
     count=st.sampled_from([1, 2, 7, 23]),
     size=st.integers(1, 9),

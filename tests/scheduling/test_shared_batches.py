@@ -10,13 +10,16 @@ from support.data import frozen, write_numbered
 from support.servers import Server, wait_until
 from support.slow import note
 from support.streams import MEGABYTES, answer_on, bulky, frames_in
+from support.tiers import kept_indexer
 
 COUNT = 40
 
 
 @pytest.fixture(scope="module")
 def server(roots):
-    with Server("--plugin=support.slow", "--max-buffer-bytes=2G", roots=roots) as running:
+    with Server(
+        "--plugin=support.slow", "--max-buffer-bytes=2G", roots=roots, prelude=kept_indexer()
+    ) as running:
         yield running
 
 
@@ -80,6 +83,7 @@ def test_a_lone_job_leaves_nothing_kept(server, tmp_path):
     assert max(held) < 20 * MEGABYTES
 
 
+@pytest.mark.full
 def test_a_stalled_job_holds_nobody_back_and_little_is_kept_for_it(tmp_path):
     with Server("--max-buffer-bytes=400M", "--stall-timeout=600", roots=[tmp_path]) as server:
         server.client.put("p", bulky(tmp_path, 100).batch(1))

@@ -9,6 +9,7 @@ from pycocotools.coco import COCO
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from support.annotated import write_coco
 from support.data import encode, frozen, picture, reference_data, write
+from support.tiers import full
 
 
 @pytest.fixture
@@ -22,7 +23,11 @@ def served(client, host):
 
 @pytest.mark.filterwarnings("ignore:__array__ implementation:DeprecationWarning")
 @pytest.mark.parametrize(
-    "file", ["made", "instances_train2017", "instances_val2017", "person_keypoints_train2017"]
+    "file",
+    [
+        "made",
+        *map(full, ["instances_train2017", "instances_val2017", "person_keypoints_train2017"]),
+    ],
 )
 def test_annotations_agree_with_pycocotools(served, tmp_path, file):
     if file == "made":
@@ -159,6 +164,7 @@ def test_an_unusable_image_entry_is_named(served, tmp_path, change, says):
         served(sources.Coco(*files))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("file", "says"),
     [
@@ -175,6 +181,7 @@ def test_mindspores_broken_files_are_refused_by_name(served, file, says):
         served(sources.Coco(folder / "train", folder / f"annotations/{file}.json"))
 
 
+@pytest.mark.full
 def test_mindspores_files_without_sizes_or_categories_are_read(served):
     folder = reference_data("upstream/mindspore/testCOCO")
     samples, description = served(

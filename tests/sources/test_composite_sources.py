@@ -8,7 +8,7 @@ from collections import Counter
 import numpy as np
 import pyarrow as pa
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 from pyarrow import parquet
 
@@ -23,6 +23,7 @@ from support.composed import PARTS
 from support.data import write, write_numbered
 from support.records import tfrecord
 from support.scans import read_all, reader_of
+from support.tiers import examples
 
 
 def table(count=0, first=0, **columns):
@@ -91,14 +92,14 @@ def nested(draw, depth=3):
     return sources.Arrays({"a": a, "b": b}, limit=limit), rows[:limit]
 
 
-@settings(max_examples=40)
+@examples(40)
 @given(nested())
 def test_concats_filters_and_limits_nest(case):
     source, rows = case
     assert [{k: v.item() for k, v in sample.items()} for sample in read_all(source)] == rows
 
 
-@settings(max_examples=30)
+@examples(30)
 @given(st.integers(20, 300), st.sampled_from([0.1, 0.25, 3]), st.sampled_from([0.2, 5]), SMALL)
 def test_the_parts_of_a_split_are_disjoint_complete_and_of_the_size_asked(
     count, validation, test, seed
@@ -140,7 +141,7 @@ def test_a_split_keeps_together_what_it_is_told_to(seed):
     assert (abs(len(parts[1]) - 40) <= 6, len(set(parts[2]))) == (True, 1)
 
 
-@settings(max_examples=25)
+@examples(25)
 @given(st.lists(st.integers(1, 30), min_size=1, max_size=12), st.sampled_from([0, 0.5, 1]))
 def test_classes_come_by_their_weights_and_their_samples_evenly(sizes, power):
     labels = np.random.default_rng(0).permutation(np.repeat(np.arange(len(sizes)) * 7, sizes))

@@ -127,6 +127,7 @@ def test_a_mix_is_grouped_and_keeps_its_quotas(client, host, tmp_path, shuffle):
     assert samples_in(client.loader(name, rank=1, world_size=3, batch_size=100)) == found[1::3]
 
 
+@pytest.mark.full
 def test_arrays_in_memory_and_users_code_can_be_members():
     def counting():
         return ({"number": number} for number in range(200, 204))
@@ -167,6 +168,7 @@ def test_the_description_has_each_members_part(client, host, pair):
     ]
 
 
+@pytest.mark.full
 def test_nested_indexes_reach_dask_workers_and_outlive_a_restart(client, host, roots, photos):
     folder = sources.ImageFolder(photos)
     source = Mix(

@@ -4,7 +4,7 @@ import io
 import unicodedata
 
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline import DataError, Pipeline, SpecError, ops
@@ -12,6 +12,7 @@ from feedline.sources import Csv, ImageFolder
 from support.data import by_id, write
 from support.datasets import outcomes
 from support.scans import reader_of
+from support.tiers import examples
 
 CLEAN = "path,label\nin/a.jpg,émeu\nin/b c.JPG,cat\nin/a.jpg,émeu\n"
 SAMPLES = [{"image": b"A", "label": 1}, {"image": b"B", "label": 0}, {"image": b"A", "label": 1}]
@@ -54,7 +55,7 @@ def test_a_table_as_people_save_it(table, variant):
     assert outcomes(table(VARIANTS[variant])) == SAMPLES
 
 
-@settings(max_examples=60)
+@examples(60)
 @given(
     captions=st.lists(st.text('a,;\t|" \n', max_size=8).map("x{}x".format), min_size=1, max_size=4),
     separator=st.sampled_from(",;\t|"),

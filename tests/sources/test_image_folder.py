@@ -4,6 +4,7 @@ import pytest
 
 from feedline import DataError, Pipeline, SpecError, sources
 from support.data import reference_data, write
+from support.tiers import library
 
 TREE = [
     "Zebra/b.JPG", "Zebra/a.jpeg", "ant/10.png", "ant/2.PNG", "ant/x/deep/c.jpg", "ant/x-y/d.webp",
@@ -31,9 +32,10 @@ def listed(client, host):
     return read
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("data", ["made", "imagenet"])
 def test_order_and_labels_agree_with_torchvision(tmp_path, listed, data):
-    datasets = pytest.importorskip("torchvision.datasets")
+    datasets = library("torchvision.datasets")
     folder = make(tmp_path, TREE) if data == "made" else reference_data("imagenet")
     theirs = datasets.ImageFolder(folder, loader=lambda path: open(path, "rb").read())  # noqa: SIM115
     batch, description = listed(folder)

@@ -40,6 +40,7 @@ def test_lines_as_they_are_saved(tmp_path, content):
     assert [field.dtype for field in fields.values()] == [None, "int64", "int64", "float64", None]
 
 
+@pytest.mark.full
 def test_real_lines_read_as_json_reads_them():
     path = reference_data("formats/text/gsm8k_test_200.jsonl")
     assert outcomes(Jsonl(path)) == list(map(json.loads, path.read_bytes().splitlines()))

@@ -10,7 +10,7 @@ from itertools import islice
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline
@@ -25,6 +25,7 @@ from support.dask import on_dask
 from support.data import write
 from support.scans import read_all, reader_of
 from support.servers import wait_until
+from support.tiers import examples
 from support.tokens import END, START, prose, reference, write_jsonl, write_tokenizer
 
 
@@ -57,7 +58,7 @@ def streamed(loader):
     return triples(sample for batch in loader for sample in batch.unbatch(valid_only=True))
 
 
-@settings(max_examples=40)
+@examples(40)
 @given(
     st.lists(st.text("ab é\n", max_size=30), max_size=200).filter(any),
     st.integers(1, 40),
@@ -82,6 +83,7 @@ def test_a_shuffled_epoch_holds_every_token_once(client, host, tokenizer, tmp_pa
     assert client.describe(name)["packed"] == {"documents": 3000, "tokens": tokens, "skipped": 0}
 
 
+@pytest.mark.full
 def test_gpt2_from_the_hub(tmp_path, monkeypatch):
     monkeypatch.setenv("FEEDLINE_ALLOW_HUB", "1")
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
@@ -243,6 +245,7 @@ def test_reading_ahead_gives_the_same_bytes(tmp_path):
             assert roots.read(path, len(data), offset, length) == data[offset : offset + length]
 
 
+@pytest.mark.full
 async def test_spread_work_keeps_its_order_through_a_workers_death(tmp_path):
     def square(number):
         if number == 99 or (number == 5 and not (tmp_path / "died").exists()):
@@ -283,6 +286,7 @@ def test_other_keys_lose_no_document_within_composites(tokenizer, tmp_path):
     )
 
 
+@pytest.mark.full
 def test_on_dask_a_restart_needs_neither_tokenizer_nor_text(roots, tmp_path):
     file, texts = write_tokenizer(tmp_path / "t.json"), prose(100)
     corpus = write_jsonl(tmp_path / "t.jsonl", texts)

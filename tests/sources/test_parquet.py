@@ -8,7 +8,7 @@ import numpy as np
 import pyarrow as pa
 import pyarrow.parquet as pq
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline import DataError, Pipeline, SpecError, ops
@@ -17,8 +17,10 @@ from feedline_service.sources.columnar import _parquet_copy as parquet_copy
 from support.data import by_id, reference_data, write
 from support.datasets import outcomes, write_image_parquet, write_parquet
 from support.scans import read_all, reader_of
+from support.tiers import examples
 
 
+@pytest.mark.full
 def test_hugging_faces_files_read_as_pyarrow_reads_them():
     folder = reference_data("formats/parquet")
     (path,) = folder.glob("classification*")
@@ -96,7 +98,7 @@ TYPES = {
 
 
 @pytest.mark.parametrize("name", TYPES)
-@settings(max_examples=25)
+@examples(25)
 @given(data=st.data(), group=st.integers(1, 4), batch=st.integers(1, 3))
 def test_rows_are_what_was_written_or_are_named(tmp_path, monkeypatch, name, data, group, batch):
     monkeypatch.setattr(parquet_copy, "_BATCH_ROWS", batch)

@@ -14,6 +14,7 @@ from feedline import DataError, Pipeline, SpecError, StateError, ops, sources
 from support import plugin
 from support.data import by_id, picture, record, write, write_numbered
 from support.servers import Server
+from support.tiers import full, library
 
 VERSIONED = """
 import feedline
@@ -64,10 +65,10 @@ def test_built_in_ops_go_on_from_a_users_op(client, host, numbered):
     assert np.array_equal(images[:, 0, 0, 0], (np.arange(6, dtype="f4") / 255 - 0.5) / 0.5)
 
 
-@pytest.mark.parametrize("op", [plugin.draw, plugin.draw_with_torch])
+@pytest.mark.parametrize("op", [plugin.draw, full(plugin.draw_with_torch)])
 def test_global_generators_repeat_for_any_worker_count(client, host, op):
     if op is plugin.draw_with_torch:
-        pytest.importorskip("torch")
+        library("torch")
     pipeline = (
         Pipeline(plugin.Squares(12)).map(op(), plugin.AddTable.spec(1, field="label")).batch(4)
     )
@@ -82,8 +83,9 @@ def test_global_generators_repeat_for_any_worker_count(client, host, op):
     assert len(set(greens[0])) > 6
 
 
+@pytest.mark.full
 def test_a_pytorch_dataset_is_served_as_it_is(client, host, photos):
-    pytest.importorskip("torchvision")
+    library("torchvision")
     dataset = plugin.torchvision_folder(str(photos))
     name = host(Pipeline(dataset).map(ops.CenterCrop(8), ops.Normalize([0, 0, 1], 1)).batch(37))
     (batch,) = client.loader(name)
@@ -93,6 +95,7 @@ def test_a_pytorch_dataset_is_served_as_it_is(client, host, photos):
     assert by_id(client.loader(name, batch_size=3)) == by_id([batch])
 
 
+@pytest.mark.full
 def test_a_generator_is_spooled_once(roots):
     with Server("--plugin=support.plugin", roots=roots) as server:
         server.client.put("p", Pipeline(plugin.unrepeatable(limit=9)).shuffle().batch(4))
@@ -117,6 +120,7 @@ def test_an_exception_reaches_the_trainer_with_its_traceback_and_sample(client, 
     assert batch.ids.tolist() == [0, 1, 2, 3, 5]
 
 
+@pytest.mark.full
 def test_a_new_version_changes_the_fingerprint(tmp_path):
     file = write(tmp_path / "mine.py", VERSIONED.format(op=1, source=1))
     with Server(
@@ -134,6 +138,7 @@ def test_a_new_version_changes_the_fingerprint(tmp_path):
                 server.client.loader("p").load_state_dict(state)
 
 
+@pytest.mark.full
 def test_an_entry_point_loads_a_plugin(tmp_path):
     write(tmp_path / "packaged.py", VERSIONED.format(op=1, source=1))
     write(tmp_path / "packaged-1.dist-info/METADATA", "Name: packaged\nVersion: 1\n")
@@ -172,6 +177,7 @@ def local_only_ops():
     }
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("kind", ["lambda", "subclass", "overriding"])
 def test_local_takes_what_a_server_refuses(client, numbered, kind):
     op, offset = local_only_ops()[kind]
@@ -182,6 +188,7 @@ def test_local_takes_what_a_server_refuses(client, numbered, kind):
         client.put("refused", pipeline)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "source",
     [
@@ -207,6 +214,7 @@ def test_local_takes_data_in_memory(client, source):
         client.put("refused", Pipeline(source))
 
 
+@pytest.mark.full
 def test_a_script_needs_no_main_guard_and_may_mark_its_own_ops(tmp_path):
     script = """
 import feedline, numpy as np
@@ -264,6 +272,7 @@ def test_the_order_of_a_tuples_names_counts_and_survives_sorted_keys(client, hos
     assert client.describe(names[0])["fingerprint"] != client.describe(names[1])["fingerprint"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("kind", ["dataset", "generator"])
 def test_a_detection_item_is_flattened_and_may_have_no_objects(kind):
     targets = [{"boxes": [], "labels": []}, {"boxes": [[1.0, 2.0, 3.0, 4.0]], "labels": [7]}]
@@ -281,6 +290,7 @@ def test_a_detection_item_is_flattened_and_may_have_no_objects(kind):
     assert [sample["labels"].tolist() for sample in batch.unbatch()] == [[], [7]]
 
 
+@pytest.mark.full
 def test_a_vocabulary_is_never_kept_across_an_edit_of_the_ops_before_it(tmp_path):
     code = "import feedline\n@feedline.op(version={!r})\ndef cased(text): return text.{}()"
     file = write(tmp_path / "mine.py", code.format(1, "lower"))

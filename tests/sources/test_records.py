@@ -6,7 +6,7 @@ import zlib
 
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline import DataError, Pipeline, SpecError, ops, sources
@@ -14,6 +14,7 @@ from feedline_service.core.failures import BadSampleError
 from support.data import frozen, reference_data, valid_ids, write
 from support.records import EXAMPLE_KINDS, ONEFLOW_KINDS, ofrecord, tfrecord
 from support.scans import read_all, reader_of
+from support.tiers import examples
 
 VALUES = {
     "bytes": st.binary(max_size=200),
@@ -39,7 +40,7 @@ def test_the_suites_writer_gives_tensorflows_and_oneflows_own_bytes():
 
 
 @pytest.mark.parametrize("format", FORMATS)
-@settings(max_examples=60)
+@examples(60)
 @given(data=st.data())
 def test_any_records_are_read_back_packed_or_not(tmp_path, format, data):
     source, frame, kinds = FORMATS[format]
@@ -176,6 +177,7 @@ def test_a_schema_file_types_and_caps(tmp_path):
         reader_of(sources.TFRecord(file, schema_file=schema))
 
 
+@pytest.mark.full
 class TestOtherSystemsFiles:
     @pytest.fixture
     def served(self, client, host):

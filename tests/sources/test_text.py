@@ -76,6 +76,7 @@ def test_a_vocabulary_is_counted_from_the_source(corpus, client, host, settings,
     ]
 
 
+@pytest.mark.full
 def test_a_vocabulary_may_be_counted_from_another_source(corpus, tmp_path):
     train = sources.Text(write(tmp_path / "train.txt", "q b b"))
     lookup = ops.Lookup(ops.Vocabulary(source=train, special_tokens=["?"]), "?")
@@ -116,6 +117,7 @@ def test_pad_end_pads_and_cuts():
     assert feedline.apply([ops.Split(","), ops.PadEnd(3)], "a,b") == ["a", "b", ""]
 
 
+@pytest.mark.full
 def test_mindspores_vocabulary_example(client, host):
     golden = np.load(reference_data("goldens/mindspore_vocab.npz"))
     lookup = ops.Lookup(ops.Vocabulary(special_tokens=["<pad>", "<unk>"]), "<unk>")

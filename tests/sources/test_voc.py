@@ -46,6 +46,7 @@ def test_all_image_sets_of_a_folder_share_their_labels(served, tmp_path):
         served(sources.Voc(tmp_path, classes=["zebra"]))
 
 
+@pytest.mark.full
 def test_real_voc_files(served):
     folder = reference_data("formats/voc/real")
     batch, _ = served(sources.Voc(folder), ops.Decode())
@@ -56,6 +57,7 @@ def test_real_voc_files(served):
     assert description["dropped"] == {"images with no mask": 1}
 
 
+@pytest.mark.full
 def test_parts_rgb_masks_and_images_without_xml(served):
     folder = reference_data("formats/voc/synthetic")
     batch, description = served(sources.Voc(folder), ops.Decode())
@@ -69,6 +71,7 @@ def test_parts_rgb_masks_and_images_without_xml(served):
     ]
 
 
+@pytest.mark.full
 def test_mindspores_broken_files(served):
     folder = reference_data("upstream/mindspore/testVOC2012")
     with pytest.raises(DataError, match=r"invalidxml.*(not valid XML|no image)"):

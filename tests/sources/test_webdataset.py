@@ -17,6 +17,7 @@ from feedline_service.storage.roots import Roots
 from support.data import by_id, reference_data, write
 from support.datasets import outcomes, write_tar
 from support.scans import reader_of
+from support.tiers import library
 
 NAMES = st.lists(st.text("aé. ", min_size=1, max_size=60), min_size=1, max_size=3).map("/".join)
 
@@ -49,11 +50,12 @@ def test_a_member_may_pass_eight_gigabytes(form):
     assert list(members_of(archive)) == [(b"film.mp4", len(header), member.size, None)]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "name", ["sample.tgz", "compressed.tar", "PASS.0.tar", "coco-train-000000.tar"]
 )
 def test_real_shards_read_as_the_webdataset_package_reads_them(name):
-    tariterators = pytest.importorskip("webdataset.tariterators")
+    tariterators = library("webdataset.tariterators")
     path = reference_data(f"formats/webdataset/{name}")
     with path.open("rb") as file:
         members = tariterators.tar_file_expander([{"url": name, "stream": file}])

@@ -16,6 +16,7 @@ from support.objects import object_storage
 from support.proxies import Fault
 from support.records import ofrecord, tfrecord
 from support.servers import Server
+from support.tiers import kept_indexer
 
 SOURCES = {
     "paged folder": sources.ImageFolder("many"),
@@ -82,13 +83,15 @@ def storage(files):
 
 @pytest.fixture(scope="module")
 def remote(storage):
-    with Server(roots=[], env={"FEEDLINE_DATA_ROOT": "s3://data/set/:."}) as server:
+    with Server(
+        roots=[], env={"FEEDLINE_DATA_ROOT": "s3://data/set/:."}, prelude=kept_indexer()
+    ) as server:
         yield server.client
 
 
 @pytest.fixture(scope="module")
 def on_disk(files):
-    with Server(roots=[files], workers=1) as server:
+    with Server(roots=[files], workers=1, prelude=kept_indexer()) as server:
         yield server.client
 
 
@@ -164,6 +167,7 @@ def test_a_spec_reaches_nothing_beyond_the_operators_roots(remote, storage, path
     assert not storage.requests
 
 
+@pytest.mark.full
 def test_local_reads_a_url(storage):
     pipeline = Pipeline(sources.ImageFolder("s3://data/set/photos")).map(
         ops.Decode(), ops.Resize([4, 4])

@@ -16,7 +16,8 @@ _QUIET = [
 
 @contextlib.contextmanager
 def chromium():
+    path = shutil.which("chromium")  # Failing that, Playwright's own.
     with sync_playwright() as playwright:
-        browser = playwright.chromium.launch(executable_path=shutil.which("chromium"), args=_QUIET)
+        browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
         with contextlib.closing(browser):
             yield browser

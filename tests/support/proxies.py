@@ -1,7 +1,6 @@
 """What may stand between a trainer and its server: a faulty wire, or nginx."""
 
 import contextlib
-import shutil
 import socket
 import struct
 import subprocess
@@ -13,9 +12,8 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Literal
 
-import pytest
-
 from support.servers import wait_until
+from support.tiers import program
 
 
 @dataclass
@@ -121,14 +119,13 @@ http {{
 @contextlib.contextmanager
 def nginx(*upstreams):
     """With its default buffering, and timeouts of 2 s. Yields its URL and its folder of logs."""
-    if not (program := shutil.which("nginx") or shutil.which("/usr/sbin/nginx")):
-        pytest.skip("needs nginx")
+    command = [program("nginx", "nginx-light"), "-c", "conf", "-e", "stderr"]
     with socket.create_server(("127.0.0.1", 0)) as free:
         port = free.getsockname()[1]
     servers = "".join(f"server {url.removeprefix('http://')} max_fails=0;" for url in upstreams)
     with tempfile.TemporaryDirectory() as folder:
         Path(folder, "conf").write_text(_NGINX.format(port=port, servers=servers))
-        with subprocess.Popen([program, "-p", folder, "-c", "conf", "-e", "stderr"]) as process:
+        with subprocess.Popen([*command, "-p", folder]) as process:
             try:
                 wait_until(Path(folder, "pid").exists)
                 yield f"http://127.0.0.1:{port}", Path(folder)

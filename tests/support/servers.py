@@ -41,6 +41,15 @@ def feedline(*arguments, cwd=None, **env):
     )
 
 
+def limited(name, most):
+    """A prelude that sets one of `resource`'s limits. Bytecode cut short by it would be kept."""
+    return f"""
+import resource, sys
+sys.dont_write_bytecode = True
+resource.setrlimit(resource.RLIMIT_{name}, ({most}, {most}))
+"""
+
+
 class Server:
     """`prelude` is Python that the server and each of its workers run as they start.
 

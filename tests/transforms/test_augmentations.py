@@ -11,6 +11,7 @@ from feedline_service.media.images.warp import warp
 from feedline_service.transforms.kernels import policies
 from support.chains import run_chain
 from support.data import MEAN, STD, by_id, picture, training
+from support.tiers import library
 
 IMAGE = picture(60, 80) // 2 + 30
 THEIR_NAMES = {
@@ -20,7 +21,7 @@ THEIR_NAMES = {
 
 @pytest.fixture(scope="module")
 def v2():
-    return pytest.importorskip("torchvision.transforms.v2")
+    return library("torchvision.transforms.v2")
 
 
 def gaps(ours, transform, v2):
@@ -29,6 +30,7 @@ def gaps(ours, transform, v2):
     return np.abs(ours.astype(int) - theirs)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "arguments", "levels"),
     [
@@ -48,6 +50,7 @@ def test_colour_ops_at_fixed_parameters(v2, name, arguments, levels):
     assert gaps(ours, getattr(v2, name)(*arguments), v2).max() <= levels
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     ("name", "ranges"),
     [("RandAugment", policies.RAND_AUGMENT), ("TrivialAugmentWide", policies.WIDE)],
@@ -89,6 +92,7 @@ def test_rand_augment_picks_evenly_among_its_changes():
     assert 30 < min(results.values()) <= max(results.values()) < 130
 
 
+@pytest.mark.full
 def test_erasing_draws_rectangles_as_torchvision_does(v2):
     import torch
 

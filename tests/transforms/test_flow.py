@@ -40,6 +40,7 @@ def test_nested_ops_draw_independently():
     assert all(abs(counts[by] - count) < 35 for by, count in expected.items())
 
 
+@pytest.mark.full
 def test_a_nested_chain_is_exact_through_a_server(client, host, photos):
     colours = ops.RandomChoice([ops.ColorJitter(0.4, 0.4, 0.4, 0.1), ops.RandomLighting(0.1)])
     nested = ops.Compose(

@@ -3,7 +3,7 @@
 import cv2
 import numpy as np
 import pytest
-from hypothesis import given, settings
+from hypothesis import given
 from hypothesis import strategies as st
 
 import feedline
@@ -12,6 +12,7 @@ from feedline_service.media.images import warp
 from support.annotated import colour_of
 from support.data import frozen, picture
 from support.scenes import painted, run_scene
+from support.tiers import examples, library
 
 NEAREST = {"interpolation": "nearest"}
 FLIPS = [ops.RandomHorizontalFlip(1), ops.RandomVerticalFlip(1)]
@@ -40,7 +41,7 @@ def grown(mask, pixels):
     return cv2.dilate(mask.astype(np.uint8), np.ones((2 * pixels + 1,) * 2, np.uint8)) > 0
 
 
-@settings(max_examples=400)
+@examples(400)
 @given(
     chain=st.lists(st.sampled_from(UPRIGHT + WARPS), min_size=1, max_size=4),
     seed=st.integers(0, 999),
@@ -131,6 +132,7 @@ def test_annotations_follow_a_renamed_image_and_a_users_op():
     assert frozen(result["masks"]) == frozen(painted()["masks"][:, :, ::-1] * 9)
 
 
+@pytest.mark.full
 def test_a_users_dataset_may_declare_its_annotations():
     item = (picture(10, 20), [[2, 3, 6, 9], [15, 0, 20, 4]], ["near", "far"])
     fields = {"image": {}, "boxes": {"role": "boxes"}, "names": {"role": "instances"}}
@@ -142,12 +144,13 @@ def test_a_users_dataset_may_declare_its_annotations():
     assert (batch["boxes"].tolist(), batch["names"]) == ([[[4, 3, 8, 9]]], [["near"]])
 
 
+@pytest.mark.full
 class TestAgainstTorchvision:
     """Boxes within 0.001 pixels, masks within 1% of pixels, images within 1.5 levels on average."""
 
     @pytest.fixture
     def compare(self):
-        v2 = pytest.importorskip("torchvision.transforms.v2")
+        v2 = library("torchvision.transforms.v2")
         import torch
         from torchvision import tv_tensors
 

@@ -9,6 +9,7 @@ from feedline import Pipeline, ops, sources
 from feedline_service.core.failures import BadSampleError
 from support.chains import run_chain
 from support.data import MEAN, STD, picture, reference_data
+from support.tiers import library
 
 UNIT_MEAN, UNIT_STD = (0.485, 0.456, 0.406), (0.229, 0.224, 0.225)
 IMAGE = picture(37, 53)
@@ -16,7 +17,7 @@ IMAGE = picture(37, 53)
 
 @pytest.fixture(scope="module")
 def tv():
-    return pytest.importorskip("torchvision.transforms")
+    return library("torchvision.transforms")
 
 
 def distance(first, second):
@@ -28,6 +29,7 @@ def coordinates(height, width):
     return np.dstack([*np.indices((height, width), np.uint8), np.zeros((height, width), np.uint8)])
 
 
+@pytest.mark.full
 def test_the_validation_recipe_is_within_a_level_of_torchvision(client, host):
     golden = np.load(reference_data("goldens/torchvision.npz"))
     pipeline = Pipeline(sources.ImageFolder(reference_data("goldens/images"))).batch(6)
@@ -65,6 +67,7 @@ def test_plain_resizing_is_opencvs(name, size, flag):
     assert np.array_equal(resized, cv2.resize(IMAGE, size[::-1], interpolation=flag))
 
 
+@pytest.mark.full
 def test_sizes_and_centres_agree_with_torchvision(tv):
     rng = np.random.default_rng(0)
     for height, width, size, extra in rng.integers(8, 60, (150, 4)).tolist():
@@ -77,6 +80,7 @@ def test_sizes_and_centres_agree_with_torchvision(tv):
         assert np.array_equal(cropped, tv.CenterCrop([size, extra])(image))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("mode", ["constant", "edge", "reflect", "symmetric"])
 @pytest.mark.parametrize(
     ("padding", "size"), [(2, (41, 57)), ([1, 3], (43, 55)), ([1, 2, 3, 4], (43, 57))]
@@ -97,6 +101,7 @@ def test_random_crop_reaches_every_window_and_refuses_a_small_image():
     assert run_chain([ops.RandomCrop(40, pad_if_needed=True)], IMAGE).shape == (40, 40, 3)
 
 
+@pytest.mark.full
 def test_random_resized_crop_draws_windows_as_torchvision_does(tv):
     import torch
 
@@ -135,6 +140,7 @@ def test_normalize_works_before_or_after_a_change_of_layout():
         assert (result.dtype, distance(result, expected)) == (np.float32, 0)
 
 
+@pytest.mark.full
 def test_to_tensor_and_normalize_equal_torchvisions(tv):
     theirs = tv.Normalize(UNIT_MEAN, UNIT_STD)(tv.ToTensor()(IMAGE)).numpy()
     assert np.array_equal(

@@ -1,7 +1,7 @@
 import contextlib
 
 import pytest
-from hypothesis import assume, given, settings
+from hypothesis import assume, given
 from hypothesis import strategies as st
 
 from feedline import SpecError, ops
@@ -12,6 +12,7 @@ from feedline_service.media.images import jpeg
 from feedline_service.transforms.planner import make_plan, plain_plan
 from support.chains import run_chain
 from support.data import MEAN, STD, encode, frozen, picture
+from support.tiers import examples, needs_jpeg_extension
 
 FILES = [encode(picture(45, 70), subsampling=2), encode(picture(60, 33), "PNG")]
 sizes = st.tuples(st.integers(1, 50), st.integers(1, 50))
@@ -45,7 +46,7 @@ def outcome(chain, file, seed, planner):
     return None
 
 
-@settings(max_examples=600)
+@examples(600)
 @given(
     decode=st.builds(ops.Decode, st.sampled_from(["rgb", "bgr", "gray"])),
     rest=st.lists(any_op, max_size=5),
@@ -64,7 +65,7 @@ def test_no_rewrite_changes_a_byte(decode, rest, file, seed):
         )
 
 
-@pytest.mark.skipif(not jpeg.decode_region, reason="the C extension is not built")
+@needs_jpeg_extension
 def test_a_crop_after_decode_never_decodes_the_whole_image(monkeypatch):
     monkeypatch.delattr(jpeg.cv2, "imdecode")
     chain = [ops.Decode(), ops.RandomResizedCrop(8)]

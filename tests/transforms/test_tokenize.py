@@ -105,6 +105,7 @@ def test_a_server_keeps_to_its_roots_and_off_the_hub(host, captions, tmp_path_fa
         host(captions.map(ops.Tokenize(tmp_path_factory.getbasetemp().parent / "tokenizer.json")))
 
 
+@pytest.mark.full
 def test_the_hub_is_asked_for_one_file_and_not_again_after_a_restart(captions, clip, tmp_path):
     content, requests = clip.read_bytes(), []
 
@@ -125,6 +126,7 @@ def test_the_hub_is_asked_for_one_file_and_not_again_after_a_restart(captions, c
         threading.Thread(target=hub.serve_forever, daemon=True).start()
         env = {"HF_ENDPOINT": f"http://127.0.0.1:{hub.server_port}", "no_proxy": "*"}
         env |= {"HF_HOME": str(tmp_path / "hub"), "HF_HUB_DISABLE_TELEMETRY": "0"}
+        env |= {"HF_HUB_OFFLINE": "0"}
         with Server("--allow-hub", roots=[tmp_path], workers=1, env=env) as server:
             server.client.put("clip", captions.map(ops.Tokenize("lab/clip@v2")))
             assert {path for path, _ in requests} == {"/lab/clip/resolve/v2/tokenizer.json"}

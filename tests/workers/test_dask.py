@@ -50,6 +50,7 @@ def test_plugins_and_indexes_reach_the_workers_and_give_the_same_bytes(
         assert record(running.loader(f"p{number}")) == record(client.loader(host(pipeline)))
 
 
+@pytest.mark.full
 def test_a_crashing_sample_is_named_and_costs_no_dask_worker(running, tmp_path):
     running.put("crash", write_numbered(tmp_path, 4).map(faulty_ops.misbehave(2, "crash")))
     with pytest.raises(DataError, match=r"002\.png cannot be made.*Segmentation fault"):
@@ -57,6 +58,7 @@ def test_a_crashing_sample_is_named_and_costs_no_dask_worker(running, tmp_path):
     assert len(list(running.loader("crash", world_size=2, rank=1))) == 2
 
 
+@pytest.mark.full
 def test_workers_join_leave_and_die_mid_epoch(roots, photos, client, host):
     pipeline = training(photos, batch=1)
     with on_dask(roots) as (cluster, server):
@@ -79,6 +81,7 @@ def test_workers_join_leave_and_die_mid_epoch(roots, photos, client, host):
             list(server.client.loader("train", reconnect_timeout=1))
 
 
+@pytest.mark.full
 def test_a_worker_with_other_kernels_is_refused_by_name(roots, photos, tmp_path):
     with on_dask(roots) as (cluster, server):
         cluster.add_worker(**with_prelude(tmp_path, "import PIL.Image; PIL.__version__ = '1'"))
@@ -87,6 +90,7 @@ def test_a_worker_with_other_kernels_is_refused_by_name(roots, photos, tmp_path)
             list(server.client.loader("train"))
 
 
+@pytest.mark.full
 def test_a_scheduler_that_is_not_there_is_one_message(tmp_path):
     with socket.socket() as unused:
         unused.bind(("127.0.0.1", 0))

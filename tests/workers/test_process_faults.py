@@ -1,5 +1,6 @@
 """Servers and trainers that are killed, stopped, interrupted or forked."""
 
+import contextlib
 import json
 import os
 import signal
@@ -17,8 +18,9 @@ from feedline import ConflictError, NotFoundError, UnavailableError
 from feedline._wire.frames import Kind
 from feedline_service.workers.cores import usable_cores
 from support.data import record, training, write, write_numbered
-from support.servers import Server, is_gone, wait_until
+from support.servers import Server, is_gone, limited, wait_until
 from support.streams import answer_on, bulky, frames_in
+from support.tiers import full
 
 HANGS = """
 import sys, time
@@ -49,6 +51,7 @@ def test_killed_workers_are_replaced_and_no_pipeline_notices(photos, roots):
         wait_until(lambda: len(set(server.workers) - killed) == 2)
 
 
+@pytest.mark.full
 def test_workers_that_died_idle_are_not_blamed_on_a_sample(tmp_path):
     with Server(roots=[tmp_path], workers=4) as server:
         server.client.put("p", write_numbered(tmp_path, 1))
@@ -59,6 +62,7 @@ def test_workers_that_died_idle_are_not_blamed_on_a_sample(tmp_path):
         assert next(iter(server.client.loader("p", reconnect_timeout=0))).ids == [0]
 
 
+@pytest.mark.full
 def test_workers_that_cannot_start_are_an_error_only_once_none_is_left(tmp_path):
     broken = tmp_path / "broken"
     prelude = f"import os\nif os.path.exists({str(broken)!r}): os._exit(3)"
@@ -78,6 +82,7 @@ def test_workers_that_cannot_start_are_an_error_only_once_none_is_left(tmp_path)
         assert [batch.ids[0] for batch in server.client.loader("p")] == [0, 1]
 
 
+@pytest.mark.full
 def test_a_killed_server_leaves_nothing_and_its_loaders_go_on_when_it_is_back(tmp_path):
     shared_memory = set(os.listdir("/dev/shm"))
     with Server(roots=[tmp_path], prelude=HANGS) as server:
@@ -101,6 +106,7 @@ def test_a_killed_server_leaves_nothing_and_its_loaders_go_on_when_it_is_back(tm
             assert [first["image"].max(), *rest.result()] == list(range(30))
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("how", [signal.SIGTERM, signal.SIGINT], ids=["SIGTERM", "Ctrl-C twice"])
 def test_a_signal_ends_streams_at_a_frame_despite_stalled_and_hung_ones(tmp_path, how):
     with Server(roots=[tmp_path], prelude=HANGS) as server:
@@ -129,6 +135,7 @@ def test_a_signal_ends_streams_at_a_frame_despite_stalled_and_hung_ones(tmp_path
             server.get("/healthz")
 
 
+@contextlib.contextmanager
 def trainer(script, tmp_path, server, name, loader):
     """A process of its own, with `loader` made and a temporary folder that should end up empty."""
     (scratch := tmp_path / "scratch").mkdir()
@@ -136,17 +143,21 @@ def trainer(script, tmp_path, server, name, loader):
         "client": f"feedline.Client({server.url!r}).loader({name!r})",
         "local": f"feedline.local({server.client.describe(name)['spec']!r}, workers=1)",
     }
-    return subprocess.Popen(
+    with subprocess.Popen(
         [sys.executable, "-c", f"import feedline\nloader = {made[loader]}\n{script}"],
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
         env={**os.environ, "TMPDIR": str(scratch)},
         process_group=0,
-    )
+    ) as process:
+        try:
+            yield process
+        finally:
+            process.kill()  # One that hangs fails its test, and does not hold up the suite.
 
 
-@pytest.mark.parametrize("loader", ["client", "local"])
+@pytest.mark.parametrize("loader", ["client", full("local")])
 class TestATrainerThat:
     @pytest.fixture(scope="class")
     @staticmethod
@@ -222,9 +233,10 @@ def test_a_run_goes_on_with_its_version_until_it_must_ask_again(client, host, tm
         next(batches)
 
 
+@pytest.mark.full
 def test_batches_may_be_larger_than_dockers_dev_shm(tmp_path):
     # This binds every file, in /dev/shm or not, and needs no privilege as a mount would.
-    with Server(roots=[tmp_path], launcher=["prlimit", f"--fsize={1 << 20}"]) as server:
+    with Server(roots=[tmp_path], prelude=limited("FSIZE", 1 << 20)) as server:
         server.client.put("p", bulky(tmp_path, 80).batch(40))
         values = []
         for batch in server.client.loader("p"):
@@ -235,9 +247,10 @@ def test_batches_may_be_larger_than_dockers_dev_shm(tmp_path):
     assert [value for batch in values for value in batch] == list(range(80))
 
 
+@pytest.mark.full
 def test_the_default_worker_count_follows_affinity(tmp_path):
-    one_core = ["taskset", "--cpu-list", str(min(os.sched_getaffinity(0)))]
-    with Server(roots=[tmp_path], workers=None, launcher=one_core) as server:
+    one_core = "import os; os.sched_setaffinity(0, [min(os.sched_getaffinity(0))])"
+    with Server(roots=[tmp_path], workers=None, prelude=one_core) as server:
         assert server.client.info()["workers"] == 1
 
 

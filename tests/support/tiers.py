@@ -1,0 +1,41 @@
+"""What tests need beyond Python, and where the quick tier saves time."""
+
+import os
+import shutil
+
+import pytest
+from hypothesis import settings
+
+from feedline_service.media.images import grid, jpeg, resize
+
+is_quick = False  # conftest.py sets it, before any test is collected.
+_KEEP = "import sys\nif 'serve' in sys.orig_argv: import support.kept_indexer"
+_UNBUILT = "the C extensions are not built"
+needs_jpeg_extension = pytest.mark.skipif(not jpeg.decode_region, reason=_UNBUILT)
+needs_gather_extension = pytest.mark.skipif(not grid.CAN_GATHER, reason=_UNBUILT)
+needs_resize_extension = pytest.mark.skipif(not resize.resize_rgb, reason=_UNBUILT)
+
+
+def examples(count):
+    """Settings for a property that is tried `count` times, or a fifth of that in the quick tier."""
+    return settings(max_examples=count // 5 if is_quick else count)
+
+
+def kept_indexer():
+    """The prelude of a server that takes many puts, and whose processes are not the point."""
+    return _KEEP if is_quick else ""
+
+
+def full(*values):
+    """One case of a parametrized test that only the full tier runs."""
+    return pytest.param(*values, marks=pytest.mark.full)
+
+
+def library(name):
+    return pytest.importorskip(name, reason=f"needs {name}, which `make test-all` installs")
+
+
+def program(name, package=None):
+    if not (path := shutil.which(name, path=f"{os.environ['PATH']}{os.pathsep}/usr/sbin")):
+        pytest.skip(f"needs {name}: apt-get install {package or name}")
+    return path
