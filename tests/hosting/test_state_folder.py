@@ -60,7 +60,9 @@ def test_a_full_disk_fails_the_put_and_loses_nothing(tmp_path, too_large):
             server.client.put("p", large, replace=True)
         assert not list((server.state / "scratch").iterdir())
         server.restart()
-        assert server.client.pipelines() == [kept]
+        (found,) = server.client.pipelines()
+        found.pop("error", None)  # A put that was slow to fail leaves a notice of that.
+        assert found == kept
         assert len(list(server.client.loader("p"))) == 3
 
 
