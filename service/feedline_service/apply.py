@@ -15,8 +15,7 @@ from feedline_service.core.limits import Limits
 from feedline_service.core.user_code import global_generators_kept
 from feedline_service.execution.lone_sample import run_plan
 from feedline_service.fields.values import conform, declare, field_of, layout_of, to_value
-from feedline_service.storage.roots import Roots
-from feedline_service.storage.site import Site
+from feedline_service.hosting.engine import make_engine
 from feedline_service.transforms.planner import make_plan
 from feedline_service.transforms.vocabularies import VocabularyMaker
 
@@ -30,7 +29,7 @@ def apply(ops: Sequence[Op], data: Any, seed: int, declared: Mapping[str, FieldS
         if name not in sample:
             raise SpecError(f"fields declares {name!r}, which the data lacks")
         fields[name] = declare(fields[name], declared[name])
-    site = Site(Roots.of([".", "/"]), Limits(allow_hub=True))
+    site = make_engine(Limits(allow_hub=True), [".", "/"]).site
     plan = make_plan(ops, fields, site.limits, VocabularyMaker(site))
     for warning in plan.notes.warnings:
         warnings.warn(warning, stacklevel=3)

@@ -5,19 +5,15 @@ import concurrent.futures
 import contextlib
 import math
 import os
-import shutil
-import tempfile
 import threading
 import warnings
 import weakref
 from collections.abc import Coroutine
-from pathlib import Path
 from typing import Any, TypeVar
 
 import numpy as np
 from numpy.typing import NDArray
 
-from feedline._api.progress import show_progress
 from feedline._errors import UsageError
 from feedline._loading.feed import Terms
 from feedline._specs.pipeline import PipelineSpec
@@ -25,56 +21,39 @@ from feedline._wire.address import Address
 from feedline._wire.buffers import Allocate
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline_service.core.limits import Limits
-from feedline_service.indexing.building import build_index
+from feedline_service.hosting.engine import make_engine
 from feedline_service.scheduling.batches import BatchMaker
-from feedline_service.scheduling.budget import Budget
 from feedline_service.scheduling.hosted import Hosted
 from feedline_service.scheduling.lookahead import Lookahead
-from feedline_service.scheduling.meters import pipeline_stats
-from feedline_service.scheduling.shared_batches import SharedBatches
-from feedline_service.storage.objects import ANY_URL
-from feedline_service.storage.roots import Roots
-from feedline_service.storage.site import Site
-from feedline_service.storage.state import StateFolder
-from feedline_service.workers.pool import ProcessPool
 
 T = TypeVar("T")
 
 
-class _Engine:
-    """An event loop that owns the workers and a temporary state folder until it is closed."""
+class _EngineThread:
+    """An event loop that runs an engine until it is closed."""
 
     def __init__(self, spec: PipelineSpec, workers: int | None) -> None:
-        limits = Limits.configured({"allow_hub": "yes"})
-        self.pool, self.shared_batches = (
-            ProcessPool(workers),
-            SharedBatches(Budget(limits.max_buffer_bytes)),
-        )
+        limits, self._cleanup = Limits.configured({"allow_hub": "yes"}), contextlib.ExitStack()
+        self.engine = self._cleanup.enter_context(make_engine(limits, workers=workers))
         self.hosted: concurrent.futures.Future[Hosted] = concurrent.futures.Future()
         self._process = os.getpid()
         self._closing = threading.Lock()
         self._loop = asyncio.new_event_loop()
-        self._life = self._loop.create_task(self._live(spec, limits))
+        self._life = self._loop.create_task(self._live(spec))
         self._thread = threading.Thread(target=self._run, name="feedline-local", daemon=True)
         self._thread.start()
 
     def _run(self) -> None:
-        with asyncio.Runner(loop_factory=lambda: self._loop) as runner:
+        with self._cleanup, asyncio.Runner(loop_factory=lambda: self._loop) as runner:
             runner.run(asyncio.wait([self._life]))
 
-    async def _live(self, spec: PipelineSpec, limits: Limits) -> None:
-        folder = tempfile.mkdtemp(prefix="feedline-")
+    async def _live(self, spec: PipelineSpec) -> None:
         try:
-            # The caller can read any of its own files anyway.
-            site, state = Site(Roots.of([".", "/", ANY_URL]), limits), StateFolder(Path(folder))
-            async with self.pool:
-                record = await build_index(spec, site, state, show_progress, self.pool)
-                self.hosted.set_result(Hosted(spec, state.index_path(record.index), site))
+            async with self.engine.hosting(spec) as hosted:
+                self.hosted.set_result(hosted)
                 await asyncio.Future()
         except Exception as error:
             self.hosted.set_exception(error)
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
 
     def submit(self, work: Coroutine[Any, Any, T]) -> concurrent.futures.Future[T]:
         if self._process != os.getpid() or self._closing.locked():
@@ -92,10 +71,10 @@ class _Engine:
 
 class LocalFeed:
     def __init__(self, spec: PipelineSpec, workers: int | None) -> None:
-        self._engine = _Engine(spec, workers)
-        self._finalizer = weakref.finalize(self, self._engine.close)
+        self._thread = _EngineThread(spec, workers)
+        self._finalizer = weakref.finalize(self, self._thread.close)
         try:
-            self._hosted = self._engine.hosted.result()
+            self._hosted = self._thread.hosted.result()
         except BaseException:
             self.close()
             raise
@@ -107,14 +86,17 @@ class LocalFeed:
 
     def stats(self) -> list[dict[str, Any]]:
         async def stats() -> dict[str, Any]:
-            return pipeline_stats(self._hosted, self._engine.pool)
+            return self._hosted.stats(self._thread.engine.workers)
 
-        return [self._engine.submit(stats()).result()]
+        return [self._thread.submit(stats()).result()]
 
     def stream(self, terms: Terms, start: Address, steps: int) -> "_LocalStream":
-        engine = self._engine
-        maker = BatchMaker(self._hosted, engine.pool, KNOWN_STEPS, skip_crashes=terms.skip_crashes)
-        return _LocalStream(engine, Lookahead(maker, engine.shared_batches, start), terms.allocate)
+        engine = self._thread.engine
+        maker = BatchMaker(
+            self._hosted, engine.workers, KNOWN_STEPS, skip_crashes=terms.skip_crashes
+        )
+        batches = Lookahead(maker, engine.shared_batches, start)
+        return _LocalStream(self._thread, batches, terms.allocate)
 
     def close(self) -> None:
         self._finalizer()
@@ -123,13 +105,13 @@ class LocalFeed:
 class _LocalStream:
     _PATIENCE = 0.1  # How soon an interruption is noticed.
 
-    def __init__(self, engine: _Engine, batches: Lookahead, allocate: Allocate) -> None:
-        self._engine, self._batches, self._allocate = engine, batches, allocate
+    def __init__(self, thread: _EngineThread, batches: Lookahead, allocate: Allocate) -> None:
+        self._thread, self._batches, self._allocate = thread, batches, allocate
         self._interrupted = False
 
     def read(self) -> NDArray[np.uint8]:
         while not self._interrupted:
-            step = self._engine.submit(self._batches.next(self._PATIENCE))
+            step = self._thread.submit(self._batches.next(self._PATIENCE))
             while not (self._interrupted or concurrent.futures.wait([step], self._PATIENCE).done):
                 pass
             if not self._interrupted and (payload := step.result()):
@@ -147,4 +129,4 @@ class _LocalStream:
             self._batches.close()
 
         with contextlib.suppress(UsageError, RuntimeError):
-            self._engine.submit(close())
+            self._thread.submit(close())

@@ -1,13 +1,19 @@
-"""The named pipelines of one server, kept in step with its state folder."""
+"""The named pipelines of one server, kept in step with its state folder.
+
+The disk is read and written off the loop. So that nothing comes between a look at a name and what
+is done about it, or between a write and the entry's update, each name has a lock for both.
+"""
 
 import asyncio
+import contextlib
 import logging
+import math
 import re
 import time
-from collections.abc import Awaitable, Callable
-from dataclasses import dataclass
-from functools import partial
+from collections.abc import AsyncIterator
+from dataclasses import dataclass, field
 from typing import Any
+from weakref import WeakValueDictionary
 
 from feedline._errors import (
     ConflictError,
@@ -20,13 +26,13 @@ from feedline._errors import (
 from feedline._specs.explain import suggest
 from feedline._specs.pipeline import PipelineSpec
 from feedline_service.core.digests import digest
-from feedline_service.indexing.building import build_index, scan_inputs
+from feedline_service.hosting.engine import Engine
+from feedline_service.indexing.building import scan_inputs
 from feedline_service.inspecting.trial import refuse_ragged_stack
 from feedline_service.scheduling.hosted import Hosted
 from feedline_service.storage.notices import RENEW_SECONDS, Notices
-from feedline_service.storage.site import Site
-from feedline_service.storage.state import Record, Stamp, StateFolder
-from feedline_service.workers.interface import Workers
+from feedline_service.storage.state import Record, Stamp
+from feedline_service.workers.threads import off_loop
 
 _log = logging.getLogger("feedline")
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
@@ -38,8 +44,13 @@ _UNREAD = (0, 0)  # Matches no file, so that a record that failed to open is tri
 @dataclass
 class _Build:
     spec: PipelineSpec
-    task: asyncio.Task[FeedlineError | None]
+    task: asyncio.Task[None]
+    is_put: bool
+    """Else its spec is from the command line, and no other server hears of it."""
     progress: int = 0
+    waiting: int = 0
+    """The callers who would be told of a failure, which then need not be kept."""
+    error: FeedlineError | None = None
 
 
 @dataclass
@@ -49,6 +60,12 @@ class _Entry:
     build: _Build | None = None
     error: FeedlineError | None = None
     stamp: Stamp | None = None
+    notice: dict[str, Any] = field(default_factory=dict)
+    looked_at: float = -math.inf
+
+    @property
+    def exists(self) -> bool:
+        return bool(self.hosted or self.build or self.error or self.notice)
 
 
 def check_name(name: str) -> None:
@@ -59,30 +76,24 @@ def check_name(name: str) -> None:
 
 
 class Catalog:
-    def __init__(self, state: StateFolder, site: Site, workers: Workers | None = None) -> None:
-        self._state, self._site, self._workers = state, site, workers
+    def __init__(self, engine: Engine) -> None:
+        self._engine, self._state = engine, engine.state
         self._entries: dict[str, _Entry] = {}
-        self._notices = Notices(state.path)
+        self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
+        self._notices = Notices(self._state.path)
         self._indexers = asyncio.Semaphore(_INDEXERS)
 
-    def names(self) -> list[str]:
-        return sorted(name for name in {*self._entries, *self._state.names()} if self._find(name))
+    async def describe(self, name: str) -> dict[str, Any]:
+        return _description(name, await self._entry(name))
 
-    def describe(self, name: str) -> dict[str, Any]:
-        entry = self._entry(name)
-        news: dict[str, Any] = {"error": to_problem(entry.error)} if entry.error else {}
-        news = (
-            {"progress": entry.build.progress} if entry.build else self._notices.read(name) or news
-        )
-        if not (entry.hosted or news):  # Another server's put has ended this very moment.
-            return self.describe(name)
-        status = "indexing" if "progress" in news else "ready" if entry.hosted else "failed"
-        return {"name": name, "status": status, **news} | (
-            entry.hosted.describe() if entry.hosted else {}
-        )
+    async def describe_all(self) -> list[dict[str, Any]]:
+        return [_description(name, entry) async for name, entry in self._all()]
 
-    def hosted(self, name: str, fingerprint: str | None = None) -> Hosted:
-        entry = self._entry(name)
+    async def all_hosted(self) -> dict[str, Hosted]:
+        return {name: entry.hosted async for name, entry in self._all() if entry.hosted}
+
+    async def hosted(self, name: str, fingerprint: str | None = None) -> Hosted:
+        entry = await self._entry(name)
         if entry.hosted is None:
             raise entry.error or UnavailableError(f"the pipeline {name!r} is still being indexed")
         if fingerprint not in (None, str(current := entry.hosted.fingerprint)):
@@ -96,57 +107,75 @@ class Catalog:
     async def put(self, name: str, spec: PipelineSpec, *, replace: bool, patience: float) -> bool:
         """Returns whether the name is new. A long build goes on after `patience` seconds."""
         check_name(name)
-        entry = self._find(name) or self._entries.setdefault(name, _Entry())
-        current = entry.build or entry.hosted
-        same = current is not None and current.spec._document() == spec._document()
-        if not (same or replace) and (current or self._state.stamp(name)):
-            raise _taken(name)
-        if not same or (replace and not entry.build):
-            task = self._begin(name, entry, spec, partial(self._index_and_store, replace=replace))
-            self._keep_others_posted(name, entry, task)
-        if build := entry.build:
-            await asyncio.wait([build.task], timeout=patience)
+        async with self._turn(name) as entry:
+            current = entry.build or entry.hosted
+            same = current is not None and current.spec._document() == spec._document()
+            if not (same or replace) and (current or entry.stamp):
+                raise _taken(name)
+            if not same or (replace and not entry.build):
+                self._begin(name, entry, spec, is_put=True, replace=replace)
+                await self._tell_others(name, entry, {"progress": 0})
+            build = entry.build
+        if build:
+            build.waiting += 1
+            try:
+                await asyncio.wait([build.task], timeout=patience)
+            finally:
+                build.waiting -= 1
             if build.task.cancelled():
                 raise ConflictError(f"the pipeline {name!r} was replaced or deleted meanwhile")
-            if build.task.done() and (error := build.task.result()):
-                entry.error = None  # The caller is told, so nothing need be kept.
-                self._notices.withdraw(name)
-                raise error
+            if build.error:
+                raise build.error
         return current is None
 
-    def give(self, name: str, spec: PipelineSpec) -> asyncio.Task[FeedlineError | None]:
-        """Hosts a spec from the command line for as long as this server runs."""
-        entry = self._entries[name] = _Entry(stamp=self._state.stamp(name))
+    async def give(self, name: str, spec: PipelineSpec) -> asyncio.Task[None]:
+        """Hosts a spec from the command line while this server runs. It precedes all requests."""
+        entry = self._entries[name] = _Entry(stamp=await off_loop(self._state.stamp, name))
         if entry.stamp:
             _log.warning("%s: the spec file hides the stored pipeline of that name", name)
-        return self._begin(name, entry, spec, self._reuse_or_index)
+        return self._begin(name, entry, spec, is_put=False, replace=False)
 
-    def delete(self, name: str) -> None:
-        entry = self._entry(name)
-        self._state.delete(name)
-        self._notices.withdraw(name)
-        if entry.build:
-            entry.build.task.cancel()
-        entry.hosted = None  # Its cache is claimed for as long as it is in memory.
-        del self._entries[name]
+    async def delete(self, name: str) -> None:
+        async with self._turn(name) as entry:
+            if entry.exists:
+                await off_loop(self._state.delete, name)
+                if entry.build:
+                    entry.build.task.cancel()
+                # Its cache is claimed for as long as it is in memory.
+                entry.hosted = entry.build = entry.error = None
+                return await self._tell_others(name, entry, {})
+        raise await self._absent(name)
 
     async def close(self) -> None:
-        builds = [entry.build.task for entry in self._entries.values() if entry.build]
-        for task in builds:
-            task.cancel()
-        await asyncio.gather(*builds, return_exceptions=True)
+        for name, entry in list(self._entries.items()):
+            if (build := entry.build) and build.task.cancel():
+                await asyncio.wait([build.task])
+                if build.is_put:
+                    async with self._lock(name):
+                        await self._tell_others(name, entry, {})
 
-    def _entry(self, name: str) -> _Entry:
-        if entry := self._find(name):
-            return entry
-        raise NotFoundError(f"there is no pipeline {name!r}; {suggest(name, self.names())}")
+    def _lock(self, name: str) -> asyncio.Lock:
+        return self._locks.setdefault(name, asyncio.Lock())
 
-    def _find(self, name: str) -> _Entry | None:
-        """The entry, after taking in whatever another server has put or deleted."""
-        if not re.fullmatch(NAME_PATTERN, name):
-            return None
+    @contextlib.asynccontextmanager
+    async def _turn(self, name: str) -> AsyncIterator[_Entry]:
+        """The name's entry, up to date and locked."""
+        asked_at = time.monotonic()
+        async with self._lock(name):
+            entry = self._entries.setdefault(name, _Entry())
+            try:
+                # Ranks come all at once, and one look will do for all who asked before it began.
+                if entry.looked_at <= asked_at and re.fullmatch(NAME_PATTERN, name):
+                    await off_loop(self._take_in, name, entry)
+                yield entry
+            finally:
+                if not entry.exists:
+                    del self._entries[name]
+
+    def _take_in(self, name: str, entry: _Entry) -> None:
+        """Whatever another server has put or deleted."""
         # The notice first: it is withdrawn only after the record is in place.
-        entry, notice = self._entries.setdefault(name, _Entry()), self._notices.read(name)
+        began, entry.notice = time.monotonic(), self._notices.read(name)
         if (stamp := self._state.stamp(name)) != entry.stamp:
             entry.hosted = entry.error = None
             try:
@@ -155,106 +184,133 @@ class Catalog:
                 entry.stamp = stamp
             except FeedlineError as error:
                 entry.error, entry.stamp = error, _UNREAD
-        if entry.hosted or entry.build or entry.error or notice:
-            return entry
-        del self._entries[name]
-        return None
+        entry.looked_at = began
+
+    async def _entry(self, name: str) -> _Entry:
+        async with self._turn(name) as entry:
+            if entry.exists:
+                return entry
+        raise await self._absent(name)
+
+    async def _all(self) -> AsyncIterator[tuple[str, _Entry]]:
+        for name in await self._names():
+            async with self._turn(name) as entry:
+                exists = entry.exists
+            if exists:
+                yield name, entry
+
+    async def _names(self) -> list[str]:
+        stored = await off_loop(self._state.names)
+        return sorted({*stored, *(name for name, entry in self._entries.items() if entry.exists)})
+
+    async def _absent(self, name: str) -> NotFoundError:
+        return NotFoundError(f"there is no pipeline {name!r}; {suggest(name, await self._names())}")
+
+    async def _tell_others(self, name: str, entry: _Entry, notice: dict[str, Any]) -> None:
+        """The caller holds the name's lock. An empty notice withdraws the last."""
+        entry.notice = notice
+        await off_loop(self._notices.post, name, notice)
 
     def _begin(
-        self,
-        name: str,
-        entry: _Entry,
-        spec: PipelineSpec,
-        make: Callable[[str, _Entry, PipelineSpec], Awaitable[Hosted]],
-    ) -> asyncio.Task[FeedlineError | None]:
-        async def build() -> FeedlineError | None:
-            try:
-                entry.hosted, entry.error = await make(name, entry, spec), None
-                _log.info("%s: ready, with %s samples", name, f"{entry.hosted.samples:,}")
-            except Exception as error:
-                expected = isinstance(error, FeedlineError)
-                entry.error = (
-                    error if isinstance(error, FeedlineError) else FeedlineError(repr(error))
-                )
-                _log.error("%s: %s", name, error, exc_info=not expected)
-            entry.build = None
-            return entry.error
+        self, name: str, entry: _Entry, spec: PipelineSpec, *, is_put: bool, replace: bool
+    ) -> asyncio.Task[None]:
+        async def run() -> None:
+            preparing = asyncio.create_task(self._prepare(name, entry, build))
+            with contextlib.suppress(Exception):  # It is raised again below, with the lock held.
+                await preparing
+            if build.task.cancelling():  # The entry is now another build's, or gone.
+                raise asyncio.CancelledError
+            async with self._lock(name):
+                try:
+                    hosted, record = preparing.result()
+                    if is_put:
+                        await off_loop(self._store, name, entry, hosted, record, replace)
+                    else:
+                        entry.hosted = hosted
+                    _log.info("%s: ready, with %s samples", name, f"{hosted.samples:,}")
+                except Exception as error:
+                    expected = isinstance(error, FeedlineError)
+                    build.error = (
+                        error if isinstance(error, FeedlineError) else FeedlineError(repr(error))
+                    )
+                    _log.error("%s: %s", name, error, exc_info=not expected)
+                entry.build, entry.error = None, None if build.waiting else build.error
+                if is_put:
+                    failure = {"error": to_problem(entry.error)} if entry.error else {}
+                    await self._tell_others(name, entry, failure)
+                if not entry.exists:
+                    del self._entries[name]
 
         if entry.build:
             entry.build.task.cancel()
-        entry.build, entry.error = _Build(spec, asyncio.create_task(build())), None
-        return entry.build.task
+        build = _Build(spec, asyncio.create_task(run()), is_put)
+        entry.build, entry.error = build, None
+        return build.task
 
-    def _keep_others_posted(self, name: str, entry: _Entry, task: asyncio.Task[Any]) -> None:
-        def renew() -> None:
-            if entry.build and not task.done():
-                self._notices.post(name, {"progress": entry.build.progress})
-                asyncio.get_running_loop().call_later(RENEW_SECONDS, renew)
+    async def _prepare(self, name: str, entry: _Entry, build: _Build) -> tuple[Hosted, Record]:
+        """All of a build that needs no lock. A put always scans anew."""
+        spec = build.spec
+        with contextlib.ExitStack() as stack:
+            if build.is_put:
+                stack.callback(asyncio.create_task(self._renew_notice(name, entry, build)).cancel)
+            scan, record = await off_loop(self._latest_scan, spec)
+            if build.is_put or record is None:
+                record = await self._index(name, build)
+                await off_loop(self._state.write, "scans", scan, record)
+            hosted = await off_loop(self._open, name, spec, record)
+            if build.is_put:
+                await refuse_ragged_stack(hosted)
+        return hosted, record
 
-        def conclude(_: object) -> None:
-            if entry.error:
-                self._notices.post(name, {"error": to_problem(entry.error)})
-            elif not entry.build or entry.build.task is task:
-                self._notices.withdraw(name)
+    async def _renew_notice(self, name: str, entry: _Entry, build: _Build) -> None:
+        while True:
+            await asyncio.sleep(RENEW_SECONDS)
+            async with self._lock(name):
+                if entry.build is build:
+                    await self._tell_others(name, entry, {"progress": build.progress})
 
-        renew()
-        task.add_done_callback(conclude)
-
-    async def _index_and_store(
-        self, name: str, entry: _Entry, spec: PipelineSpec, replace: bool
-    ) -> Hosted:
-        record = await self._index(name, entry, spec)
-        hosted = self._open(name, spec, record)
-        await refuse_ragged_stack(hosted)
+    def _store(
+        self, name: str, entry: _Entry, hosted: Hosted, record: Record, replace: bool
+    ) -> None:
         try:
-            # Not in a thread: nothing may come between the write and the entry's update.
             entry.stamp = self._state.write("pipelines", name, record, replace=replace)
+            entry.hosted = hosted
         except FileExistsError:  # Another server that shares the folder was quicker.
-            self._find(name)
+            self._take_in(name, entry)
             if entry.hosted is None or entry.hosted.spec._document() != record.spec:
                 raise _taken(name) from None
-            return entry.hosted
-        return hosted
 
-    async def _reuse_or_index(self, name: str, entry: _Entry, spec: PipelineSpec) -> Hosted:
-        record = self._state.read("scans", self._scan_key(spec))
-        if record is None or not self._state.index_path(record.index).is_dir():
-            record = await self._index(name, entry, spec)
-        return self._open(name, spec, record)
-
-    async def _index(self, name: str, entry: _Entry, spec: PipelineSpec) -> Record:
+    async def _index(self, name: str, build: _Build) -> Record:
         logged = time.monotonic()
 
         def note(found: int) -> None:
             nonlocal logged
-            if entry.build:
-                entry.build.progress = found
+            build.progress = found
             if time.monotonic() > logged + _LOG_PROGRESS_SECONDS:
                 logged = time.monotonic()
                 _log.info("%s: indexing, %s samples so far", name, f"{found:,}")
 
         async with self._indexers:
-            record = await build_index(spec, self._site, self._state, note, self._workers)
-        await asyncio.to_thread(self._state.write, "scans", self._scan_key(spec), record)
-        return record
+            return await self._engine.index(build.spec, note)
 
-    def _scan_key(self, spec: PipelineSpec) -> str:
-        return digest([scan_inputs(spec), self._site.roots.folders[0]])
+    def _latest_scan(self, spec: PipelineSpec) -> tuple[str, Record | None]:
+        key = digest([scan_inputs(spec), self._engine.site.roots.folders[0]])
+        return self._state.latest_scan(key)
 
     def _open(self, name: str, spec: PipelineSpec, record: Record) -> Hosted:
-        folder = self._state.index_path(record.index)
-        try:
-            hosted = Hosted(spec, folder, self._site)
-        except FeedlineError:
-            raise
-        except (OSError, ValueError, KeyError) as error:
-            raise FeedlineError(
-                f"cannot open the index {folder} ({error}); remove what is left of it, and put "
-                "the pipeline again with replace"
-            ) from None
+        hosted = self._engine.open(spec, record)
         for warning in hosted.warnings(record.indexed_at):
             _log.warning("%s: %s", name, warning)
         return hosted
+
+
+def _description(name: str, entry: _Entry) -> dict[str, Any]:
+    news: dict[str, Any] = {"error": to_problem(entry.error)} if entry.error else {}
+    news = {"progress": entry.build.progress} if entry.build else entry.notice or news
+    status = "indexing" if "progress" in news else "ready" if entry.hosted else "failed"
+    return {"name": name, "status": status, **news} | (
+        entry.hosted.describe() if entry.hosted else {}
+    )
 
 
 def _taken(name: str) -> ConflictError:

@@ -1,6 +1,8 @@
 """The routes."""
 
 import asyncio
+import contextlib
+import importlib
 from collections.abc import Collection
 from typing import Annotated, Any
 
@@ -22,12 +24,12 @@ from feedline_service.http.bodies import read_body
 from feedline_service.http.guard import Access, Guard
 from feedline_service.http.models import BatchQuery, Description, Listing, StreamQuery
 from feedline_service.http.responses import CheckedJSONResponse, FileResponse, FrameResponse
-from feedline_service.http.routing import PROBLEMS, Service, TheService, answers, api_router
+from feedline_service.http.routing import PROBLEMS, Route, Service, TheService, answers, api_router
 from feedline_service.scheduling.batches import BatchMaker
 from feedline_service.scheduling.budget import Lease
 from feedline_service.scheduling.hosted import Hosted
 from feedline_service.scheduling.lookahead import Lookahead
-from feedline_service.workers.interface import WorkerLostError
+from feedline_service.workers.threads import off_loop
 
 _PUT_PATIENCE = 1.5  # A proxy may wait as little as 2 s.
 _BINARY = FileResponse.media_type
@@ -41,7 +43,9 @@ def create_app(service: Service, access: Access) -> FastAPI:
         redoc_url=None,
         default_response_class=CheckedJSONResponse,
     )
-    app.state.service = service
+    app.state.service, app.router.route_class = service, Route
+    with contextlib.suppress(ImportError):  # Starlette would import it on the loop.
+        importlib.import_module("anyio._backends._asyncio")
     app.add_middleware(Guard, access=access)
     problems.add_problem_handlers(app)
     app.include_router(_probes)
@@ -51,7 +55,7 @@ def create_app(service: Service, access: Access) -> FastAPI:
     return app
 
 
-_probes = APIRouter(tags=["health"], responses=PROBLEMS)
+_probes = APIRouter(tags=["health"], route_class=Route, responses=PROBLEMS)
 _api = api_router()
 
 
@@ -77,7 +81,7 @@ async def info(service: TheService) -> dict[str, Any]:
         "version": VERSION,
         "workers": service.workers.size,
         "buffered_bytes": service.budget.held,
-        "libraries": versions(),
+        "libraries": await off_loop(versions),
         "fast_paths": fast_paths(),
     }
 
@@ -92,7 +96,7 @@ async def list_ops() -> dict[str, Any]:
     "/pipelines", tags=["pipelines"], response_model=Listing, response_model_exclude_unset=True
 )
 async def list_pipelines(service: TheService) -> Any:
-    return {"pipelines": [service.catalog.describe(name) for name in service.catalog.names()]}
+    return {"pipelines": await service.catalog.describe_all()}
 
 
 _DESCRIBED: dict[str, Any] = {
@@ -112,7 +116,7 @@ _SPEC_BODY = {
 
 @_api.get("/pipelines/{name}", **_DESCRIBED)
 async def describe_pipeline(name: str, service: TheService) -> Any:
-    return service.catalog.describe(name)
+    return await service.catalog.describe(name)
 
 
 @_api.put(
@@ -140,14 +144,14 @@ async def put_pipeline(
         lambda: PipelineSpec._parse(parse_document(body, is_json=is_json, max_bytes=max_bytes))
     )
     created = await service.catalog.put(name, spec, replace=replace, patience=_PUT_PATIENCE)
-    description = service.catalog.describe(name)
+    description = await service.catalog.describe(name)
     response.status_code = 202 if description["status"] == "indexing" else 201 if created else 200
     return description
 
 
 @_api.delete("/pipelines/{name}", tags=["pipelines"], status_code=204)
 async def delete_pipeline(name: str, service: TheService) -> None:
-    service.catalog.delete(name)
+    await service.catalog.delete(name)
 
 
 @_api.get(
@@ -160,7 +164,7 @@ async def stream(
     name: str, query: Annotated[StreamQuery, Query()], service: TheService
 ) -> Response:
     """One rank's batches, from `offset` to the end of the epoch."""
-    hosted = service.catalog.hosted(name, query.fingerprint)
+    hosted = await service.catalog.hosted(name, query.fingerprint)
     start, finish = query.address(hosted), query.finish.split(",")
     batches = _lookahead(service, hosted, query, finish, start, query.steps)
     return FrameResponse(batches, service.stopping, service.patience)
@@ -179,7 +183,7 @@ async def batch(
     service: TheService,
 ) -> Response:
     """One finished batch, `step` steps after `offset`."""
-    hosted = service.catalog.hosted(name, query.fingerprint)
+    hosted = await service.catalog.hosted(name, query.fingerprint)
     start = query.address(hosted)
     if step >= (steps := start.steps_left(hosted.samples, hosted.spec.batch.last)):
         raise NotFoundError(f"there is no step {step}: the epoch has {steps} from this offset")
@@ -206,16 +210,11 @@ async def apply(
     fingerprint: str | None = None,
 ) -> Response:
     """The pipeline's transforms on one sample, whose bytes are the body."""
-    hosted = service.catalog.hosted(name, fingerprint)
+    hosted = await service.catalog.hosted(name, fingerprint)
     limits, lease = service.limits, Lease(service.budget)
 
     async def transform() -> list[memoryview]:
-        try:
-            payload = await service.workers.run(
-                hosted.recipe, Runner.apply, body, seed, lane="apply", timeout=limits.sample_timeout
-            )
-        except WorkerLostError as error:
-            raise DataError(f"the worker that had the sample {error}") from None
+        payload = await hosted.in_a_worker(service.workers, Runner.apply, body, seed, lane="apply")
         if excess := limits.excess("max_sample_bytes", payload.nbytes):
             raise DataError(f"the sample comes out as {excess}")
         lease.resize(len(body) + payload.nbytes)
@@ -237,6 +236,6 @@ def _lookahead(
     if service.stopping.is_set():
         raise UnavailableError("the server is shutting down")
     maker = BatchMaker(hosted, service.workers, finish, skip_crashes=query.skip_crashes)
-    batches = Lookahead(maker, service.shared_batches, start, steps)
+    batches = Lookahead(maker, service.engine.shared_batches, start, steps)
     batches.admit()
     return batches

@@ -1,6 +1,5 @@
 """The routes that tell how the server is doing."""
 
-import contextlib
 from collections.abc import Iterator
 from dataclasses import dataclass
 from typing import Any
@@ -10,9 +9,8 @@ from prometheus_client import CollectorRegistry, ProcessCollector, generate_late
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
-from feedline._errors import FeedlineError
 from feedline_service.http.routing import PROBLEMS, Service, TheService, answers, api_router
-from feedline_service.scheduling.meters import Meter, load_of, meter_of, pipeline_stats
+from feedline_service.scheduling.meters import Meter
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
 _COUNTERS = {
@@ -39,13 +37,14 @@ def add_routes(app: FastAPI) -> None:
 @_api.get("/pipelines/{name}/stats", tags=["pipelines"])
 async def stats(name: str, service: TheService) -> dict[str, Any]:
     """Throughput, time per op, the pool's load, and what they say is the limit."""
-    return pipeline_stats(service.catalog.hosted(name), service.workers)
+    return (await service.catalog.hosted(name)).stats(service.workers)
 
 
 async def metrics(service: TheService) -> Response:
     registry = CollectorRegistry()
     ProcessCollector(registry=registry)
-    registry.register(_Totals(service))
+    hosted = await service.catalog.all_hosted()
+    registry.register(_Totals(service, {name: each.meter for name, each in hosted.items()}))
     return Response(generate_latest(registry), media_type=_EXPOSITION)
 
 
@@ -54,16 +53,16 @@ class _Totals(Collector):
     """Reads the meters when it is scraped, so that serving pays nothing for it."""
 
     service: Service
+    meters: dict[str, Meter]
 
     def collect(self) -> Iterator[Metric]:
-        service, load = self.service, load_of(self.service.workers)
+        service, load, meters = self.service, self.service.engine.load, self.meters
         yield GaugeMetricFamily("feedline_workers", "Workers", service.workers.size)
         yield GaugeMetricFamily("feedline_queued_tasks", "Tasks with no worker yet", load.queued)
         yield GaugeMetricFamily("feedline_buffered_bytes", "Batches held", service.budget.held)
         yield CounterMetricFamily(
             "feedline_worker_busy_seconds", "Time in which workers had a task", load.busy_seconds
         )
-        meters = dict(self._meters())
         for metric, (total, meaning) in _COUNTERS.items():
             counter = CounterMetricFamily(f"feedline_{metric}", meaning, labels=["pipeline"])
             for name, meter in meters.items():
@@ -78,8 +77,3 @@ class _Totals(Collector):
             for stage, seconds in meter.stages.items():
                 stages.add_metric([name, stage], seconds)
         yield from (streams, stages)
-
-    def _meters(self) -> Iterator[tuple[str, Meter]]:
-        for name in self.service.catalog.names():
-            with contextlib.suppress(FeedlineError):  # It is not ready.
-                yield name, meter_of(self.service.catalog.hosted(name), self.service.workers)

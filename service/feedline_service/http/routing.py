@@ -1,34 +1,25 @@
 """What all routes share."""
 
 import asyncio
-from dataclasses import dataclass, field
+from collections.abc import Callable
 from typing import Annotated, Any
 
-from fastapi import APIRouter, Depends, Request
+from fastapi import APIRouter, Depends, Request, routing
 from fastapi.security import HTTPBearer
 
-from feedline_service.core.limits import Limits
 from feedline_service.hosting.catalog import Catalog
+from feedline_service.hosting.engine import Engine
 from feedline_service.http import problems
 from feedline_service.http.models import Problem
-from feedline_service.scheduling.budget import Budget
-from feedline_service.scheduling.shared_batches import SharedBatches
-from feedline_service.workers.interface import Workers
 
 _STALL_SECONDS_WHEN_SHORT = 2.0
 
 
-@dataclass
 class Service:
-    catalog: Catalog
-    workers: Workers
-    limits: Limits
-    budget: Budget
-    started: asyncio.Event = field(default_factory=asyncio.Event)
-    stopping: asyncio.Event = field(default_factory=asyncio.Event)
-
-    def __post_init__(self) -> None:
-        self.shared_batches = SharedBatches(self.budget)
+    def __init__(self, engine: Engine) -> None:
+        self.engine, self.catalog = engine, Catalog(engine)
+        self.workers, self.limits, self.budget = engine.workers, engine.site.limits, engine.budget
+        self.started, self.stopping = asyncio.Event(), asyncio.Event()
 
     def patience(self) -> float:
         """How long a reader may take nothing. It is less when others need the room."""
@@ -54,8 +45,19 @@ PROBLEMS: dict[int | str, dict[str, Any]] = {
 }
 
 
+class Route(routing.APIRoute):
+    def __init__(self, path: str, endpoint: Callable[..., Any], **options: Any) -> None:
+        super().__init__(path, endpoint, **options)
+        # Else a recent FastAPI reads the endpoint's source on the loop, at its first request.
+        if remember_source := getattr(routing, "_extract_endpoint_context", None):
+            remember_source(endpoint)
+
+
 def api_router() -> APIRouter:
     # The Guard checks tokens; the dependency only tells the OpenAPI document about them.
     return APIRouter(
-        prefix="/v1", responses=PROBLEMS, dependencies=[Depends(HTTPBearer(auto_error=False))]
+        prefix="/v1",
+        route_class=Route,
+        responses=PROBLEMS,
+        dependencies=[Depends(HTTPBearer(auto_error=False))],
     )

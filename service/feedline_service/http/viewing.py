@@ -12,7 +12,7 @@ from feedline._specs.schema import pipeline_schema
 from feedline_service.http.guard import PAGE_FILES
 from feedline_service.http.models import BatchQuery, Whole
 from feedline_service.http.responses import FileResponse
-from feedline_service.http.routing import Service, TheService, answers, api_router
+from feedline_service.http.routing import Route, Service, TheService, answers, api_router
 from feedline_service.inspecting.contact_sheet import contact_sheet
 from feedline_service.inspecting.previews import BatchView, Trace, as_json, preview, trace
 
@@ -37,7 +37,7 @@ _api = api_router()
 
 
 def add_routes(app: FastAPI) -> None:
-    page = APIRouter(include_in_schema=False)
+    page = APIRouter(include_in_schema=False, route_class=Route)
     for path, name in PAGE_FILES.items():
         page.get(path)(_page_file(name))
     app.include_router(page)
@@ -86,7 +86,7 @@ async def preview_picture(
     name: str, query: Annotated[PreviewQuery, Query()], service: TheService
 ) -> Response:
     """One batch, un-normalised, with its class names, boxes, masks, keypoints or tokens."""
-    return _preview(service, name, query, contact_sheet, _PNG)
+    return await _preview(service, name, query, contact_sheet, _PNG)
 
 
 @_api.get(
@@ -99,7 +99,7 @@ async def preview_data(
     name: str, query: Annotated[PreviewQuery, Query()], service: TheService
 ) -> Response:
     """The same batch as data: each row's name, and its fields in short."""
-    return _preview(service, name, query, as_json, _JSON)
+    return await _preview(service, name, query, as_json, _JSON)
 
 
 @_api.get(
@@ -112,21 +112,21 @@ async def trace_sample(
     name: str, query: Annotated[TraceQuery, Query()], service: TheService
 ) -> Response:
     """One sample after each op, with the draws that training gets."""
-    hosted = service.catalog.hosted(name, query.fingerprint)
+    hosted = await service.catalog.hosted(name, query.fingerprint)
     seed = hosted.spec.seed if query.seed is None else query.seed
     return _Drawn(
         lambda: trace(hosted, service.workers, seed, query.epoch, query.position), _JSON, service
     )
 
 
-def _preview(
+async def _preview(
     service: Service,
     name: str,
     query: PreviewQuery,
     render: Callable[[BatchView], bytes],
     media_type: str,
 ) -> Response:
-    hosted = service.catalog.hosted(name, query.fingerprint)
+    hosted = await service.catalog.hosted(name, query.fingerprint)
     start, rows = query.address(hosted), range(query.first, query.first + query.count)
 
     def make() -> Awaitable[bytes]:

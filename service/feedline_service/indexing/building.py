@@ -1,6 +1,5 @@
 """Builds a source's index in a process of its own, which stalls no stream and keeps no memory."""
 
-import asyncio
 import contextlib
 import time
 from collections.abc import Callable
@@ -29,6 +28,7 @@ from feedline_service.transforms.vocabularies import (
 )
 from feedline_service.workers.interface import WorkerLostError, Workers
 from feedline_service.workers.process import WorkerProcess
+from feedline_service.workers.threads import held_off_loop, off_loop
 
 
 def scan_inputs(spec: PipelineSpec) -> object:
@@ -52,7 +52,7 @@ async def build_index(
 ) -> Record:
     """`workers`, if given, are running already, and help with what can be done in parallel."""
     started = time.time()
-    with state.scratch() as folder:
+    async with held_off_loop(state.scratch()) as folder:
         async with contextlib.AsyncExitStack() as stack:
             spread: Spread = map
             if any(reader.scan_spreads for _, reader in readers_in(spec.source)):
@@ -65,7 +65,7 @@ async def build_index(
                 )
             except WorkerLostError as error:
                 raise DataError(f"the process that was indexing the source {error}") from None
-        await asyncio.to_thread(state.keep_index, folder, index)
+        await off_loop(state.keep_index, folder, index)
     return Record(spec._document(), index, started)
 
 

@@ -26,6 +26,7 @@ from feedline_service.core.limits import Limits, flag_of
 from feedline_service.workers import channel
 from feedline_service.workers.interface import TRIES, WorkerLostError, Workers, discard
 from feedline_service.workers.pool import ProcessPool
+from feedline_service.workers.threads import held_off_loop, off_loop
 
 Spread = Callable[..., Iterator[Any]]
 _TASKS_PER_WORKER = 3  # Results go back in order, so one slow task must not idle the others.
@@ -36,18 +37,26 @@ async def lend(workers: Workers | None, limits: Limits) -> AsyncIterator[Spread]
     """Gives a `map` that another process can call. Its function goes to each worker once."""
     async with contextlib.AsyncExitStack() as stack:
         if not isinstance(workers, ProcessPool):  # A cluster cannot see an unfinished index.
-            workers = await stack.enter_async_context(ProcessPool(None))
-        folder = stack.enter_context(tempfile.TemporaryDirectory(prefix="feedline-"))
-        listener = stack.enter_context(socket.socket(socket.AF_UNIX))
-        listener.bind(address := os.path.join(folder, "pool"))
-        listener.listen()
-        listener.setblocking(False)
+            workers = await stack.enter_async_context(await off_loop(ProcessPool, None))
+        listener = await stack.enter_async_context(held_off_loop(_private_socket()))
         relay = asyncio.create_task(_Relay(workers, limits).serve(listener))
         try:
-            yield partial(_spread, address, workers.size * _TASKS_PER_WORKER)
+            yield partial(_spread, listener.getsockname(), workers.size * _TASKS_PER_WORKER)
         finally:
             relay.cancel()
             await asyncio.wait([relay])
+
+
+@contextlib.contextmanager
+def _private_socket() -> Iterator[socket.socket]:
+    with (
+        tempfile.TemporaryDirectory(prefix="feedline-") as folder,
+        socket.socket(socket.AF_UNIX) as listener,
+    ):
+        listener.bind(os.path.join(folder, "pool"))
+        listener.listen()
+        listener.setblocking(False)
+        yield listener
 
 
 def _spread(

@@ -16,13 +16,13 @@ from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
 from feedline_service.execution.outcomes import Outcome, Rows
 from feedline_service.execution.runner import Runner
-from feedline_service.inspecting.previews import in_a_worker
 from feedline_service.inspecting.stages import follow, stages_of
 from feedline_service.inspecting.views import type_of
 from feedline_service.scheduling.collate import collate
 from feedline_service.scheduling.hosted import Hosted
 from feedline_service.scheduling.tasks import SampleMaker
 from feedline_service.workers.interface import Workers, discard
+from feedline_service.workers.threads import off_loop
 
 _LEAST_TRIED, _MOST_TRIED, _CHUNK = 16, 256, 32
 
@@ -31,11 +31,11 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
     """Raises if the chain cannot work, and else reports, bad samples and all."""
     spec, maker = hosted.spec, SampleMaker(hosted, workers, skip_crashes=True)
     tried = min(hosted.samples, max(_LEAST_TRIED, min(spec.batch.size, _MOST_TRIED)))
-    picks = hosted.order.at(spec.seed, 0, range(tried))
+    picks = await hosted.picks_at(spec.seed, 0, range(tried))
     outcomes = await _outcomes(maker, picks)
     good = _good(outcomes)
     fit = _Fit(hosted, good)
-    bad = list(fit.bad_among(outcomes))
+    bad: list[SkippedSample] = await off_loop(list, fit.bad_among(outcomes))
     # Where most samples do not fit, the chain is at fault, and the collating says how.
     most_misfit = 2 * sum(each.op == _Fit.OP for each in bad) >= sum(len(run.ids) for run in good)
     batch = good if spec.batch.size > 1 and (most_misfit or not bad) else []
@@ -46,14 +46,14 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
 
     place = picks.ids.index(good[0].ids[0]) if good else None
     example = None if place is None else picks.part(place, place + 1)
-    stages, samples = await in_a_worker(hosted, workers, _types, spec.transforms, example)
+    stages, samples = await hosted.in_a_worker(workers, _types, spec.transforms, example)
     if every_sample:
         tried, bad = samples, await _scan(hosted, maker, fit, samples, workers.size)
     return {
         "samples": samples,
         "checked": tried,
         "stages": stages,
-        "example": example and hosted.name_of(example.ids[0]),
+        "example": example and await off_loop(hosted.name_of, example.ids[0]),
         "warnings": hosted.describe().get("warnings", []),
         "bad": [asdict(each) for each in sorted(set(bad), key=lambda each: each.id)],
     }
@@ -73,11 +73,12 @@ async def _scan(
     async def bad_of(ids: range) -> list[SkippedSample]:
         try:
             picks = Picks(hosted.spec.seed, 0, list(ids), [0] * len(ids))
-            found = list(fit.bad_among(await _outcomes(maker, picks)))
+            found = await off_loop(list, fit.bad_among(await _outcomes(maker, picks)))
         except DataError as error:  # What a run would never skip, such as a file that is gone.
             if len(ids) > 1:
                 return [each for one in ids for each in await bad_of(range(one, one + 1))]
-            found = [SkippedSample(ids[0], hosted.name_of(ids[0]), "the source", str(error))]
+            name = await off_loop(hosted.name_of, ids[0])
+            found = [SkippedSample(ids[0], name, "the source", str(error))]
         bar.update(len(ids))
         return found
 

@@ -8,7 +8,7 @@ from typing import Any, TypeVar
 
 import numpy as np
 
-from feedline._errors import DataError, FeedlineError, NotFoundError
+from feedline._errors import FeedlineError, NotFoundError
 from feedline._specs.op import Op
 from feedline._wire.address import Address
 from feedline._wire.finishing import KNOWN_STEPS
@@ -23,7 +23,7 @@ from feedline_service.inspecting.views import FieldView, caption_of, view_field
 from feedline_service.scheduling.batches import BatchMaker
 from feedline_service.scheduling.budget import Budget, Lease
 from feedline_service.scheduling.hosted import Hosted
-from feedline_service.workers.interface import WorkerLostError, Workers
+from feedline_service.workers.interface import Workers
 
 T = TypeVar("T")
 TILE_SIDE, _TRACE_SIDE = 224, 448
@@ -109,34 +109,22 @@ async def preview(
         payload = await maker.make(address, lease, urgent=False)
         pieces = [np.frombuffer(piece, np.uint8) for piece in payload.pieces]
         positions = address.positions(hosted.samples)
-        ids = hosted.order.at(address.seed, address.epoch, positions).ids
+        ids = (await hosted.picks_at(address.seed, address.epoch, positions)).ids
         order = list(zip(ids, positions, strict=True))
         wanted = _Wanted(hosted.spec.transforms, rows, steps, order)
-        return await in_a_worker(hosted, workers, _view_batch, pieces, wanted, render)
+        return await hosted.in_a_worker(workers, _view_batch, pieces, wanted, render)
 
 
 async def trace(hosted: Hosted, workers: Workers, seed: int, epoch: int, position: int) -> bytes:
     """A `Trace`, as JSON."""
     if position >= hosted.samples:
         raise NotFoundError(f"there is no position {position}: the epoch has {hosted.samples}")
-    picks = hosted.order.at(seed, epoch, [position])
-    return await in_a_worker(hosted, workers, _trace, hosted.spec.transforms, picks)
+    picks = await hosted.picks_at(seed, epoch, [position])
+    return await hosted.in_a_worker(workers, _trace, hosted.spec.transforms, picks)
 
 
 def as_json(view: BatchView | Trace) -> bytes:
     return json.dumps(asdict(view), separators=(",", ":")).encode()
-
-
-async def in_a_worker(
-    hosted: Hosted, workers: Workers, function: Callable[..., T], *args: Any
-) -> T:
-    # One lane for all viewers, so that together they take one trainer's share at most.
-    try:
-        return await workers.run(
-            hosted.recipe, function, *args, lane="viewers", timeout=hosted.limits.sample_timeout
-        )
-    except WorkerLostError as error:
-        raise DataError(f"the worker that had the sample {error}") from None
 
 
 def _view_batch(

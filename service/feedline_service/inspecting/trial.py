@@ -34,7 +34,7 @@ async def refuse_ragged_stack(hosted: Hosted) -> None:
     has_code = hosted.plan.notes.code_versions or isinstance(spec.source, UserSource)
     if spec.batch.collate != "stack" or not open_shaped or count < 2 or has_code:
         return
-    picks, complaint = hosted.order.at(spec.seed, 0, range(count)), None
+    picks, complaint = await hosted.picks_at(spec.seed, 0, range(count)), None
     with contextlib.suppress(TimeoutError, WorkerLostError, FeedlineError):
         async with asyncio.timeout(_SECONDS), ProcessPool(1) as pool:
             complaint = await pool.run(

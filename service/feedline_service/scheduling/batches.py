@@ -77,7 +77,7 @@ class BatchMaker:
 
     def expected_bytes(self, address: Address) -> int | None:
         """What making the batch will take, once that can be told."""
-        each = self.samples.bytes_per_sample
+        each = self.hosted.bytes_per_sample
         return None if each is None else math.ceil(each * self._rows(address) * self._growth)
 
     def _rows(self, address: Address) -> int:
@@ -91,7 +91,7 @@ class BatchMaker:
         self._check_size("max_batch_bytes", self._least_bytes * self._rows(address))
         outcomes = await self._outcomes(address, lease, urgent)
         skipped = [outcome for outcome in outcomes if isinstance(outcome, SkippedSample)]
-        self.samples.meter.count(bad_samples=len(skipped) * self._counts)
+        hosted.meter.count(bad_samples=len(skipped) * self._counts)
         for bad in skipped:
             complaint = f"{bad.name} failed in {bad.op}: {bad.reason}"
             if hosted.spec.on_error == "fail" and bad.op != CRASH:
@@ -125,7 +125,7 @@ class BatchMaker:
         return Payload(pieces, size, int(valid.sum()))
 
     async def _outcomes(self, address: Address, lease: Lease, urgent: bool) -> list[Outcome]:
-        picks = self.hosted.order.at(
+        picks = await self.hosted.picks_at(
             address.seed, address.epoch, address.positions(self.hosted.samples)
         )
         outcomes: list[Outcome] = []
@@ -138,7 +138,7 @@ class BatchMaker:
             if lease.size:
                 self._hold(lease, received)
 
-        if picks.ids and self.samples.bytes_per_sample is None:
+        if picks.ids and self.hosted.bytes_per_sample is None:
             # One sample goes ahead, to tell how much room the others need.
             outcomes = await self.samples.make(picks.part(0, 1), 1, tally)
             picks = picks.part(1, len(picks.ids))
@@ -173,7 +173,7 @@ class BatchMaker:
         while True:
             looks = range(tried, min(2 * tried + 1, bound))
             positions = [(address.offset + look) % samples for look in looks]
-            picks = self.hosted.order.at(address.seed, address.epoch, positions)
+            picks = await self.hosted.picks_at(address.seed, address.epoch, positions)
             tasks = self.samples.task_count(len(positions))
             for outcome in await self.samples.make(picks, tasks, lambda _: None):
                 if isinstance(outcome, Rows):

@@ -1,11 +1,12 @@
-"""One version of a pipeline, indexed and ready to serve. It never changes."""
+"""One version of a pipeline, indexed and ready to serve. What it serves never changes."""
 
 import uuid
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from dataclasses import replace
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar
 
+from feedline._errors import DataError
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.fingerprint import Fingerprint
 from feedline_service.core.digests import digest
@@ -13,16 +14,22 @@ from feedline_service.execution.runner import Recipe, Runner
 from feedline_service.fields.padding import plan_padding
 from feedline_service.order.epoch_order import EpochOrder
 from feedline_service.order.grouping import Groups
+from feedline_service.scheduling.meters import Meter, PoolLoad
+from feedline_service.scheduling.picking import Picker
 from feedline_service.storage.roots import printable
 from feedline_service.storage.site import Site
 from feedline_service.transforms.mixup import MixUp
+from feedline_service.workers.interface import WorkerLostError, Workers
 
+T = TypeVar("T")
 _NOT_TRANSFORMS = ("size", "group_by", "group_size")
 _PART_DIGITS = 16
 
 
 class Hosted:
-    def __init__(self, spec: PipelineSpec, index_folder: Path, site: Site) -> None:
+    """Making one reads the disk, as `name_of` and `warnings` do."""
+
+    def __init__(self, spec: PipelineSpec, index_folder: Path, site: Site, load: PoolLoad) -> None:
         self.spec, self.limits = spec, site.limits
         self.recipe = Recipe(
             uuid.uuid4().hex,
@@ -46,12 +53,28 @@ class Hosted:
         )
         groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
         self.order = EpochOrder(self.samples, spec.shuffle, runner.reader.quotas, groups)
+        self.picks_at = Picker(self.order).at
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner.vocabularies.by_path, runner.code["kernels"])
         self._implementations = runner.implementations
         self.slice_index = runner.slice_index
+        self.meter = Meter(load)
+        # Running estimates that size tasks and leases. They have no bearing on the results.
         self.seconds_per_sample: float | None = None
-        """A running estimate that sizes tasks. It has no bearing on their results."""
+        self.bytes_per_sample: float | None = None
+
+    async def in_a_worker(
+        self, workers: Workers, function: Callable[..., T], *args: Any, lane: str = "viewers"
+    ) -> T:
+        """One call, tried once. All of a lane's callers together take one trainer's share."""
+        timeout = self.limits.sample_timeout
+        try:
+            return await workers.run(self.recipe, function, *args, lane=lane, timeout=timeout)
+        except WorkerLostError as error:
+            raise DataError(f"the worker that had the sample {error}") from None
+
+    def stats(self, workers: Workers) -> dict[str, Any]:
+        return self.meter.stats(workers.size, self.plan, self.spec.cache)
 
     def _fingerprint(self, tables: dict[str, Any], kernels: object) -> Fingerprint:
         document = self.spec._document()

@@ -20,7 +20,7 @@ class Lookahead:
         steps: int | None = None,
     ) -> None:
         self._maker, self._shared_batches, self._start = maker, shared_batches, start
-        self._budget, self._meter = shared_batches.budget, maker.samples.meter
+        self._budget, self._meter = shared_batches.budget, maker.hosted.meter
         in_epoch = start.steps_left(maker.hosted.samples, maker.hosted.spec.batch.last)
         self._steps = self._unread = in_epoch if steps is None else min(steps, in_epoch)
         self._is_whole_epoch = self._steps == in_epoch > 1

@@ -5,12 +5,10 @@ import time
 from collections import defaultdict, deque
 from collections.abc import Iterator
 from typing import Any, NamedTuple
-from weakref import WeakKeyDictionary
 
 from feedline._wire.verdict import READING, judge
 from feedline_service.execution.costs import PACKING, Cost
-from feedline_service.scheduling.hosted import Hosted
-from feedline_service.workers.interface import Workers
+from feedline_service.transforms.planner import Plan
 
 _WINDOW_SECONDS = 5.0
 _MARK_SECONDS = 0.5
@@ -121,6 +119,20 @@ class Meter:
             },
         }
 
+    def stats(self, workers: int, plan: Plan, is_cached: bool) -> dict[str, Any]:
+        counts = ("samples", "batches", "shared_batches", "bad_samples")
+        cache = {name: int(self.totals[f"cache_{name}"]) for name in ("hits", "misses")}
+        stats: dict[str, Any] = {
+            **{name: int(self.totals[name]) for name in counts},
+            "streams": self.streams,
+            **self.recent(workers),
+            "rewrites": list(plan.rewrites),
+            "cache": cache if is_cached else None,
+        }
+        chain = [READING, *(step.origin.label for step in plan.steps)]
+        stats["stages"].sort(key=lambda stage: _place_of(stage["name"], chain))
+        return {**stats, "verdict": judge([stats])}
+
 
 def _since(before: dict[str, float], now: dict[str, float]) -> dict[str, float]:
     return {name: total - before.get(name, 0) for name, total in now.items()}
@@ -128,34 +140,6 @@ def _since(before: dict[str, float], now: dict[str, float]) -> dict[str, float]:
 
 def _share(part: float, whole: float) -> float:
     return part / whole if whole else 0.0
-
-
-_loads: WeakKeyDictionary[Workers, PoolLoad] = WeakKeyDictionary()
-_meters: WeakKeyDictionary[Hosted, Meter] = WeakKeyDictionary()
-
-
-def load_of(workers: Workers) -> PoolLoad:
-    return _loads.setdefault(workers, PoolLoad())
-
-
-def meter_of(hosted: Hosted, workers: Workers) -> Meter:
-    return _meters.get(hosted) or _meters.setdefault(hosted, Meter(load_of(workers)))
-
-
-def pipeline_stats(hosted: Hosted, workers: Workers) -> dict[str, Any]:
-    meter = meter_of(hosted, workers)
-    counts = ("samples", "batches", "shared_batches", "bad_samples")
-    cache = {name: int(meter.totals[f"cache_{name}"]) for name in ("hits", "misses")}
-    stats: dict[str, Any] = {
-        **{name: int(meter.totals[name]) for name in counts},
-        "streams": meter.streams,
-        **meter.recent(workers.size),
-        "rewrites": list(hosted.plan.rewrites),
-        "cache": cache if hosted.spec.cache else None,
-    }
-    chain = [READING, *(step.origin.label for step in hosted.plan.steps)]
-    stats["stages"].sort(key=lambda stage: _place_of(stage["name"], chain))
-    return {**stats, "verdict": judge([stats])}
 
 
 def _place_of(stage: str, chain: list[str]) -> tuple[int, bool]:

@@ -5,7 +5,6 @@ import math
 from collections import deque
 from collections.abc import Callable
 from itertools import pairwise
-from weakref import WeakKeyDictionary
 
 from feedline._batch import SkippedSample
 from feedline._errors import DataError
@@ -15,7 +14,6 @@ from feedline_service.execution.costs import Cost
 from feedline_service.execution.outcomes import Outcome, Rows
 from feedline_service.execution.runner import Runner
 from feedline_service.scheduling.hosted import Hosted
-from feedline_service.scheduling.meters import meter_of
 from feedline_service.scheduling.sizes import largest_sample, packed_bytes
 from feedline_service.workers.interface import (
     TRIES,
@@ -24,6 +22,7 @@ from feedline_service.workers.interface import (
     Workers,
     discard,
 )
+from feedline_service.workers.threads import off_loop
 
 CRASH = "its worker"
 """Stands for the op of a sample that was skipped for crashing or hanging."""
@@ -34,7 +33,6 @@ _HAND_OVER_SECONDS = 0.001  # About what a task costs the event loop.
 _TASK_BYTES = 32 << 20
 _FIRST_TASK_SAMPLES = 8
 _TASKS_AT_ONCE = 512
-_bytes_per_sample: WeakKeyDictionary[Hosted, float] = WeakKeyDictionary()
 
 Tally = Callable[[int], None]
 """Is told the bytes of each task's result, and may raise to stop the work."""
@@ -45,18 +43,12 @@ class SampleMaker:
 
     def __init__(self, hosted: Hosted, workers: Workers, *, skip_crashes: bool) -> None:
         self._hosted, self._workers, self._skip_crashes = hosted, workers, skip_crashes
-        self.meter = meter_of(hosted, workers)
-
-    @property
-    def bytes_per_sample(self) -> float | None:
-        """A running estimate, once any caller has had a good sample of this pipeline."""
-        return _bytes_per_sample.get(self._hosted)
 
     def task_count(self, samples: int) -> int:
         cost = self._hosted.seconds_per_sample
         seconds = max(self._workers.task_seconds, _REMOTE_TASK_SECONDS * self._hosted.is_remote)
         by_time = seconds / cost if cost else _FIRST_TASK_SAMPLES
-        by_size = _TASK_BYTES / (self.bytes_per_sample or 1)
+        by_size = _TASK_BYTES / (self._hosted.bytes_per_sample or 1)
         return math.ceil(samples / max(1, min(by_time, by_size)))
 
     def spread(self, samples: int, tasks: int) -> int:
@@ -89,7 +81,7 @@ class SampleMaker:
     async def _run(self, picks: Picks, tally: Tally, tries: int = TRIES) -> list[Outcome]:
         hosted, limits = self._hosted, self._hosted.limits
         try:
-            with self.meter.load.task(self._workers.size):
+            with hosted.meter.load.task(self._workers.size):
                 outcomes, cost = await self._workers.run(
                     hosted.recipe,
                     _make_within,
@@ -106,23 +98,23 @@ class SampleMaker:
                 return await self.make(picks, len(picks.ids), tally)
             if tries > 1:
                 return await self._run(picks, tally, tries - 1)
-            return [self._give_up(picks.ids[0], error)]
+            return [await self._give_up(picks.ids[0], error)]
         return self._counted(picks, outcomes, cost, tally)
 
     def _counted(
         self, picks: Picks, outcomes: list[Outcome], cost: Cost, tally: Tally
     ) -> list[Outcome]:
         hosted = self._hosted
-        self.meter.count_task(len(picks.ids), cost)
+        hosted.meter.count_task(len(picks.ids), cost)
         hosted.seconds_per_sample = _blend(hosted.seconds_per_sample, cost.work / len(picks.ids))
         size = packed_bytes(outcomes)
         if good := sum(len(run.ids) for run in outcomes if isinstance(run, Rows)):
-            _bytes_per_sample[hosted] = _blend(self.bytes_per_sample, size / good)
+            hosted.bytes_per_sample = _blend(hosted.bytes_per_sample, size / good)
         tally(size)
         return outcomes
 
-    def _give_up(self, sample_id: int, error: WorkerLostError) -> SkippedSample:
-        name = self._hosted.name_of(sample_id)
+    async def _give_up(self, sample_id: int, error: WorkerLostError) -> SkippedSample:
+        name = await off_loop(self._hosted.name_of, sample_id)
         reason = f"it was tried {TRIES} times, and its worker {error}"
         if self._skip_crashes:
             return SkippedSample(sample_id, name, CRASH, reason)

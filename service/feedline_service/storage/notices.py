@@ -15,6 +15,7 @@ from pathlib import Path
 from typing import IO, Any
 
 from feedline._errors import UnavailableError, to_problem
+from feedline_service.storage.state import UNREADABLE
 
 RENEW_SECONDS = 0.5
 _FAILURES_KEPT_SECONDS = 60
@@ -28,7 +29,12 @@ class Notices:
         self._held: dict[str, IO[str]] = {}
 
     def post(self, name: str, notice: dict[str, Any]) -> None:
-        """The notice is `progress`, or an `error`."""
+        """The notice is `progress`, or an `error`. An empty one withdraws the last."""
+        if not notice:
+            with contextlib.suppress(OSError):
+                (self._folder / name).unlink()
+            self._let_go(name)
+            return
         draft = self._folder / f".{uuid.uuid4().hex}"
         with contextlib.suppress(OSError), contextlib.ExitStack() as cleanup:
             self._folder.mkdir(exist_ok=True)
@@ -42,24 +48,21 @@ class Notices:
                 self._held[name] = file
                 cleanup.pop_all()
 
-    def withdraw(self, name: str) -> None:
-        with contextlib.suppress(OSError):
-            (self._folder / name).unlink()
-        self._let_go(name)
-
     def _let_go(self, name: str) -> None:
         if file := self._held.pop(name, None):
             file.close()
 
     def read(self, name: str) -> dict[str, Any]:
         with (
-            contextlib.suppress(OSError, ValueError, KeyError),
+            contextlib.suppress(*UNREADABLE),
             (self._folder / name).open() as file,
         ):
             stored = json.load(file)
             if stored["version"] != _VERSION:
                 return {}
             notice = dict(stored["notice"])
+            if set(notice) not in ({"progress"}, {"error"}):
+                return {}
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:

@@ -1,4 +1,9 @@
-"""The state folder. Everything is written aside and renamed into place, so servers can share it."""
+"""The state folder. Everything is written aside and renamed into place, so servers can share it.
+
+They may be of different releases. So each file is written in the oldest version that can say it,
+and whatever an older reader would misread or not expect, even one more key, raises that version.
+A new kind of file goes in a new folder. A reader refuses what is newer, and leaves it as it is.
+"""
 
 import contextlib
 import json
@@ -12,8 +17,11 @@ from pathlib import Path
 from typing import Any, Literal
 
 from feedline._errors import FeedlineError
+from feedline_service.storage.index import Index
 
 RECORD_VERSION = 1
+UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError)
+"""What comes of reading a file that is damaged, or not of the form expected."""
 _ABANDONED_AFTER = 7 * 24 * 3600
 
 Shelf = Literal["pipelines", "scans"]
@@ -92,8 +100,23 @@ class StateFolder:
             return Record(**stored)
         except FileNotFoundError:
             return None
-        except (OSError, ValueError, KeyError, TypeError, AttributeError) as error:
+        except UNREADABLE as error:
             raise FeedlineError(f"cannot read {file}: {error}") from None
+
+    def latest_scan(self, key: str) -> tuple[str, Record | None]:
+        """The name under which this release keeps a source's scan, and the scan if there is one.
+
+        A scan is only a hint. One that this release cannot use may be a newer server's, which
+        relies on it to serve the same data after a restart, so ours then goes beside it.
+        """
+        for name in (key, f"{key}-v{RECORD_VERSION}"):
+            with contextlib.suppress(FeedlineError, *UNREADABLE):
+                record = self.read("scans", name)
+                if record is None or not self.index_path(record.index).is_dir():
+                    return name, None
+                Index(self.index_path(record.index))
+                return name, record
+        return name, None
 
     def write(self, shelf: Shelf, name: str, record: Record, *, replace: bool = True) -> Stamp:
         """Without `replace`, raises FileExistsError if any server got there first."""

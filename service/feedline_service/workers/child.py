@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import importlib
 import os
 import pickle
 import signal
@@ -9,7 +10,7 @@ import socket
 import sys
 import time
 import traceback
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import Any
 
 from feedline._errors import FeedlineError
@@ -63,6 +64,11 @@ def _reporter(connection: socket.socket) -> Callable[[int], None]:
             channel.send(connection, ("progress", count))
 
     return report
+
+
+def import_modules(names: Sequence[str]) -> None:
+    for name in names:
+        importlib.import_module(name)
 
 
 def open_context(key: str, pickled: bytes, forget: str | None) -> None:

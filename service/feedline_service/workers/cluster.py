@@ -6,11 +6,11 @@ import io
 import logging
 import time
 import uuid
-from collections.abc import Callable, Hashable, Mapping, Sequence
+from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
 from pathlib import Path
-from typing import Any, Self, TypeVar
+from typing import IO, Any, Self, TypeVar
 
 import cloudpickle
 from distributed import Client, KilledWorker
@@ -20,6 +20,7 @@ from feedline_service.core.digests import digest
 from feedline_service.workers import cluster_node
 from feedline_service.workers.cluster_node import Lacking, Parcel
 from feedline_service.workers.interface import Context, WorkerLostError
+from feedline_service.workers.threads import held_off_loop, off_loop
 
 T = TypeVar("T")
 _log = logging.getLogger("feedline")
@@ -105,10 +106,10 @@ class DaskCluster:
             if not isinstance(result, Lacking):
                 value: T = result
                 return value
-            is_index = result.folder == parcel.index
-            await self._deliver_once(
-                result, {f.name: f for f in context.folder.iterdir()} if is_index else self._plugins
-            )
+            files: Mapping[str, Path | bytes] = self._plugins
+            if result.folder == parcel.index:
+                files = await off_loop(lambda: {f.name: f for f in context.folder.iterdir()})
+            await self._deliver_once(result, files)
         raise UnavailableError(f"cannot send the index to the Dask worker {result.worker}")
 
     async def _submit(self, *arguments: Any) -> Any:
@@ -141,12 +142,18 @@ class DaskCluster:
         send = partial(self._client.run, workers=[lacking.worker])
         try:
             for name, file in files.items():
-                with file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as content:
+                async with held_off_loop(_opened(file)) as content:
                     while True:
-                        piece = await asyncio.to_thread(content.read, _PIECE_BYTES)
+                        piece = await off_loop(content.read, _PIECE_BYTES)
                         await send(cluster_node.append, draft, name, piece)
                         if len(piece) < _PIECE_BYTES:
                             break
             await send(cluster_node.keep, draft, lacking.folder)
         except Exception as error:  # The worker has gone, most likely; the task goes to another.
             _log.warning("could not send files to the Dask worker %s: %r", lacking.worker, error)
+
+
+@contextlib.contextmanager
+def _opened(file: Path | bytes) -> Iterator[IO[bytes]]:
+    with file.open("rb") if isinstance(file, Path) else io.BytesIO(file) as content:
+        yield content

@@ -1,10 +1,9 @@
 """Local worker processes. One that dies or hangs is replaced, and costs only its own task."""
 
 import asyncio
-import importlib
 import logging
 from collections import deque
-from collections.abc import Callable, Hashable
+from collections.abc import Callable, Hashable, Sequence
 from dataclasses import dataclass
 from typing import Any, Self, TypeVar
 
@@ -36,10 +35,11 @@ class _Task:
 class ProcessPool:
     task_seconds = 0.05
 
-    def __init__(self, size: int | None) -> None:
+    def __init__(self, size: int | None, preload: Sequence[str] = ()) -> None:
+        """Each worker imports the modules in `preload` before it counts as started."""
         if size is not None and size < 1:
             raise UsageError(f"workers should be at least 1, got {size}")
-        self.size = size or usable_cores()
+        self.size, self._preload = size or usable_cores(), preload
         self._lanes: dict[Hashable, deque[_Task]] = {}
         self._waiting = asyncio.Semaphore(0)
         self._ready: set[WorkerProcess] = set()
@@ -110,7 +110,7 @@ class ProcessPool:
         opened: dict[str, None] = {}
         try:
             try:
-                await worker.call(_warm_up, timeout=_START_SECONDS)
+                await worker.call(child.import_modules, self._preload, timeout=_START_SECONDS)
             except WorkerLostError as error:
                 raise ChildProcessError(f"it {error}") from None
             self._ready.add(worker)
@@ -153,7 +153,3 @@ async def _perform(task: _Task, worker: WorkerProcess, opened: dict[str, None]) 
     return await worker.call(
         child.run_in_context, key, task.function, task.args, timeout=task.timeout
     )
-
-
-def _warm_up() -> None:
-    importlib.import_module("feedline_service.scheduling.tasks")

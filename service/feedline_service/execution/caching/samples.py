@@ -23,6 +23,7 @@ from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.cache_store import Store
 from feedline_service.transforms.planner import Plan
 from feedline_service.transforms.steps import Origin, Step
+from feedline_service.workers.threads import in_background
 
 _PAUSE_AFTER_FAILURE = 10.0
 _LAYOUT_BYTES = 512  # About what an entry holds beside its values.
@@ -85,7 +86,7 @@ class SampleCache:
             warnings.append(f"nothing is cached: cannot use {self._folder.path} ({error.strerror})")
             return plan
         plan = replace(plan, rewrites=[*plan.rewrites, sentence_about(self._cached)])
-        weakref.finalize(plan, claim.close)
+        weakref.finalize(plan, in_background, claim.close).atexit = False
         return plan
 
     def begin_task(self) -> None:

@@ -1,0 +1,120 @@
+"""Puts the engine together, for every entry point."""
+
+import contextlib
+import logging
+import shutil
+import tempfile
+from collections.abc import AsyncIterator, Callable, Sequence
+from pathlib import Path
+from typing import Self
+
+from feedline._api.progress import show_progress
+from feedline._errors import FeedlineError, UsageError
+from feedline._specs.pipeline import PipelineSpec
+from feedline_service.core.limits import Limits
+from feedline_service.indexing.building import build_index
+from feedline_service.scheduling import tasks
+from feedline_service.scheduling.budget import Budget
+from feedline_service.scheduling.hosted import Hosted
+from feedline_service.scheduling.meters import PoolLoad
+from feedline_service.scheduling.shared_batches import SharedBatches
+from feedline_service.storage.objects import ANY_URL
+from feedline_service.storage.roots import Roots
+from feedline_service.storage.site import Site
+from feedline_service.storage.state import UNREADABLE, Record, StateFolder
+from feedline_service.workers.cores import usable_cores
+from feedline_service.workers.interface import Workers
+from feedline_service.workers.pool import ProcessPool
+from feedline_service.workers.threads import off_loop
+
+_log = logging.getLogger("feedline")
+
+
+def make_engine(
+    limits: Limits,
+    data_roots: Sequence[str] | None = None,
+    *,
+    state_dir: str | None = None,
+    workers: int | None = None,
+    dask: str | None = None,
+    plugin_files: Sequence[Path] = (),
+) -> "Engine":
+    """Starts nothing yet. With no roots, the caller may read all that it could read anyway.
+
+    With no state folder, the engine has a temporary one.
+    """
+    roots = Roots.of(data_roots or [".", "/", ANY_URL])
+
+    def make_workers() -> Workers:
+        if dask:
+            if workers is not None:
+                _log.warning(
+                    "--workers has no effect with --dask: the cluster's threads are the workers"
+                )
+            return _cluster(dask, plugin_files)
+        # While one worker waits for object storage, another can have its core.
+        by_default = 2 * usable_cores() if data_roots and roots.has_remote else None
+        return ProcessPool(by_default if workers is None else workers, preload=[tasks.__name__])
+
+    return Engine(Site(roots, limits), state_dir, make_workers)
+
+
+class Engine:
+    """It starts in stages, and each entry point goes only as far as it needs.
+
+    `site` is there at once. `with engine`, outside any loop, adds the state folder and `workers`.
+    `async with engine.workers` sets those running.
+    """
+
+    def __init__(
+        self, site: Site, state_dir: str | None, make_workers: Callable[[], Workers]
+    ) -> None:
+        self.site, self._state_dir, self._make_workers = site, state_dir, make_workers
+
+    def __enter__(self) -> Self:
+        self.workers, self.load = self._make_workers(), PoolLoad()
+        self.budget = Budget(self.site.limits.max_buffer_bytes)
+        self.shared_batches = SharedBatches(self.budget)
+        with contextlib.ExitStack() as stack:
+            if (folder := self._state_dir) is None:
+                folder = tempfile.mkdtemp(prefix="feedline-")
+                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+            self.state = StateFolder(Path(folder))
+            self._cleanup = stack.pop_all()
+        return self
+
+    def __exit__(self, *_: object) -> None:
+        self._cleanup.close()
+
+    async def index(self, spec: PipelineSpec, on_progress: Callable[[int], object]) -> Record:
+        return await build_index(spec, self.site, self.state, on_progress, self.workers)
+
+    def open(self, spec: PipelineSpec, record: Record) -> Hosted:
+        """It reads the disk."""
+        folder = self.state.index_path(record.index)
+        try:
+            return Hosted(spec, folder, self.site, self.load)
+        except FeedlineError:
+            raise
+        except UNREADABLE as error:
+            raise FeedlineError(
+                f"cannot open the index {folder} ({error}); remove what is left of it, and put "
+                "the pipeline again with replace"
+            ) from None
+
+    @contextlib.asynccontextmanager
+    async def hosting(self, spec: PipelineSpec) -> AsyncIterator[Hosted]:
+        """Runs the workers for one pipeline, which needs no name."""
+        async with self.workers:
+            yield await off_loop(self.open, spec, await self.index(spec, show_progress))
+
+
+def _cluster(address: str, plugin_files: Sequence[Path]) -> Workers:
+    try:
+        from feedline_service.workers.cluster import DaskCluster
+    except ModuleNotFoundError as error:
+        raise UsageError(
+            f"--dask needs Feedline's dask extra ({error.name} is missing); in a clone of "
+            'Feedline, run: pip install ".[dask]"'
+        ) from None
+    return DaskCluster(address, plugin_files)

@@ -1,0 +1,42 @@
+"""Gets a batch's picks from the epoch's order. Thousands cost little more than one."""
+
+import asyncio
+from collections.abc import Sequence
+from functools import lru_cache
+
+from feedline_service.core.picks import Picks
+from feedline_service.order.epoch_order import EpochOrder
+from feedline_service.workers.threads import off_loop
+
+_PICKED_AHEAD = 1024
+_POSITIONS_AHEAD = 8192  # A weighted order's cost grows with the stretch that it spans.
+_STRETCHES_KEPT = 256
+
+
+class Picker:
+    def __init__(self, order: EpochOrder) -> None:
+        self._order = order
+        self._stretch = lru_cache(_STRETCHES_KEPT)(self._begin)
+
+    async def at(self, seed: int, epoch: int, positions: Sequence[int]) -> Picks:
+        """A rank's next batches are picked too, and remembered."""
+        if not isinstance(positions, range):
+            return await self._begin(seed, epoch, positions)
+        ahead = min(_PICKED_AHEAD, _POSITIONS_AHEAD // positions.step)
+        if not 0 < len(positions) < ahead:
+            return await self._begin(seed, epoch, positions)
+        within = positions.start // positions.step % ahead
+        run = range(positions.start - within * positions.step, self._order.length, positions.step)
+        try:
+            stretch = await asyncio.shield(self._stretch(seed, epoch, run[: 2 * ahead]))
+        except Exception:
+            self._stretch.cache_clear()  # A failure must not be remembered.
+            raise
+        return stretch.part(within, within + len(positions))
+
+    def _begin(self, seed: int, epoch: int, positions: Sequence[int]) -> asyncio.Future[Picks]:
+        if self._order.reads_index:
+            return asyncio.create_task(off_loop(self._order.at, seed, epoch, positions))
+        picks: asyncio.Future[Picks] = asyncio.Future()
+        picks.set_result(self._order.at(seed, epoch, positions))
+        return picks
