@@ -1,4 +1,4 @@
-# `docker compose up` serves the demo at http://127.0.0.1:8750. See docs/deployment.md.
+# `docker compose up` serves the demo at http://127.0.0.1:8750. See docs/guides/docker.md.
 
 x-confined: &confined
   init: true

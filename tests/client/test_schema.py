@@ -35,7 +35,7 @@ def test_every_op_and_source_is_in_it():
 
 def test_it_admits_the_examples_and_the_manuals_specs():
     texts = [file.read_text() for file in PROJECT.glob("examples/*.yaml")]
-    for page in [PROJECT / "README.md", *PROJECT.glob("docs/*.md")]:
+    for page in [PROJECT / "README.md", *PROJECT.glob("docs/**/*.md")]:
         texts += re.findall(r"^```yaml\n(.*?)^```", page.read_text(), re.MULTILINE | re.DOTALL)
     judged = 0
     for document in map(yaml.safe_load, texts):

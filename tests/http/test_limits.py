@@ -60,7 +60,7 @@ def test_the_hub_is_allowed_only_on_request(flags, variable, allowed, monkeypatc
 
 
 def _limits_table():
-    return (PROJECT / "docs/operating.md").read_text().split("## Limits")[1]
+    return (PROJECT / "docs/reference/limits.md").read_text().split("## Limits")[1]
 
 
 @pytest.mark.parametrize("text", ["0", "-1", "lots", "inf", "nan"])

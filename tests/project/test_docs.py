@@ -1,9 +1,15 @@
-"""Runs each page's examples in order: `yaml` is saved and put, `python` and `sh` are run."""
+"""The manual is true: its examples run, its reference is current, and its links lead somewhere.
+
+A page's examples run in order, in one folder. A block whose first line is a comment with a file's
+name is saved as that file, and other `python` and `sh` blocks are run. `console` blocks are not.
+"""
 
 import os
 import re
+import shutil
 import subprocess
 import sys
+from importlib.util import find_spec
 from pathlib import Path
 
 import pytest
@@ -12,52 +18,97 @@ from support.data import PROJECT, write
 from support.doc_data import write_doc_data
 from support.servers import Server
 
-PAGES = [PROJECT / "README.md", *sorted(PROJECT.glob("docs/*.md"))]
+DOCS = PROJECT / "docs"
+PAGES = [PROJECT / "README.md", *sorted(DOCS.rglob("*.md"))]
+QUICK = {"README.md", "docs/guides/checkpoints.md"}
 EXAMPLE = re.compile(r"^```(yaml|python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
+FILE_NAME = re.compile(r"# ([\w-]+\.(?:py|yaml))\n")
 
 
-def plugins_of(page):
-    """Saves each Python example that begins with its file's name."""
-    for _, code in EXAMPLE.findall(page.read_text()):
-        if named := re.match(r"# (\w+\.py)\n", code):
+def name_of(page):
+    return page.relative_to(PROJECT).as_posix()
+
+
+def links_of(page):
+    """Each link within the project, as its file and its anchor."""
+    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
+        yield (page.parent / target if target else page).resolve(), anchor
+
+
+def skip_unless_runnable(examples):
+    code = "".join(code for _, code in examples)
+    if re.search(r"^import torch", code, re.MULTILINE) and not find_spec("torch"):
+        pytest.skip("this page's examples need torch")
+    if re.search(r"^curl ", code, re.MULTILINE) and not shutil.which("curl"):
+        pytest.skip("this page's examples need curl")
+
+
+def plugins_among(examples):
+    for _, code in examples:
+        if (named := FILE_NAME.match(code)) and "@feedline." in code:
             yield write(Path(named[1]), code).absolute()
 
 
+def try_spec(client, file, text):
+    """It gets its own name only if the page serves it so, or a forgotten put would go unseen."""
+    name = file.stem if f"$ feedline serve {file}" in text else f"tried-{file.stem}"
+    assert client.put(name, file)["status"] == "ready"
+    with client.loader(name) as loader:
+        assert next(iter(loader)).valid[0]
+
+
 @pytest.mark.parametrize(
-    "page", [page for page in PAGES if EXAMPLE.search(page.read_text())], ids=lambda page: page.name
+    "page",
+    [
+        pytest.param(page, marks=() if name_of(page) in QUICK else pytest.mark.full)
+        for page in PAGES
+        if EXAMPLE.search(page.read_text())
+    ],
+    ids=name_of,
 )
+@pytest.mark.timeout(600)  # The tutorial trains three times.
 def test_examples_run(page, tmp_path, monkeypatch):
+    examples = EXAMPLE.findall(text := page.read_text())
+    skip_unless_runnable(examples)
     monkeypatch.chdir(write_doc_data(tmp_path))
     monkeypatch.setenv("PATH", f"{Path(sys.executable).parent}{os.pathsep}{os.environ['PATH']}")
     monkeypatch.setenv("no_proxy", "*")
-    with Server(*(f"--plugin={file}" for file in plugins_of(page)), roots=[tmp_path]) as server:
+    plugins = [f"--plugin={file}" for file in plugins_among(examples)]
+    with Server(*plugins, roots=[tmp_path], workers=1) as server:
         monkeypatch.setenv("FEEDLINE_URL", server.url)
         names = {}
-        text = page.read_text().replace("http://127.0.0.1:8750", server.url)
-        for language, code in EXAMPLE.findall(text):
+        for language, code in EXAMPLE.findall(text.replace("http://127.0.0.1:8750", server.url)):
+            named = FILE_NAME.match(code)
             if language == "yaml":
-                file = Path(code.splitlines()[0].removeprefix("# "))
-                file.write_text(code)
-                assert server.client.put(file.stem, file)["status"] == "ready"
-                assert next(iter(server.client.loader(file.stem))).valid[0]
-            elif language == "python" and not re.match(r"# \w+\.py\n", code):
+                try_spec(server.client, write(Path(named[1]), code), text)
+            elif named:
+                write(Path(named[1]), code)
+            elif language == "python":
                 exec(compile(code, str(page), "exec"), names)
-            elif language == "sh":
+            else:
                 subprocess.run(["sh", "-ec", code], check=True)
 
 
-def test_the_reference_is_up_to_date():
-    page = subprocess.check_output(
-        [sys.executable, PROJECT / "docs/make_reference.py", "--print"], text=True
-    )
-    assert page == (PROJECT / "docs/reference.md").read_text()
+def test_the_reference_is_up_to_date_and_needs_no_torch():
+    script = "import runpy, sys; sys.modules['torch'] = None; sys.argv.pop(0)"
+    script += "; runpy.run_path(sys.argv[0], run_name='__main__')"
+    command = [sys.executable, "-c", script, DOCS / "make_reference.py", "--check"]
+    run = subprocess.run(command, capture_output=True, text=True)
+    assert run.returncode == 0, run.stderr
 
 
-@pytest.mark.parametrize("page", PAGES, ids=lambda page: page.name)
+@pytest.mark.parametrize("page", PAGES, ids=name_of)
 def test_links_lead_somewhere(page):
-    for target, anchor in re.findall(r"\]\((?!https?:)([^)#]*)#?([^)]*)\)", page.read_text()):
-        file = page.parent / target if target else page
-        assert file.exists(), target
+    for file, anchor in links_of(page):
+        assert file.exists()
         if anchor:
-            headings = re.findall(r"^#+ (.*)", file.read_text(), re.MULTILINE)
+            prose = re.sub(r"^```.*?^```", "", file.read_text(), flags=re.MULTILINE | re.DOTALL)
+            headings = re.findall(r"^#+ (.*)", prose, re.MULTILINE)
             assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
+
+
+def test_the_contents_list_every_page():
+    listed = {file for file, _ in links_of(DOCS / "README.md")}
+    assert [
+        page for page in PAGES if page.name != "README.md" and page.resolve() not in listed
+    ] == []
