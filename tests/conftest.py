@@ -81,7 +81,7 @@ def roots(tmp_path_factory):
 
 @pytest.fixture(scope="session")
 def server(roots):
-    with Server("--plugin=support.plugin", roots=roots, prelude=tiers.kept_indexer()) as running:
+    with Server("--plugin=support.plugin", roots=roots, prelude=tiers.kept_processes()) as running:
         yield running
 
 

@@ -27,7 +27,7 @@ import pytest
 
 from support.data import record
 from support.servers import Server
-from support.tiers import kept_indexer
+from support.tiers import kept_processes
 
 
 def digest_of(batches):
@@ -51,7 +51,7 @@ def test_state_folders_specs_and_checkpoints_still_work(archive, tmp_path):
         "--plugin=support.plugin",
         roots=[tmp_path / "data"],
         state=tmp_path / "state",
-        prelude=kept_indexer(),
+        prelude=kept_processes(),
     ) as server:
         assert [pipeline["name"] for pipeline in server.client.pipelines()] == sorted(runs)
         for name, run in runs.items():

@@ -14,7 +14,7 @@ from feedline import Client, ConflictError, DataError, SpecError, UnavailableErr
 from support.data import encode, picture, record, training, write, write_numbered, write_photos
 from support.proxies import nginx
 from support.servers import Server, feedline, wait_until
-from support.tiers import kept_indexer
+from support.tiers import kept_processes
 
 # Signs each sample with its server's name, after the pause that the server was given.
 SIGNING = """
@@ -49,7 +49,7 @@ def pair(tmp_path_factory, photos):
                         roots=[root],
                         workers=1,
                         env={"PAUSE": pause},
-                        prelude=kept_indexer(),
+                        prelude=kept_processes(),
                     )
                 )
             )

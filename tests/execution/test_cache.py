@@ -19,7 +19,7 @@ from support.dask import on_dask
 from support.data import MEAN, STD, encode, record, training, write, write_numbered, write_photos
 from support.records import tfrecord
 from support.servers import Server, limited, wait_until
-from support.tiers import kept_indexer
+from support.tiers import kept_processes
 
 CROP = [ops.RandomResizedCrop(24), ops.RandomHorizontalFlip()]
 PLUGIN = """
@@ -101,7 +101,7 @@ def plugin(tmp_path_factory):
 
 @pytest.fixture(scope="module")
 def server(roots, plugin):
-    with Server(plugin, roots=roots, prelude=kept_indexer()) as running:
+    with Server(plugin, roots=roots, prelude=kept_processes()) as running:
         yield running
         assert "Traceback" not in running.log
         assert "starting another" not in running.log

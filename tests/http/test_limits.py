@@ -20,7 +20,7 @@ from feedline_service.scheduling.sizes import largest_sample
 from support.data import PROJECT, encode, write, write_numbered
 from support.servers import Server, limited, wait_until
 from support.streams import answer_on, bulky
-from support.tiers import full, kept_indexer
+from support.tiers import full, kept_processes
 
 FLAGS = ["--max-body-bytes=1MiB", "--max-sample-bytes=4M", "--stall-timeout=1"]
 YAML_BOMB = "a0: &a0 [x]\n" + "".join(f"a{n + 1}: &a{n + 1} [{f'*a{n},' * 9}]\n" for n in range(20))
@@ -31,7 +31,7 @@ def capped(roots):
     """The server and its workers each die if they take 1 GB."""
     env = {"FEEDLINE_MAX_BATCH_BYTES": "50M", "OPENBLAS_NUM_THREADS": "1"}
     with Server(
-        *FLAGS, roots=roots, env=env, prelude=limited("DATA", 10**9) + kept_indexer()
+        *FLAGS, roots=roots, env=env, prelude=limited("DATA", 10**9) + kept_processes()
     ) as server:
         yield server
         assert "Traceback" not in server.log

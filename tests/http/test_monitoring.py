@@ -17,13 +17,13 @@ from support.data import training, write_numbered
 from support.proxies import FaultyProxy
 from support.slow import SlowDisk, linger
 from support.streams import bulky
-from support.tiers import kept_indexer
+from support.tiers import kept_processes
 
 
 @pytest.fixture(scope="module")
 def server(roots):
     with servers.Server(
-        "--plugin=support.slow", "--log-format=json", roots=roots, prelude=kept_indexer()
+        "--plugin=support.slow", "--log-format=json", roots=roots, prelude=kept_processes()
     ) as running:
         yield running
 

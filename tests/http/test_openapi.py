@@ -9,6 +9,7 @@ import pytest
 from feedline import Client
 from support.data import training, write, write_photos
 from support.servers import Server
+from support.tiers import library
 
 pytestmark = pytest.mark.full
 
@@ -26,6 +27,7 @@ values = ["p"]
 
 
 def test_no_request_gets_an_answer_that_the_document_does_not_allow(tmp_path):
+    library("schemathesis")
     write(tmp_path / "schemathesis.toml", CONFIG)
     with Server("--token=t", "--max-batch-bytes=9M", roots=[tmp_path], workers=1) as server:
         spec = training(write_photos(tmp_path / "images", 5)).to_dict()

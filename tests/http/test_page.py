@@ -3,17 +3,18 @@
 import re
 
 import pytest
-from playwright.sync_api import expect
 
 from feedline import Client, Pipeline, ops, sources
 from support.browser import chromium
 from support.data import encode, picture, training, write
 from support.servers import Server
+from support.tiers import library
 from support.tokens import write_jsonl
 
 pytestmark = pytest.mark.full
 
 MARKUP = '<img src=x onerror="document.title=1">&amp;'
+expect = library("playwright.sync_api").expect
 expect.set_options(timeout=60_000)
 
 

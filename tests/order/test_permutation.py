@@ -27,6 +27,7 @@ def test_any_part_of_a_huge_order_is_at_hand(count):
     assert count - count // 50 < landed.max() < count
 
 
+@pytest.mark.full
 def test_every_order_of_a_small_set_is_about_as_likely():
     counts = Counter(tuple(order(4, epoch=epoch)) for epoch in range(1200))
     chi_square = sum((counts[each] - 50) ** 2 / 50 for each in itertools.permutations(range(4)))

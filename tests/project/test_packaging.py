@@ -9,7 +9,7 @@ import pytest
 
 import feedline
 from support.data import PROJECT, training
-from support.tiers import program
+from support.tiers import library, program
 
 pytestmark = pytest.mark.timeout(900)
 
@@ -54,6 +54,7 @@ def clone(tmp_path):
 @pytest.mark.parametrize("origin", ["wheel", "git"])
 def test_an_installed_service_runs_the_demo(clone, tmp_path, client, origin):
     if origin == "wheel":
+        library("build.env")
         run(sys.executable, "-m", "build", clone)  # By way of the source distribution.
         requirement = f"{next(clone.glob('dist/*.whl'))}[service]"
     else:

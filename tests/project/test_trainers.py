@@ -12,7 +12,7 @@ import pytest
 
 from support.data import PROJECT, reference_data
 from support.servers import Server, feedline
-from support.tiers import library
+from support.tiers import hub_model, library
 
 pytestmark = pytest.mark.full
 
@@ -125,6 +125,7 @@ torch.distributed.destroy_process_group()
 
 
 def test_jax_compiles_its_step_once(start):
+    library("jax")
     said = output_of(start(EXAMPLES / "with_jax.py", JAX_NUM_CPU_DEVICES="2"))
     assert said.count("compiling") == 1
     assert re.findall(r"(\d+) samples", said) == ["512", "512"]
@@ -154,6 +155,7 @@ def test_a_pretrained_resnet_predicts_as_it_does_behind_torchvision(start):
     folder, timm = reference_data("imagenet"), library("timm")
     from torchvision.datasets import ImageFolder
 
+    hub_model("timm/resnet18.a1_in1k")
     example = start(EXAMPLES / "with_timm.py", folder)
     model = timm.create_model("resnet18.a1_in1k", pretrained=True).eval()
     transform = timm.data.create_transform(**timm.data.resolve_model_data_config(model))

@@ -10,7 +10,7 @@ from support.data import frozen, write_numbered
 from support.servers import Server, wait_until
 from support.slow import note
 from support.streams import MEGABYTES, answer_on, bulky, frames_in
-from support.tiers import kept_indexer
+from support.tiers import kept_processes
 
 COUNT = 40
 
@@ -18,7 +18,7 @@ COUNT = 40
 @pytest.fixture(scope="module")
 def server(roots):
     with Server(
-        "--plugin=support.slow", "--max-buffer-bytes=2G", roots=roots, prelude=kept_indexer()
+        "--plugin=support.slow", "--max-buffer-bytes=2G", roots=roots, prelude=kept_processes()
     ) as running:
         yield running
 
@@ -59,6 +59,7 @@ def test_a_job_that_is_behind_gets_what_the_leader_made(server, noted):
     wait_until(lambda: not server.buffered_bytes)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("query", ["seed=2", "batch_size=2", "finish=pad", "epoch=2"])
 def test_other_batches_are_not_shared(server, noted, query):
     name, made = noted
@@ -67,6 +68,7 @@ def test_other_batches_are_not_shared(server, noted, query):
     assert made() == dict.fromkeys(range(COUNT), 2)
 
 
+@pytest.mark.full
 def test_jobs_share_across_epochs(server, noted):
     name, made = noted
     jobs = [server.client.loader(name).forever() for _ in range(3)]
@@ -75,6 +77,7 @@ def test_jobs_share_across_epochs(server, noted):
     assert sum(made().values()) < 1.5 * 3 * COUNT
 
 
+@pytest.mark.full
 def test_a_lone_job_leaves_nothing_kept(server, tmp_path):
     wait_until(lambda: not server.buffered_bytes)
     server.client.put("lone", bulky(tmp_path, COUNT).batch(1))
@@ -94,6 +97,7 @@ def test_a_stalled_job_holds_nobody_back_and_little_is_kept_for_it(tmp_path):
         assert payloads(stalled) == fast
 
 
+@pytest.mark.full
 def test_a_job_that_leaves_takes_no_batch_from_another(server, noted):
     name, _ = noted
     alone = payloads(stream_of(server, name))

@@ -25,7 +25,7 @@ from support.dask import on_dask
 from support.data import write
 from support.scans import read_all, reader_of
 from support.servers import wait_until
-from support.tiers import examples
+from support.tiers import examples, hub_model
 from support.tokens import END, START, prose, reference, write_jsonl, write_tokenizer
 
 
@@ -89,7 +89,7 @@ def test_gpt2_from_the_hub(tmp_path, monkeypatch):
     monkeypatch.setenv("HF_HUB_DISABLE_TELEMETRY", "1")
     texts = ["Hello world", *prose(200), "Tabs\tand\n\nlines, 12345 and 🙂."]
     documents = sources.Jsonl(write_jsonl(tmp_path / "web.jsonl", texts))
-    pipeline = Pipeline(sources.Packed(documents, "openai-community/gpt2", 1024, END))
+    pipeline = Pipeline(sources.Packed(documents, hub_model("openai-community/gpt2"), 1024, END))
     with feedline.local(pipeline.batch(4), workers=1) as loader:
         rows = streamed(loader)
     from huggingface_hub import hf_hub_download

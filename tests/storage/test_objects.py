@@ -16,7 +16,7 @@ from support.objects import object_storage
 from support.proxies import Fault
 from support.records import ofrecord, tfrecord
 from support.servers import Server
-from support.tiers import kept_indexer
+from support.tiers import kept_processes
 
 SOURCES = {
     "paged folder": sources.ImageFolder("many"),
@@ -84,14 +84,14 @@ def storage(files):
 @pytest.fixture(scope="module")
 def remote(storage):
     with Server(
-        roots=[], env={"FEEDLINE_DATA_ROOT": "s3://data/set/:."}, prelude=kept_indexer()
+        roots=[], env={"FEEDLINE_DATA_ROOT": "s3://data/set/:."}, prelude=kept_processes()
     ) as server:
         yield server.client
 
 
 @pytest.fixture(scope="module")
 def on_disk(files):
-    with Server(roots=[files], workers=1, prelude=kept_indexer()) as server:
+    with Server(roots=[files], workers=1, prelude=kept_processes()) as server:
         yield server.client
 
 

@@ -1,9 +1,8 @@
 """The system's Chromium, kept from talking to anything but loopback."""
 
 import contextlib
-import shutil
 
-from playwright.sync_api import sync_playwright
+from support.tiers import library, program
 
 _QUIET = [
     "--disable-background-networking",
@@ -16,8 +15,8 @@ _QUIET = [
 
 @contextlib.contextmanager
 def chromium():
-    path = shutil.which("chromium")  # Failing that, Playwright's own.
-    with sync_playwright() as playwright:
+    path = program("chromium")
+    with library("playwright.sync_api").sync_playwright() as playwright:
         browser = playwright.chromium.launch(executable_path=path, args=_QUIET)
         with contextlib.closing(browser):
             yield browser

@@ -9,7 +9,7 @@ from hypothesis import settings
 from feedline_service.media.images import grid, jpeg, resize
 
 is_quick = False  # conftest.py sets it, before any test is collected.
-_KEEP = "import sys\nif 'serve' in sys.orig_argv: import support.kept_indexer"
+_KEEP = "import sys\nif 'serve' in sys.orig_argv: import support.kept_processes"
 _UNBUILT = "the C extensions are not built"
 needs_jpeg_extension = pytest.mark.skipif(not jpeg.decode_region, reason=_UNBUILT)
 needs_gather_extension = pytest.mark.skipif(not grid.CAN_GATHER, reason=_UNBUILT)
@@ -21,7 +21,7 @@ def examples(count):
     return settings(max_examples=count // 5 if is_quick else count)
 
 
-def kept_indexer():
+def kept_processes():
     """The prelude of a server that takes many puts, and whose processes are not the point."""
     return _KEEP if is_quick else ""
 
@@ -33,6 +33,15 @@ def full(*values):
 
 def library(name):
     return pytest.importorskip(name, reason=f"needs {name}, which `make test-all` installs")
+
+
+def hub_model(name):
+    hub = library("huggingface_hub")
+    try:
+        hub.hf_hub_download(name, "config.json")
+    except hub.errors.LocalEntryNotFoundError:
+        pytest.skip(f"needs to download {name} from Hugging Face")
+    return name
 
 
 def program(name, package=None):

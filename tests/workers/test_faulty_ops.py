@@ -7,13 +7,13 @@ import pytest
 from feedline import DataError
 from support.data import record, valid_ids, write, write_numbered
 from support.servers import Server, limited
-from support.tiers import kept_indexer
+from support.tiers import full, kept_processes
 
 
 @pytest.fixture(scope="module")
 def faulty(roots):
     flags = ["--plugin=support.faulty_ops", "--sample-timeout=1"]
-    with Server(*flags, roots=roots, prelude=limited("CORE", 0) + kept_indexer()) as server:
+    with Server(*flags, roots=roots, prelude=limited("CORE", 0) + kept_processes()) as server:
         yield server
 
 
@@ -28,7 +28,7 @@ def with_op(server, spec, **op):
     return server.client.put("faulty", spec, replace=True)["name"]
 
 
-@pytest.mark.parametrize("how", ["segfault", "hang"])
+@pytest.mark.parametrize("how", ["segfault", full("hang")])
 def test_once_is_noticed_by_nobody(faulty, plain, tmp_path, how):
     fuse = write(tmp_path / "fuse", "")
     name = with_op(faulty, plain, op="misbehave", sample=6, how=how, fuse=str(fuse))

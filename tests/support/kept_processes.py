@@ -1,12 +1,16 @@
-"""Makes a server keep an indexing process for its next put, where it would start another.
+"""Makes a server keep the processes that index and try a pipeline, where each put starts its own.
 
-A new interpreter is nine tenths of what a small put costs, and the quick tier makes hundreds.
+New interpreters are nearly all that a small put costs, and the quick tier makes hundreds.
 """
+
+import contextlib
 
 from feedline import FeedlineError
 from feedline_service.indexing import building
+from feedline_service.inspecting import trial
+from feedline_service.workers.pool import ProcessPool
 
-_idle = []
+_idle, _pools = [], {}
 
 
 class _KeptProcess(building.WorkerProcess):
@@ -29,4 +33,12 @@ class _KeptProcess(building.WorkerProcess):
             super().stop()
 
 
+@contextlib.asynccontextmanager
+async def _kept_pool(size):
+    if size not in _pools:
+        _pools[size] = await ProcessPool(size).__aenter__()
+    yield _pools[size]
+
+
+trial.ProcessPool = _kept_pool
 building.WorkerProcess = lambda: _idle.pop() if _idle else _KeptProcess()
