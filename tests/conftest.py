@@ -8,6 +8,7 @@ from hypothesis import HealthCheck, settings
 
 from support import tiers
 from support.data import REFERENCE_DATA, write_photos
+from support.later import later  # noqa: F401
 from support.released import released  # noqa: F401
 from support.servers import Server
 

@@ -19,7 +19,7 @@ from feedline._loading.feed import Terms
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.address import Address
 from feedline._wire.buffers import Allocate
-from feedline._wire.finishing import KNOWN_STEPS
+from feedline._wire.features import UNDERSTOOD
 from feedline_service.core.limits import Limits
 from feedline_service.hosting.engine import make_engine
 from feedline_service.scheduling.batches import BatchMaker
@@ -93,7 +93,7 @@ class LocalFeed:
     def stream(self, terms: Terms, start: Address, steps: int) -> "_LocalStream":
         engine = self._thread.engine
         maker = BatchMaker(
-            self._hosted, engine.workers, KNOWN_STEPS, skip_crashes=terms.skip_crashes
+            self._hosted, engine.workers, UNDERSTOOD, skip_crashes=terms.skip_crashes
         )
         batches = Lookahead(maker, engine.shared_batches, start)
         return _LocalStream(self._thread, batches, terms.allocate)

@@ -117,3 +117,11 @@ def test_a_failure_reaches_every_job_and_is_not_kept(server, tmp_path):
             next(job)
     (tmp_path / "003.png").write_bytes(good)
     assert [next(job).ids.tolist() for job in jobs] == [[2, 3]] * 2
+
+
+def test_what_changes_no_byte_does_not_keep_clients_from_sharing(server, noted):
+    name, made = noted
+    streams = [stream_of(server, name), stream_of(server, name, "finish=nested,from-the-future")]
+    first, second = map(payloads, streams)
+    assert first == second
+    assert sum(made().values()) < 2 * COUNT

@@ -9,6 +9,7 @@ from feedline._errors import NotFoundError, SpecError, UsageError, from_problem
 from feedline._loading.feed import Feed
 from feedline._loading.loader import AsyncLoader, Loader
 from feedline._loading.options import LoaderOptions, checked_options
+from feedline._remote.compatibility import Peer
 from feedline._remote.endpoint import Endpoint, checked_token, pipeline_path
 from feedline._remote.fan_out import agreed, ask_all, require_all
 from feedline._remote.http_feed import HttpFeed
@@ -62,9 +63,14 @@ class Client:
         path, document = pipeline_path(name), _document_of(pipeline)
 
         def put_on(endpoint: Endpoint) -> dict[str, Any]:
-            found: dict[str, Any] = endpoint.call(
-                "PUT", path, params={"replace": replace}, json=document
-            )
+            server = Peer(endpoint)
+            server.check_meanings(pipeline._spec if isinstance(pipeline, Pipeline) else pipeline)
+            try:
+                found: dict[str, Any] = endpoint.call(
+                    "PUT", path, params={"replace": replace}, json=document
+                )
+            except SpecError as refusal:
+                raise server.explain(refusal, document) from None
             if found["status"] == "indexing":
                 found = HttpFeed(endpoint, name).describe(wait=True, on_progress=on_progress)
                 if "error" in found:  # The replacement failed, and the earlier version stays.

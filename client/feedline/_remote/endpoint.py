@@ -17,7 +17,7 @@ from feedline._errors import (
     UsageError,
     from_problem,
 )
-from feedline._wire import digests
+from feedline._wire import digests, features
 
 CONNECT_TIMEOUT = 5.0
 _ANSWER_TIMEOUT = 30.0
@@ -41,7 +41,8 @@ class Endpoint:
 
     @property
     def headers(self) -> dict[str, str]:
-        return {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        credentials = {"Authorization": f"Bearer {self.token}"} if self.token else {}
+        return {features.HEADER: ",".join(features.FEATURES), **credentials}
 
     @property
     def tls(self) -> ssl.SSLContext | None:

@@ -1,12 +1,15 @@
 """What all specs share: frozen, validated when made, and convertible to plain data."""
 
+import copy
 import reprlib
 from collections.abc import Mapping
 from typing import TYPE_CHECKING, Any, ClassVar, Self, dataclass_transform
 
 from pydantic import BaseModel, ConfigDict, Field, ValidationError
+from pydantic_core import PydanticSerializationError
 
 from feedline._errors import SpecError
+from feedline._specs import precedence
 from feedline._specs.explain import explain, misplaced, parts_of, suggest
 
 if TYPE_CHECKING:
@@ -18,6 +21,8 @@ if TYPE_CHECKING:
 
 else:
     _PositionalModel = type(BaseModel)
+
+_SET_ASIDE = "set aside"
 
 
 class Spec(BaseModel, metaclass=_PositionalModel):
@@ -34,7 +39,7 @@ class Spec(BaseModel, metaclass=_PositionalModel):
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         cls = type(self)
-        names = [name for name, field in cls.model_fields.items() if not field.kw_only]
+        names = precedence.positional_parameters(cls)
         if len(args) > len(names):
             raise misplaced(
                 f"takes at most {len(names)} positional arguments, got {len(args)}", (cls.__name__,)
@@ -75,7 +80,15 @@ class Spec(BaseModel, metaclass=_PositionalModel):
 
     def _document(self) -> dict[str, Any]:
         """Plain data, less defaults: the form that is sent, stored and fingerprinted."""
-        return self.model_dump(mode="json", exclude_defaults=True)
+        return self._dump()
+
+    def _dump(self, less: set[str] | None = None) -> dict[str, Any]:
+        try:
+            return self.model_dump(mode="json", exclude_defaults=True, exclude=less)
+        except PydanticSerializationError as failure:
+            if isinstance(failure.__cause__, SpecError):  # From a spec within this one.
+                raise failure.__cause__ from None
+            raise
 
 
 class NamedSpec(Spec):
@@ -86,18 +99,68 @@ class NamedSpec(Spec):
     _family: ClassVar[dict[str, type[Any]]]
     _name: ClassVar[str]
     _local_only: ClassVar[bool] = False
+    _registered: ClassVar[type[Any]]
+    """The class that brought the name: this one, or the one that a user's subclass extends."""
+    _taken: ClassVar[frozenset[str]] = frozenset()
+    """Feedline's newer parameters whose names a user's class has for itself."""
 
     def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if name is not None:
-            cls._name = name
+            cls._name, cls._registered = name, cls
+            if name in cls._family and precedence.is_newer(cls._family[name]):
+                precedence.warn_of_name(cls)
             cls._family[name] = cls
+        cls._taken = precedence.claim_names(cls)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A user's subclass may keep attributes of its own; parameters stay frozen.
-        if name in type(self).model_fields or type(self) is self._family[self._name]:
+        cls = type(self)
+        if cls is self._registered:
+            super().__setattr__(name, value)
+        elif name in precedence.newer_parameters(cls) and name not in cls._taken:
+            precedence.warn_of_parameter(cls, name)
+            vars(self)["_taken"] = self._taken | {name}
+        elif name in cls.model_fields:
             super().__setattr__(name, value)
         vars(self)[name] = value
+
+    def _as_read(self) -> Self:
+        """For Feedline's code, and so in every pipeline: a taken name has Feedline's default."""
+        if not self._taken or _SET_ASIDE in (private := self.__pydantic_private__ or {}):
+            return self
+        read, fields = copy.copy(self), precedence.built_in_base(type(self)).model_fields
+        own = {name: value for name, value in vars(self).items() if name in self._taken}
+        vars(read).update(
+            {name: fields[name].get_default(call_default_factory=True) for name in self._taken}
+        )
+        object.__setattr__(read, "__pydantic_private__", {**private, _SET_ASIDE: own})
+        return read
+
+    def _as_written(self) -> Self:
+        """For the user's code, and for documents: a taken name has the user's value."""
+        if _SET_ASIDE not in (private := dict(self.__pydantic_private__ or {})):
+            return self
+        written = copy.copy(self)
+        for name in self._taken:
+            del vars(written)[name]
+        vars(written).update(private.pop(_SET_ASIDE))
+        object.__setattr__(written, "__pydantic_private__", private or None)
+        return written
+
+    def _parameters(self) -> dict[str, Any]:
+        """What would make the registered class's like of this."""
+        names = self._registered.model_fields.keys() - (self._taken - self._registered._taken)
+        return {name: value for name, value in self._as_written() if name in names}
+
+    def _refuse_if_hidden(self) -> None:
+        """Its document, and so its fingerprint and caches, would be the plugin's."""
+        holder = self._family.get(self._name)
+        if holder and holder is not self._registered and precedence.is_newer(self._registered):
+            raise misplaced(
+                f"the built-in {self._registered.__name__} cannot be used, since "
+                f"{holder.__module__} has its own {self._noun} {self._name!r}; rename that"
+            )
 
     def _code_version(self) -> str:
         """Stands for a plugin's code in the fingerprint."""
@@ -113,7 +176,9 @@ class NamedSpec(Spec):
             )
         if isinstance(value, str) and value.isidentifier():
             raise misplaced(f"expected keys and values; write {{{cls._key}: {value}}}")
-        return super()._parse(value)
+        spec = super()._parse(value)
+        spec._refuse_if_hidden()
+        return spec._as_read()
 
     @classmethod
     def _from_keys(cls, keys: Mapping[Any, Any]) -> Self:
@@ -129,7 +194,9 @@ class NamedSpec(Spec):
         return member
 
     def _document(self) -> dict[str, Any]:
-        return {self._key: self._name, **super()._document()}
+        self._refuse_if_hidden()
+        attributes = set(self._taken - type(self)._taken)
+        return {self._key: self._name, **self._as_written()._dump(less=attributes)}
 
     @classmethod
     def _servable(cls) -> dict[str, type[Self]]:

@@ -14,6 +14,8 @@ from pydantic import Field, PydanticUserError, TypeAdapter, create_model
 
 from feedline._errors import SpecError
 from feedline._specs.base import NamedSpec
+from feedline._specs.precedence import is_newer
+from feedline._specs.released import PARAMETERS
 from feedline._specs.user_code import UserOp, UserSource
 from feedline._specs.values import listed
 
@@ -39,9 +41,8 @@ class _Plugin(NamedSpec):
     _definition: ClassVar[_Definition]
 
     def _arguments(self) -> dict[str, Any]:
-        return {
-            name: value for name, value in self if name not in self._definition.base.model_fields
-        }
+        shared = self._definition.base.model_fields.keys() - self._registered._taken
+        return {name: value for name, value in self._as_written() if name not in shared}
 
     def _code_version(self) -> str:
         return self._definition.version
@@ -50,10 +51,10 @@ class _Plugin(NamedSpec):
         return not self._definition.deterministic
 
     def __reduce__(self) -> tuple[Any, ...]:
-        definition = self._definition
+        definition, values = self._definition, dict(self._as_written())
         if definition.home:
-            return _from_home, (definition.home, definition.base, definition.name, dict(self))
-        return _from_definition, (definition, dict(self))
+            return _from_home, (definition.home, definition.base, definition.name, values)
+        return _from_definition, (definition, values)
 
 
 class PluginOp(_Plugin, UserOp):
@@ -140,7 +141,7 @@ def _mark(
     name = name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", target.__name__).lower()
     if not re.fullmatch(r"[\w.-]+", name):
         raise SpecError(f"{name!r} cannot name an op or source; pass name=...")
-    if taken := base._family.get(name):
+    if (taken := base._family.get(name)) and not is_newer(taken):
         owner = taken._definition.target.__module__ if issubclass(taken, _Plugin) else "Feedline"
         if owner != target.__module__:  # Running the same module again is no clash.
             raise SpecError(f"{owner} already has the {base._noun} {name!r}; pass another name=...")
@@ -159,13 +160,20 @@ def _linked(target: type[Any], base: type[NamedSpec], name: str) -> type[Any]:
         initialize(self, *args, **kwargs)
 
     def spec(*args: Any, **kwargs: Any) -> Any:
-        return base._family[name](*args, **kwargs)
+        return _plugin(base, name)(*args, **kwargs)
 
     target.__init__ = remember
     target._feedline_spec = lambda self: spec(*self._feedline_call[0], **self._feedline_call[1])
     if not hasattr(target, "spec"):
         target.spec = staticmethod(spec)
     return target
+
+
+def _plugin(base: type[NamedSpec], name: str) -> type[_Plugin]:
+    """The latest definition, and never a built-in of the same name."""
+    if not issubclass(found := base._family.get(name, base), _Plugin):
+        raise SpecError(f"your {base._noun} {name!r} is not defined in this process")
+    return found
 
 
 def _validated_as(annotation: Any) -> Any:
@@ -184,9 +192,10 @@ def _define(definition: _Definition) -> type[Any]:
         count = len(definition.defaults.get("inputs", ["field"]))
         parameters = [parameter for parameter in parameters if parameter.name != "rng"][count:]
 
+    reserved = (*PARAMETERS[base.__name__].split(), *definition.defaults, base._key)
     fields: dict[str, Any] = {}
     for parameter in (each for each in parameters if each.kind in _NAMED):
-        if parameter.name in (*base.model_fields, base._key) or parameter.name.startswith("_"):
+        if parameter.name in reserved or parameter.name.startswith("_"):
             raise SpecError(f"{definition.name}: the parameter name {parameter.name!r} is reserved")
         kind = (
             Any if parameter.annotation is parameter.empty else _validated_as(parameter.annotation)
@@ -216,8 +225,8 @@ def _define(definition: _Definition) -> type[Any]:
 
 def _from_home(home: str, base: type[NamedSpec], name: str, values: dict[str, Any]) -> Any:
     importlib.import_module(home)
-    return base._family[name].model_construct(**values)
+    return _plugin(base, name).model_construct(**values)._as_read()
 
 
 def _from_definition(definition: _Definition, values: dict[str, Any]) -> Any:
-    return _define(definition).model_construct(**values)
+    return _define(definition).model_construct(**values)._as_read()

@@ -9,6 +9,7 @@ from feedline._specs import conditions, field_spec, values
 from feedline._specs.base import NamedSpec, Spec
 from feedline._specs.ops import text
 from feedline._specs.pipeline import PipelineSpec
+from feedline._specs.precedence import label
 
 Schema = dict[str, Any]
 _LINK = "link to"  # Pydantic refuses a $ref that it did not make, so this stands in for one.
@@ -28,7 +29,7 @@ def pipeline_schema() -> Schema:
         result = {key: linked(each) for key, each in part.items() if key not in (_LINK, "$defs")}
         definitions.update({name: linked(each) for name, each in part.get("$defs", {}).items()})
         if spec := part.get(_LINK):
-            name = _name_of(spec)
+            name = label(spec)
             if name not in definitions:
                 definitions[name] = {}  # Ops nest in ops, and sources in sources.
                 definitions[name] = linked(_family(spec) if _is_family(spec) else _own(spec))
@@ -46,11 +47,6 @@ def pipeline_schema() -> Schema:
 
 def _is_family(spec: type[Spec]) -> bool:
     return issubclass(spec, NamedSpec) and not hasattr(spec, "_name")
-
-
-def _name_of(spec: type[Spec]) -> str:
-    is_member = issubclass(spec, NamedSpec) and not _is_family(spec)
-    return f"{spec._noun}.{spec._name}" if is_member else spec.__name__  # type: ignore[attr-defined]
 
 
 def _family(family: Any) -> Schema:

@@ -15,12 +15,13 @@ from feedline._specs.op import Op
 from feedline._specs.pipeline import PipelineSpec
 from feedline._specs.values import MAX_COUNT
 from feedline._version import VERSION
-from feedline._wire import frames
+from feedline._wire import features, frames
 from feedline._wire.address import Address
 from feedline_service.execution.runner import Runner
 from feedline_service.hosting.installation import fast_paths, versions
 from feedline_service.http import monitoring, problems, viewing
 from feedline_service.http.bodies import read_body
+from feedline_service.http.features import Understood, offered
 from feedline_service.http.guard import Access, Guard
 from feedline_service.http.models import BatchQuery, Description, Listing, StreamQuery
 from feedline_service.http.responses import CheckedJSONResponse, FileResponse, FrameResponse
@@ -76,9 +77,10 @@ async def ready(service: TheService) -> dict[str, str]:
 
 @_api.get("/info", tags=["server"])
 async def info(service: TheService) -> dict[str, Any]:
-    """Versions, the workers, the bytes of batches held, and which fast paths are in use."""
+    """Versions, features, the workers, the bytes of batches held, and the fast paths in use."""
     return {
         "version": VERSION,
+        "features": offered(),
         "workers": service.workers.size,
         "buffered_bytes": service.budget.held,
         "libraries": await off_loop(versions),
@@ -161,12 +163,12 @@ async def delete_pipeline(name: str, service: TheService) -> None:
     responses=answers(frames.MEDIA_TYPE, "Frames: batches and heartbeats, then an end or an error"),
 )
 async def stream(
-    name: str, query: Annotated[StreamQuery, Query()], service: TheService
+    name: str, query: Annotated[StreamQuery, Query()], understood: Understood, service: TheService
 ) -> Response:
     """One rank's batches, from `offset` to the end of the epoch."""
     hosted = await service.catalog.hosted(name, query.fingerprint)
-    start, finish = query.address(hosted), query.finish.split(",")
-    batches = _lookahead(service, hosted, query, finish, start, query.steps)
+    understood |= features.parse(query.finish)
+    batches = _lookahead(service, hosted, query, understood, query.address(hosted), query.steps)
     return FrameResponse(batches, service.stopping, service.patience)
 
 
@@ -180,6 +182,7 @@ async def batch(
     name: str,
     step: Annotated[int, Path(ge=0, le=MAX_COUNT)],
     query: Annotated[BatchQuery, Query()],
+    understood: Understood,
     service: TheService,
 ) -> Response:
     """One finished batch, `step` steps after `offset`."""
@@ -187,7 +190,7 @@ async def batch(
     start = query.address(hosted)
     if step >= (steps := start.steps_left(hosted.samples, hosted.spec.batch.last)):
         raise NotFoundError(f"there is no step {step}: the epoch has {steps} from this offset")
-    batches = _lookahead(service, hosted, query, (), start.after(step), 1)
+    batches = _lookahead(service, hosted, query, understood, start.after(step), 1)
 
     async def pieces() -> list[memoryview]:
         return payload.pieces if (payload := await batches.next()) else []
@@ -229,13 +232,13 @@ def _lookahead(
     service: Service,
     hosted: Hosted,
     query: BatchQuery,
-    finish: Collection[str],
+    understood: Collection[str],
     start: Address,
     steps: int | None,
 ) -> Lookahead:
     if service.stopping.is_set():
         raise UnavailableError("the server is shutting down")
-    maker = BatchMaker(hosted, service.workers, finish, skip_crashes=query.skip_crashes)
+    maker = BatchMaker(hosted, service.workers, understood, skip_crashes=query.skip_crashes)
     batches = Lookahead(maker, service.engine.shared_batches, start, steps)
     batches.admit()
     return batches

@@ -13,6 +13,7 @@ from starlette.types import ASGIApp, Scope
 from uvicorn.protocols.http.httptools_impl import HttpToolsProtocol
 
 from feedline._errors import UsageError
+from feedline_service.http.features import response_headers
 
 _HEAD_BYTES = 64 << 10
 _HEAD_SECONDS = 10
@@ -113,6 +114,7 @@ class Server(uvicorn.Server):
             log_config=None,
             log_level="warning",
             access_log=False,
+            headers=response_headers(),
             timeout_graceful_shutdown=_LAST_SECONDS,
             ssl_certfile=tls_cert or None,
             ssl_keyfile=tls_key or None,

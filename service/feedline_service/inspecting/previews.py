@@ -11,7 +11,7 @@ import numpy as np
 from feedline._errors import FeedlineError, NotFoundError
 from feedline._specs.op import Op
 from feedline._wire.address import Address
-from feedline._wire.finishing import KNOWN_STEPS
+from feedline._wire.features import UNDERSTOOD
 from feedline._wire.payload import read_payload
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError, ChangedDataError
@@ -103,7 +103,7 @@ async def preview(
     if step >= (steps := start.steps_left(hosted.samples, hosted.spec.batch.last)):
         raise NotFoundError(f"there is no step {step}: the epoch has {steps}, counted from 0")
     address = start.after(step)
-    maker = BatchMaker(hosted, workers, KNOWN_STEPS, skip_crashes=skip_crashes, counts=False)
+    maker = BatchMaker(hosted, workers, UNDERSTOOD, skip_crashes=skip_crashes, counts=False)
     budget.admit(maker.expected_bytes(address) or 1)
     with contextlib.closing(Lease(budget)) as lease:
         payload = await maker.make(address, lease, urgent=False)

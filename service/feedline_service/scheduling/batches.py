@@ -12,6 +12,7 @@ import numpy as np
 from feedline._batch import SkippedSample
 from feedline._errors import DataError, UsageError
 from feedline._wire.address import Address
+from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.frames import Kind, frame_header
 from feedline._wire.payload import write_payload
 from feedline_service.execution.outcomes import Outcome, Rows
@@ -53,16 +54,18 @@ class BatchMaker:
         self,
         hosted: Hosted,
         workers: Workers,
-        accepted: Collection[str],
+        understood: Collection[str],
         *,
         skip_crashes: bool = False,
         counts: bool = True,
     ) -> None:
         """`counts` is false for batches that are only looked at."""
         self._counts = counts
+        # Only what can change these bytes, or clients would share no batches over what cannot.
+        accepted = frozenset(understood).intersection(KNOWN_STEPS)
         self.hosted, self.workers, self._accepted = hosted, workers, accepted
         self.samples = SampleMaker(hosted, workers, skip_crashes=skip_crashes)
-        self.terms = (hosted.recipe.key, frozenset(accepted), skip_crashes)
+        self.terms = (hosted.recipe.key, accepted, skip_crashes)
         """All but the address that decides a batch's bytes."""
         mixed = hosted.mixup.fields if hosted.mixup else {}
         self._fields = hosted.plan.fields | mixed

@@ -10,10 +10,12 @@ import socket
 import sys
 import time
 import traceback
+import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
 from feedline._errors import FeedlineError
+from feedline._specs.precedence import TakenNameWarning
 from feedline_service.workers import channel
 from feedline_service.workers.allocator import keep_freed_memory
 from feedline_service.workers.outbox import outbox
@@ -32,6 +34,7 @@ def main() -> None:
             os.nice(_NICENESS)
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     keep_freed_memory()
+    warnings.simplefilter("ignore", TakenNameWarning)  # The parent has given it already.
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)
     outbox.open(int(sys.argv[2]))

@@ -1,1 +1,1 @@
-"""The built-in ops, a file for each family."""
+"""The built-in ops, a file for each family; `feedline.ops` exports each one that has a name."""

@@ -1,1 +1,1 @@
-"""The built-in sources, a file for each family."""
+"""The built-in sources, a file for each family; `feedline.sources` exports each named one."""

@@ -47,7 +47,8 @@ class UserReader(Reader[UserSource], reads=UserSource):
         specs, fields = _learn_fields(made, length, source.fields) if length else ({}, {})
         documents = {name: spec._document() for name, spec in specs.items()}
         # Where the data is mounted is no part of what it is.
-        aside = {"limit", *(name for name, value in source if isinstance(value, PurePath))}
+        paths = (name for name, value in source._as_written() if isinstance(value, PurePath))
+        aside = {"limit", *paths}
         parameters = {key: value for key, value in source._document().items() if key not in aside}
         return Summary(length, fields, digest([parameters, length]), private={"fields": documents})
 

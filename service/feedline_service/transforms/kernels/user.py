@@ -33,7 +33,7 @@ def user_op(op: UserOp, chain: Chain) -> None:
 @kernel(Op)
 def subclass_of_an_op(op: Op, chain: Chain) -> None:
     field = getattr(op, "field", None)
-    _add_call(chain, lambda: op, field and [field], None, is_random=True)
+    _add_call(chain, op._as_written, field and [field], None, is_random=True)
 
 
 def _add_call(

@@ -1,0 +1,21 @@
+"""What one side tells the other that it understands, beyond what the first release did.
+
+A server sends nothing that needs a feature unless the request named it. It also names each
+built-in that the first release lacked, as `op.<name>` or `source.<name>`, unless a plugin hides it.
+"""
+
+from feedline._wire.finishing import KNOWN_STEPS
+
+HEADER = "Feedline-Features"
+"""On every request and response. Unknown names in it are ignored."""
+
+NESTED = "nested"
+"""The encodings of nested values."""
+
+FEATURES = (NESTED,)
+UNDERSTOOD = frozenset((*FEATURES, *KNOWN_STEPS))
+"""What a reader in the server's own process understands."""
+
+
+def parse(*lists: str) -> frozenset[str]:
+    return frozenset(name.strip() for names in lists for name in names.split(",")) - {""}

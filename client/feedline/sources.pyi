@@ -1,0 +1,47 @@
+"""The sources that a pipeline can read."""
+
+# Written by client/make_stubs.py, which `make docs` runs.
+# ruff: noqa: I001
+from feedline._specs.sources.files import Arrays
+from feedline._specs.sources.composite import Balanced
+from feedline._specs.sources.annotated import Coco
+from feedline._specs.sources.composite import Concat
+from feedline._specs.sources.columnar import Csv
+from feedline._specs.sources.python import Dataset
+from feedline._specs.sources.composite import Filter
+from feedline._specs.sources.python import Generator
+from feedline._specs.sources.files import ImageFolder
+from feedline._specs.sources.columnar import Jsonl
+from feedline._specs.sources.composite import Mix
+from feedline._specs.sources.files import OFRecord
+from feedline._specs.sources.packed import Packed
+from feedline._specs.sources.columnar import Parquet
+from feedline._specs.source import Source
+from feedline._specs.sources.composite import Split
+from feedline._specs.sources.files import TFRecord
+from feedline._specs.sources.files import Text
+from feedline._specs.sources.annotated import Voc
+from feedline._specs.sources.columnar import WebDataset
+
+__all__ = [
+    "Arrays",
+    "Balanced",
+    "Coco",
+    "Concat",
+    "Csv",
+    "Dataset",
+    "Filter",
+    "Generator",
+    "ImageFolder",
+    "Jsonl",
+    "Mix",
+    "OFRecord",
+    "Packed",
+    "Parquet",
+    "Source",
+    "Split",
+    "TFRecord",
+    "Text",
+    "Voc",
+    "WebDataset",
+]

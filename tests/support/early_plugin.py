@@ -1,0 +1,60 @@
+"""A plugin written for the first release, with names that `support.later` goes on to use."""
+
+from pathlib import Path
+from typing import ClassVar
+
+import numpy as np
+
+import feedline
+from feedline import ops
+
+
+@feedline.op(version=2, deterministic=True)
+def shrink(image, size: int = 1):
+    return image - size
+
+
+@feedline.op
+def scale(image, by: int, input_type: int = 1):
+    return image * by + input_type
+
+
+@feedline.source(fields="image")
+class Lines:
+    def __init__(self, count: int, name_field: Path = Path("1")):
+        self.count, self.first = count, int(Path(name_field).name)
+
+    def __len__(self):
+        return self.count
+
+    def __getitem__(self, number):
+        return np.full((2, 2, 3), self.first + number, np.uint8)
+
+
+class Declares(ops.CenterCrop):
+    times: int = 1
+    centre: int = 0
+    input_type: int = 0
+
+    def __call__(self, image):
+        return super().__call__(image) * self.times + self.centre + self.input_type
+
+
+class Assigns(ops.CenterCrop):
+    def __init__(self):
+        self.centre = 3
+        super().__init__(1)
+        self.input_type = 4
+
+    def __call__(self, image):
+        return super().__call__(image) + self.centre + self.input_type
+
+
+class Defines(ops.CenterCrop):
+    centre: ClassVar[int] = 5
+
+    def input_type(self):
+        return 6
+
+    def __call__(self, image):
+        return super().__call__(image) + self.centre + self.input_type()
