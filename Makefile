@@ -33,6 +33,7 @@ lint: $(VENV)/.dev
 	$(BIN)/lint-imports
 
 docs: $(VENV)/.dev
+	$(BIN)/python client/make_stubs.py
 	$(BIN)/python docs/make_reference.py
 
 chaos: $(VENV)/.test

@@ -72,6 +72,7 @@ def pipelines(tmp_path):
     }
 
 
+@pytest.mark.full
 def test_a_server_reads_no_file_on_its_loop(tmp_path, pipelines):
     log, given = tmp_path / "log", tmp_path / "given.json"
     given.write_text(json.dumps(pipelines["cached"].to_dict()))
@@ -118,6 +119,7 @@ def test_apply_starts_nothing_and_works_within_a_loop():
     assert python(APPLY) == "[2, 1] False\n"
 
 
+@pytest.mark.full
 def test_a_state_folder_that_stalls_holds_up_only_those_who_need_it(tmp_path):
     trap, state = tmp_path / "trap", tmp_path / "state"
     prelude = IN_THE_SERVER.format(f"stall({state!r}, {trap!r})")

@@ -88,6 +88,7 @@ def test_a_server_refuses_what_is_newer_and_leaves_it_alone(tmp_path):
             assert "cannot open the index" in described["odd"]["error"]["detail"]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("newer", ["record", "index"])
 def test_a_spec_file_is_scanned_anew_beside_a_newer_servers_scan(tmp_path, newer):
     pipeline = write_numbered(tmp_path / "data", 2)

@@ -19,7 +19,7 @@ from support.servers import Server
 from support.tiers import kept_processes
 
 SOURCES = {
-    "paged folder": sources.ImageFolder("many"),
+    "folder": sources.ImageFolder("photos"),
     "tfrecord glob": sources.TFRecord("records/**/*.tfrecord*"),
     "ofrecord": sources.OFRecord("parts"),
     "text": sources.Text("a line #1 + 50%.txt"),
@@ -46,8 +46,6 @@ SOURCES = {
 def files(tmp_path_factory, photos):
     folder = tmp_path_factory.mktemp("set")
     shutil.copytree(photos, folder / "photos")
-    for number in range(1010):
-        write(folder / f"many/a/{number}.jpg", str(number))
     examples = [tfrecord({"n": ("int64", [number])}) for number in range(9)]
     write(folder / "records/0.tfrecord", b"".join(examples[:5]))
     write(folder / "records/more/1.tfrecord.gz", gzip.compress(b"".join(examples[5:])))
@@ -95,14 +93,26 @@ def on_disk(files):
         yield server.client
 
 
-@pytest.mark.parametrize("kind", SOURCES)
-def test_every_source_reads_object_storage_as_it_reads_a_folder(remote, on_disk, kind):
-    pipeline = Pipeline(SOURCES[kind]).shuffle().batch(16, collate="list")
+def assert_read_alike(source, remote, on_disk):
+    pipeline = Pipeline(source).shuffle().batch(16, collate="list")
     descriptions = [each.put("p", pipeline, replace=True) for each in (remote, on_disk)]
     assert descriptions[0] == descriptions[1]
     assert record(itertools.islice(remote.loader("p"), 2)) == record(
         itertools.islice(on_disk.loader("p"), 2)
     )
+
+
+@pytest.mark.parametrize("kind", SOURCES)
+def test_every_source_reads_object_storage_as_it_reads_a_folder(remote, on_disk, kind):
+    assert_read_alike(SOURCES[kind], remote, on_disk)
+
+
+@pytest.mark.full
+def test_a_listing_of_several_pages_is_read_whole(remote, on_disk, storage, files):
+    for number in range(1010):
+        file = write(files / (name := f"many/a/{number}.jpg"), str(number))
+        storage.s3.put_object(Bucket="data", Key=f"set/{name}", Body=file.read_bytes())
+    assert_read_alike(sources.ImageFolder("many"), remote, on_disk)
 
 
 def test_a_record_is_fetched_by_its_range(remote, storage):
