@@ -22,6 +22,13 @@ def step():
 fsync = os.fsync
 os.fsync = lambda descriptor: (step(), fsync(descriptor))
 """
+# However busy the machine, a put is answered with its outcome, and so leaves no notice of that.
+PATIENT = """
+import sys
+if "serve" in sys.orig_argv:
+    from feedline_service.http import app
+    app._PUT_PATIENCE *= 30
+"""
 FLIP = {"op": "random_horizontal_flip"}
 
 
@@ -54,15 +61,13 @@ def test_a_full_disk_fails_the_put_and_loses_nothing(tmp_path, too_large):
         "index": lambda: write_numbered(tmp_path / "large", 250),
         "record": lambda: small.to_dict() | {"transforms": [{"op": "decode"}, *[FLIP] * 60]},
     }[too_large]()
-    with Server(roots=[tmp_path], workers=1, prelude=limited("FSIZE", 1900)) as server:
+    with Server(roots=[tmp_path], workers=1, prelude=limited("FSIZE", 1900) + PATIENT) as server:
         kept = server.client.put("p", small)
         with pytest.raises(FeedlineError, match="cannot write to the state folder"):
             server.client.put("p", large, replace=True)
         assert not list((server.state / "scratch").iterdir())
         server.restart()
-        (found,) = server.client.pipelines()
-        found.pop("error", None)  # A put that was slow to fail leaves a notice of that.
-        assert found == kept
+        assert server.client.pipelines() == [kept]
         assert len(list(server.client.loader("p"))) == 3
 
 
@@ -81,7 +86,8 @@ def test_a_damaged_index_fails_its_own_pipeline_only(tmp_path):
 
 @pytest.mark.full
 def test_two_servers_share_a_folder(tmp_path):
-    photos, settings = write_photos(tmp_path / "photos", 9), {"roots": [tmp_path], "workers": 1}
+    photos = write_photos(tmp_path / "photos", 9)
+    settings = {"roots": [tmp_path], "workers": 1, "prelude": PATIENT}
     with Server(**settings) as first, Server(**settings, state=first.state) as second:
         one, two = first.client, second.client
         one.put("p", training(photos))
