@@ -27,8 +27,8 @@ class Batch(dict[str, Any]):
     skipped: list[SkippedSample]
     epoch: int
     step: int
-    shapes: dict[str, NDArray[np.int64]]
-    """For fields that are padded or listed, each sample's true shape."""
+    shapes: dict[str, Any]
+    """For fields that are padded or listed, each sample's true shape. They nest as fields do."""
 
     def __init__(self, /, *args: Any, **kwargs: Any) -> None:
         super().__init__(*args, **kwargs)
@@ -49,13 +49,17 @@ class Batch(dict[str, Any]):
     def unbatch(self, valid_only: bool = False) -> list[dict[str, Any]]:
         """The samples one by one, cut back to their true shapes."""
         return [
-            {name: self._sample_of(name, row) for name in self}
+            {name: _sample_of(self[name], self.shapes.get(name), row) for name in self}
             for row, valid in enumerate(self.valid.tolist())
             if valid or not valid_only
         ]
 
-    def _sample_of(self, name: str, row: int) -> Any:
-        sample = self[name][row]
-        if isinstance(sample, str | bytes | list) or name not in self.shapes:
-            return sample
-        return sample[tuple(map(slice, self.shapes[name][row].tolist()))]
+
+def _sample_of(field: Any, shapes: Any, row: int) -> Any:
+    if isinstance(field, dict):
+        return {key: _sample_of(field[key], shapes and shapes[key], row) for key in field}
+    if isinstance(field, tuple):
+        return tuple(_sample_of(each, shapes and shapes[n], row) for n, each in enumerate(field))
+    if isinstance(sample := field[row], str | bytes | list) or shapes is None:
+        return sample
+    return sample[tuple(map(slice, shapes[row].tolist()))]

@@ -10,6 +10,7 @@ from typing import Any
 from feedline._errors import DataError, SpecError
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.op import Op
+from feedline._wire.nested import map_leaves
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 from feedline_service.core.user_code import global_generators_kept
@@ -23,7 +24,7 @@ from feedline_service.transforms.vocabularies import VocabularyMaker
 def apply(ops: Sequence[Op], data: Any, seed: int, declared: Mapping[str, FieldSpec]) -> Any:
     by_name = isinstance(data, Mapping)
     given = data if by_name else {_first_field(ops) or "image": data}
-    sample = {name: _value_of(value) for name, value in given.items()}
+    sample = {name: _value_of(value, declared.get(name)) for name, value in given.items()}
     fields = {name: layout_of(given[name], field_of(value)) for name, value in sample.items()}
     for name in declared:
         if name not in sample:
@@ -38,7 +39,7 @@ def apply(ops: Sequence[Op], data: Any, seed: int, declared: Mapping[str, FieldS
             sample |= {name: conform(sample[name], spec, name) for name, spec in declared.items()}
         except BadSampleError as error:
             raise DataError(str(error)) from None
-        result = run_plan(plan, sample, seed)
+        result = map_leaves(lambda leaf: leaf, run_plan(plan, sample, seed))  # As plain lists.
     return result if by_name or len(result) > 1 else next(iter(result.values()))
 
 
@@ -51,8 +52,8 @@ def _first_field(ops: Sequence[Op]) -> str | None:
     return next(filter(None, names), None)
 
 
-def _value_of(given: Any) -> Any:
+def _value_of(given: Any, spec: FieldSpec | None) -> Any:
     try:
-        return Path(given).read_bytes() if isinstance(given, os.PathLike) else to_value(given)
+        return Path(given).read_bytes() if isinstance(given, os.PathLike) else to_value(given, spec)
     except OSError as error:
         raise DataError(f"cannot read {given}: {error.strerror}") from None

@@ -6,11 +6,12 @@ import pytest
 from feedline import sources
 from feedline_service.core.limits import Limits
 from feedline_service.core.picks import Picks
-from feedline_service.execution.caching.entries import read_entry, write_entry
 from feedline_service.execution.caching.samples import cached
 from feedline_service.execution.interpreter import interpret
 from feedline_service.execution.program import Program
+from feedline_service.fields.entries import read_entry, write_entry
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.media.images import jpeg
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.roots import Roots
@@ -37,7 +38,7 @@ def test_an_entry_gives_back_any_value_and_copies_no_array():
 
 def test_an_op_counts_as_random_exactly_if_its_result_varies(tmp_path, monkeypatch):
     monkeypatch.chdir(write_tokenizer(tmp_path / "tokenizer.json").parent)
-    fields, wrong = FIELDS | {"file": Field("bytes"), "text": Field("text")}, []
+    fields, wrong = FIELDS | {"file": Field(BYTES), "text": Field(TEXT)}, []
     for op in EXAMPLES:
         steps = plain_plan(
             [op], fields, Limits(), VocabularyMaker(Site(Roots.of(["."]), Limits()))
@@ -54,7 +55,7 @@ def test_an_op_counts_as_random_exactly_if_its_result_varies(tmp_path, monkeypat
 @pytest.mark.parametrize("budget", [1, 10**9])
 def test_a_miss_decodes_the_whole_image_only_if_it_is_kept(photos, tmp_path, monkeypatch, budget):
     reader, shares = reader_of(sources.ImageFolder(photos)), []
-    plan = make_plan(training(photos)._spec.transforms, {"image": Field("bytes")}, Limits(), None)
+    plan = make_plan(training(photos)._spec.transforms, {"image": Field(BYTES)}, Limits(), None)
     program = cached(Program.plain(reader, plan), CacheFolder(tmp_path / "cache", budget))
     plan, decode_window = program.read.cache.claimed_for(plan), jpeg.Jpeg.decode_window
 

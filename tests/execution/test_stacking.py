@@ -16,6 +16,7 @@ from feedline_service.execution.interpreter import interpret
 from feedline_service.execution.program import Program
 from feedline_service.execution.stacking import REWRITE, ReadStack, stacked
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.transforms.planner import make_plan, plain_plan
 from feedline_service.transforms.steps import run_steps
 from support.data import record
@@ -51,7 +52,7 @@ shapes = st.tuples(st.integers(4, 12), sides, st.sampled_from([(), (1,), (3,), (
 @given(shapes, st.lists(moves, min_size=1, max_size=4), endings, st.integers(0, 99))
 def test_a_stack_equals_the_plain_chain(shape, chain, ending, seed):
     images = np.random.default_rng(seed).integers(0, 256, (5, *shape[:2], *shape[2]), np.uint8)
-    fields = {"image": Field("array", "uint8", images.shape[1:]), "n": Field("array", "int64", ())}
+    fields = {"image": Field(ARRAY, "uint8", images.shape[1:]), "n": Field(ARRAY, "int64", ())}
     plain, plan = (
         make([*chain, *ending], fields, Limits(), None) for make in (plain_plan, make_plan)
     )
@@ -83,7 +84,7 @@ def holding(arrays, fields):
     "op", [ops.RandomCrop(9), ops.Pad(1, fill=300), ops.Pad(1, fill=[1, 2]), ops.Pad(20_000)]
 )
 def test_a_chain_that_would_fail_on_one_sample_is_not_stacked(op):
-    fields = {"image": Field("array", "uint8", (8, 8, 3))}
+    fields = {"image": Field(ARRAY, "uint8", (8, 8, 3))}
     program = Program.plain(holding({}, fields), make_plan([op], fields, Limits(), None))
     assert stacked(program) is program
 

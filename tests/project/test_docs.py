@@ -16,10 +16,12 @@ import pytest
 
 from support.data import PROJECT, write
 from support.doc_data import write_doc_data
+from support.released import Release
 from support.servers import Server
 
 DOCS = PROJECT / "docs"
 PAGES = [PROJECT / "README.md", *sorted(DOCS.rglob("*.md"))]
+CONTRIBUTING = DOCS / "contributing.md"
 QUICK = {"README.md", "docs/guides/checkpoints.md"}
 EXAMPLE = re.compile(r"^```(yaml|python|sh)\n(.*?)^```", re.MULTILINE | re.DOTALL)
 FILE_NAME = re.compile(r"# ([\w-]+\.(?:py|yaml))\n")
@@ -62,7 +64,7 @@ def try_spec(client, file, text):
     [
         pytest.param(page, marks=() if name_of(page) in QUICK else pytest.mark.full)
         for page in PAGES
-        if EXAMPLE.search(page.read_text())
+        if EXAMPLE.search(page.read_text()) and page != CONTRIBUTING
     ],
     ids=name_of,
 )
@@ -87,6 +89,34 @@ def test_examples_run(page, tmp_path, monkeypatch):
                 exec(compile(code, str(page), "exec"), names)
             else:
                 subprocess.run(["sh", "-ec", code], check=True)
+
+
+def test_the_toy_kind_source_and_op_are_new_files_and_nothing_else(tmp_path):
+    for part in ("client", "service"):
+        shutil.copytree(PROJECT / part, tmp_path / part)
+    *files, (_, usage) = EXAMPLE.findall(CONTRIBUTING.read_text())
+    for _, code in files:
+        with (tmp_path / code.splitlines()[0].removeprefix("# ")).open("x") as file:
+            file.write(code)
+    grown = Release(tmp_path)
+    grown.python(usage)
+
+    source = {
+        "type": "mix",
+        "sources": [{"type": "ladder", "rungs": 3}],
+        "weights": 1,
+        "samples": 3,
+    }
+    spec = {"source": source, "transforms": [{"op": "widen", "field": "span"}], "cache": True}
+    with grown.server(roots=[tmp_path], workers=1) as server:
+        assert server.client.put("toy", spec)["fields"]["span"]["kind"] == "interval"
+        loader = server.client.loader("toy", batch_size=3)
+        epochs = [next(iter(loader))["span"].tolist() for _ in range(2)]
+        assert epochs == [[[-1, 11], [9, 21], [19, 31]]] * 2
+        assert server.client.stats("toy")["cache"]["hits"] == 3
+        stages = server.get("/v1/pipelines/toy/trace").json()["stages"]
+        assert [stage["fields"][0]["text"] for stage in stages] == ["from 0 to 10", "from -1 to 11"]
+        assert server.get("/v1/pipelines/toy/preview.png").status_code == 200
 
 
 def test_the_reference_is_up_to_date_and_needs_no_torch():

@@ -2,6 +2,7 @@
 
 from feedline import ops
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.media.images.masks import Masks
 from feedline_service.transforms.planner import make_plan
 from support.chains import run_sample
@@ -59,5 +60,5 @@ def fresh_sample():
 
 
 def run(chain, sample, seed, planner=make_plan):
-    fields = FIELDS | {"file": Field("bytes"), "text": Field("text")}
+    fields = FIELDS | {"file": Field(BYTES), "text": Field(TEXT)}
     return run_sample(chain, sample | {"masks": Masks.of(sample["masks"])}, fields, seed, planner)

@@ -5,6 +5,8 @@ from dataclasses import replace
 import numpy as np
 
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
+from feedline_service.fields.kinds.masks import MASKS
 from feedline_service.media.images.masks import Masks
 from feedline_service.sources.images.annotated import BOXES, PER_INSTANCE
 from feedline_service.transforms.planner import make_plan
@@ -13,13 +15,13 @@ from support.chains import run_sample
 
 PLACES = [(0, 0, 30, 28), (44, 20, 76, 60), (90, 56, 120, 90), (8, 56, 36, 84)]
 FIELDS = {
-    "image": Field("image", "uint8", (None, None, 3), "hwc"),
+    "image": Field(IMAGE, "uint8", (None, None, 3), "hwc"),
     "boxes": BOXES,
     "labels": PER_INSTANCE,
-    "masks": Field("masks", "uint8", (None, None, None), role="masks", on="image"),
+    "masks": Field(MASKS, "uint8", (None, None, None), role="masks", on="image"),
     "keypoints": replace(BOXES, shape=(None, 3, 3), role="keypoints", flip_pairs=[(1, 2)]),
-    "mask": Field("array", "uint8", (None, None), role="mask", on="image"),
-    "original_size": Field("array", "int64", (2,)),
+    "mask": Field(ARRAY, "uint8", (None, None), role="mask", on="image"),
+    "original_size": Field(ARRAY, "int64", (2,)),
 }
 
 

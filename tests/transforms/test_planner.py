@@ -8,6 +8,7 @@ from feedline import SpecError, ops
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.strings import BYTES
 from feedline_service.media.images import jpeg
 from feedline_service.transforms.planner import make_plan, plain_plan
 from support.chains import run_chain
@@ -58,7 +59,7 @@ def test_no_rewrite_changes_a_byte(decode, rest, file, seed):
     assume(expected := outcome(chain, file, seed, plain_plan))
     assert outcome(chain, file, seed, make_plan) == expected
     if isinstance(expected, tuple):
-        declared = make_plan(chain, {"image": Field("bytes")}, Limits(), None).fields["image"]
+        declared = make_plan(chain, {"image": Field(BYTES)}, Limits(), None).fields["image"]
         assert declared.dtype == expected[0]
         assert all(
             side in (None, real) for side, real in zip(declared.shape, expected[1], strict=True)
@@ -78,7 +79,7 @@ def test_rewrites_show_as_other_steps():
     chain = [ops.Decode(), ops.RandomResizedCrop(8), ops.RandomHorizontalFlip(), ops.ToTensor()]
     chain.append(ops.RandomErasing())
     plain, fast = (
-        make(chain, {"image": Field("bytes")}, Limits(), None) for make in (plain_plan, make_plan)
+        make(chain, {"image": Field(BYTES)}, Limits(), None) for make in (plain_plan, make_plan)
     )
     assert [type(step).__name__ for step in plain.steps] == [
         *("Decode", "Move", "Move", "Transpose", "Arithmetic", "EraseWithFill")

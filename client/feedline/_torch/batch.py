@@ -1,12 +1,13 @@
 """A batch of tensors."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable
 from typing import Any, Self
 
 import numpy as np
 import torch
 
 from feedline._batch import Batch
+from feedline._wire.nested import map_leaves
 
 
 class TorchBatch(Batch):
@@ -23,16 +24,8 @@ class TorchBatch(Batch):
     @classmethod
     def _of(cls, batch: Batch, convert: Callable[[Any], torch.Tensor]) -> Self:
         def converted(value: Any) -> Any:
-            if isinstance(value, list):
-                return list(map(converted, value))
             return convert(value) if isinstance(value, np.ndarray | torch.Tensor) else value
 
-        result = cls(zip(batch, map(converted, batch.values()), strict=True))
+        result = cls(map_leaves(converted, dict(batch)))
         vars(result).update({name: converted(value) for name, value in vars(batch).items()})
         return result
-
-    def _tensors(self) -> Iterator[torch.Tensor]:
-        for value in (*self.values(), self.ids, self.valid):
-            for each in value if isinstance(value, list) else [value]:
-                if isinstance(each, torch.Tensor):
-                    yield each

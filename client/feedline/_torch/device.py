@@ -79,6 +79,5 @@ class TorchDevice:
         if self._stream is not None:
             # Or the side stream could reuse memory that the trainer's queued kernels will read.
             stream = torch.cuda.current_stream(self._device)
-            for tensor in tensors._tensors():
-                tensor.record_stream(stream)
+            TorchBatch._of(tensors, lambda tensor: tensor.record_stream(stream))
         return tensors

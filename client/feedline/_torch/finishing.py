@@ -11,6 +11,7 @@ from torch import Tensor
 from feedline._loading.feed import CheckSize
 from feedline._wire.finishing import KNOWN_STEPS, Step, arguments_of, check_normalize, finish_column
 from feedline._wire.masks import PackedMasks
+from feedline._wire.nested import map_leaves
 from feedline._wire.payload import Received
 from feedline._wire.tensors import CODES, Array
 
@@ -26,6 +27,10 @@ class Finisher:
     check: CheckSize
 
     def finish_field(self, field: Received, steps: Sequence[Step]) -> Any:
+        if field.encoding == "list":
+            return map_leaves(
+                lambda a: self.upload(a) if isinstance(a, np.ndarray) else a, field.samples()
+            )
         if field.lengths is not None:  # Text stays here, and masks are sent as they are expanded.
             column = field.samples()
         elif _only_pads_small_samples(field, steps):

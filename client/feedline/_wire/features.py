@@ -1,6 +1,6 @@
 """What one side tells the other that it understands, beyond what the first release did.
 
-A server sends nothing that needs a feature unless the request named it. It also names each
+A server streams nothing that needs a feature unless the request named it. It also names each
 built-in that the first release lacked, as `op.<name>` or `source.<name>`, unless a plugin hides it.
 """
 

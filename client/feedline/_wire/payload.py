@@ -1,10 +1,12 @@
 """A batch as a safetensors file: how fields are laid out as tensors, and read back."""
 
+import dataclasses
 import json
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from itertools import islice, pairwise
 from typing import Any, Literal, NamedTuple
+from urllib.parse import quote
 
 import numpy as np
 from numpy.typing import NDArray
@@ -14,11 +16,14 @@ from feedline._errors import FeedlineError
 from feedline._wire.buffers import Allocate
 from feedline._wire.finishing import Step, finish_column
 from feedline._wire.masks import PackedMasks
+from feedline._wire.nested import unpack_list
 from feedline._wire.tensors import Array, Tensor, read_tensors, write_tensors
 
 VERSION = 1
-Encoding = Literal["dense", "ragged", "text", "bytes", "masks"]
+Encoding = Literal["dense", "ragged", "text", "bytes", "masks", "dict", "tuple", "list"]
+NESTED_ENCODINGS = ("dict", "tuple", "list")
 
+_STRUCTURES, _MEMBERS = ("dict", "tuple"), "feedline.members."
 _IDS, _VALID = "feedline.ids", "feedline.valid"
 _SHAPES, LENGTHS = "feedline.shapes.", "feedline.lengths."
 
@@ -34,6 +39,13 @@ class Column:
     lengths: Array | None = None
     """The bytes of each string, or of each sample's masks."""
     finish: Sequence[Step] = ()
+    members: Mapping[Any, "Column"] = dataclasses.field(default_factory=dict)
+    """Of a dict or a tuple, which has no values of its own."""
+
+    def parts(self) -> Iterator["Column"]:
+        yield self
+        for member in self.members.values():
+            yield from member.parts()
 
 
 class Received(NamedTuple):
@@ -52,19 +64,29 @@ def finish_field(field: Received, steps: Sequence[Step], allocate: Allocate = np
     return finish_column(field.samples(), steps, allocate)
 
 
+def member_name(name: str, key: str | int) -> str:
+    """Its tensor's. No field can have such a name, and no two members the same."""
+    outer = name if name.startswith(_MEMBERS) else _MEMBERS + quote(name, safe="")
+    return f"{outer}/{quote(str(key), safe='')}"
+
+
 def write_payload(
     columns: Mapping[str, Column], ids: Array, valid: Array, facts: Mapping[str, Any]
 ) -> list[memoryview]:
     tensors = {_IDS: Tensor.of(ids), _VALID: Tensor.of(valid)}
-    for name, column in columns.items():
+
+    def add(name: str, column: Column) -> dict[str, Any]:
+        entry: dict[str, Any] = {"encoding": column.encoding, "finish": column.finish}
+        if column.encoding in _STRUCTURES:
+            members = column.members.items()
+            return entry | {"members": {k: add(member_name(name, k), m) for k, m in members}}
         tensors[name] = column.values
         for prefix, array in ((_SHAPES, column.shapes), (LENGTHS, column.lengths)):
             if array is not None:
                 tensors[prefix + name] = Tensor.of(array)
-    fields = {
-        name: {"encoding": column.encoding, "finish": column.finish}
-        for name, column in columns.items()
-    }
+        return entry
+
+    fields = {name: add(name, column) for name, column in columns.items()}
     about = {"version": VERSION, **facts, "fields": fields}
     return write_tensors(tensors, {"feedline": json.dumps(about, separators=(",", ":"))})
 
@@ -77,13 +99,23 @@ def read_payload(
     about = json.loads(metadata["feedline"])
     if about["version"] != VERSION:
         raise FeedlineError(f"the server sends batches of version {about['version']}; upgrade")
+
+    def read(name: str, field: Mapping[str, Any]) -> tuple[Any, Any]:
+        """The finished values, and their true shapes if they have any."""
+        if field["encoding"] in _STRUCTURES:
+            members = {k: read(member_name(name, k), m) for k, m in field["members"].items()}
+            values, shapes = ({k: pair[side] for k, pair in members.items()} for side in (0, 1))
+            is_dict = field["encoding"] == "dict"
+            return (values, shapes) if is_dict else (tuple(values.values()), tuple(shapes.values()))
+        true = tensors.get(_SHAPES + name)
+        received = Received(field["encoding"], tensors[name], true, tensors.get(LENGTHS + name))
+        return finish(received, field["finish"]), None if true is None else true.copy()
+
     batch = Batch()
     for name, field in about["fields"].items():
-        shapes = tensors.get(_SHAPES + name)
-        received = Received(field["encoding"], tensors[name], shapes, tensors.get(LENGTHS + name))
-        batch[name] = finish(received, field["finish"])
+        batch[name], shapes = read(name, field)
         if shapes is not None:
-            batch.shapes[name] = shapes.copy()
+            batch.shapes[name] = shapes
     # Copies, so that someone who collects ids does not keep every batch's pixels alive.
     batch.ids, batch.valid = tensors[_IDS].copy(), tensors[_VALID].copy()
     batch.epoch, batch.step = about["epoch"], about["step"]
@@ -101,6 +133,8 @@ def unpack(encoding: Encoding, values: Array, shapes: Array | None, lengths: Arr
     if lengths is None:
         pieces = _split(values, shapes.prod(axis=1))
         return [piece.reshape(shape) for piece, shape in zip(pieces, shapes.tolist(), strict=True)]
+    if encoding == "list":
+        return list(map(unpack_list, _split(values, lengths)))
     if encoding == "masks":
         return list(map(PackedMasks, _split(values, lengths), map(tuple, shapes.tolist())))
     raw = (piece.tobytes() for piece in _split(values, lengths))

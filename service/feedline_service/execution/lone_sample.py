@@ -1,18 +1,20 @@
 """A chain on one sample from outside the source: `feedline.apply` and the `apply` route."""
 
 import contextlib
+from collections.abc import Iterator
 from typing import Any
 
 import numpy as np
 
 from feedline._errors import DataError, SpecError, UsageError
 from feedline._wire.finishing import finish_column
-from feedline._wire.payload import LENGTHS
+from feedline._wire.payload import LENGTHS, member_name
 from feedline._wire.tensors import Array, Tensor, write_tensors
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields, Sample
+from feedline_service.fields.kinds.strings import TEXT
 from feedline_service.fields.packing import PackedValues
 from feedline_service.media.images.decode import open_image
 from feedline_service.transforms.planner import Plan
@@ -59,7 +61,7 @@ def apply_to_body(plan: Plan, fields: Fields, body: bytes, seed: int, limits: Li
     name = (used or names)[0]
     sample: Sample = {name: body}
     try:
-        if fields[name].kind == "text":
+        if fields[name].kind is TEXT:
             sample[name] = body.decode("utf-8-sig").rstrip("\r\n")
         elif fields[name].dtype:
             sample[name] = np.frombuffer(body, fields[name].dtype)
@@ -69,11 +71,18 @@ def apply_to_body(plan: Plan, fields: Fields, body: bytes, seed: int, limits: Li
         with contextlib.suppress(BadSampleError):  # Decoding will say what is wrong.
             shape = open_image(body, "gray", limits, upright=True).shape
             sample["original_size"] = np.array(shape[:2], np.int64)
-    tensors = {}
-    for name, result in run_plan(plan, sample, seed).items():
-        if not isinstance(result, np.ndarray):
-            packed = PackedValues.of([result])
-            tensors[LENGTHS + name] = Tensor.of(np.asarray(packed.lengths))
-            result = packed.values
-        tensors[name] = Tensor.of(result)
+    results = run_plan(plan, sample, seed).items()
+    tensors = dict(tensor for name, result in results for tensor in _tensors(name, result))
     return np.frombuffer(b"".join(write_tensors(tensors, {})), np.uint8)
+
+
+def _tensors(name: str, value: Any) -> Iterator[tuple[str, Tensor]]:
+    if isinstance(value, np.ndarray):
+        yield name, Tensor.of(value)
+    elif isinstance(value, dict | tuple):
+        for key, member in value.items() if isinstance(value, dict) else enumerate(value):
+            yield from _tensors(member_name(name, key), member)
+    elif (packed := PackedValues.of([value])).lengths is None:
+        yield name, Tensor.of(packed.values.reshape(packed.shapes[0]))
+    else:
+        yield from ((LENGTHS + name, Tensor.of(packed.lengths)), (name, Tensor.of(packed.values)))

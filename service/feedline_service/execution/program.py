@@ -5,15 +5,12 @@ from dataclasses import dataclass
 from itertools import groupby
 from typing import Any, NamedTuple
 
-import numpy as np
-
 from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
 from feedline_service.execution.outcomes import Rows
 from feedline_service.fields.field import Sample
+from feedline_service.fields.kind import kind_of
 from feedline_service.fields.packing import PackedValues
-from feedline_service.fields.values import field_of
-from feedline_service.media.images.masks import Masks
 from feedline_service.sources.reader import Reader
 from feedline_service.transforms.planner import Plan
 from feedline_service.transforms.steps import Step
@@ -51,12 +48,7 @@ class Read:
 
 def _form(sample: Sample) -> list[Any]:
     """Samples of one form can share buffers."""
-    return [
-        (value.dtype, value.ndim)
-        if isinstance(value, np.ndarray)
-        else isinstance(value, Masks) or field_of(value)
-        for value in sample.values()
-    ]
+    return [kind_of(value).form_of(value) for value in sample.values()]
 
 
 @dataclass(frozen=True)

@@ -92,9 +92,10 @@ class Runner:
     def make(self, picks: Picks) -> Made:
         return interpret(self.program, picks)
 
-    def slice_index(self, picks: Picks) -> Made | None:
-        """Like `make`, if the samples lie ready in the index. It runs no user's code."""
-        return self.make(picks) if isinstance(self.program.read, SliceIndex) else None
+    @property
+    def is_light(self) -> bool:
+        """Whether `make` only copies from the index, so that any process can safely run it."""
+        return isinstance(self.program.read, SliceIndex)
 
     def apply(self, body: bytes, seed: int) -> Array:
         """The transforms of one sample from outside the source, as a safetensors file."""

@@ -15,6 +15,7 @@ from feedline_service.core.rng import Rng, Rngs
 from feedline_service.execution.outcomes import Rows
 from feedline_service.execution.program import Program, Read, Start
 from feedline_service.fields.field import Field, Fields, Sample
+from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
 from feedline_service.fields.packing import PackedValues
 from feedline_service.media.images.grid import CAN_GATHER, Grid
 from feedline_service.transforms.image_steps import Move, Moves
@@ -112,7 +113,8 @@ def sliced(program: Program) -> Program:
 
 
 def _is_small(field: Field) -> bool:
-    return field.shape is not None and 0 < math.prod(n or 0 for n in field.shape) <= _SMALL_VALUES
+    is_array = field.kind in (ARRAY, IMAGE) and field.shape is not None
+    return is_array and 0 < math.prod(n or 0 for n in field.shape or ()) <= _SMALL_VALUES
 
 
 def _takes_them(steps: Sequence[Step], fields: Fields) -> bool:
@@ -144,4 +146,4 @@ def _packed(stack: Grid | Array, field: Field) -> PackedValues:
         values = outbox.empty(stack.size, stack.dtype).reshape(stack.shape)
         values[...] = stack
     shapes = np.full((len(values), values.ndim - 1), values.shape[1:], np.int64)
-    return PackedValues("ragged", values.reshape(-1), shapes)
+    return PackedValues(ARRAY, values.reshape(-1), shapes)

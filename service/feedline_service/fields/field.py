@@ -6,8 +6,8 @@ from typing import Any, Literal
 
 from feedline._specs.field_spec import Role
 from feedline._specs.values import Layout
+from feedline_service.fields.kind import Kind, kind_named
 
-Kind = Literal["bytes", "text", "array", "image", "masks"]
 Shape = tuple[int | None, ...]
 IGNORED_CLASS = 255
 """What a semantic mask is padded with."""
@@ -18,14 +18,16 @@ class SizedFile(bytes):
 
     size: tuple[int, int]
 
+    @classmethod
+    def of(cls, data: bytes | memoryview, height: int, width: int) -> "SizedFile":
+        file = cls(data)
+        file.size = (height, width)
+        return file
+
 
 @dataclass(frozen=True)
 class Field:
-    """None stands for what varies between samples, or is known only once user code has run.
-
-    A sample holds `bytes` or `str` for the first two kinds (a list of them if the shape has an
-    axis), a `Masks` for the last, and else a NumPy array. An image always has three axes.
-    """
+    """None stands for what varies between samples, or is known only once user code has run."""
 
     kind: Kind | None
     dtype: str | None = None
@@ -40,7 +42,15 @@ class Field:
 
     @property
     def is_strings(self) -> bool:
-        return self.kind in ("bytes", "text")
+        return bool(self.kind and self.kind.is_strings)
+
+    @property
+    def is_listed(self) -> bool:
+        return bool(self.kind and self.kind.is_listed)
+
+    @property
+    def type_name(self) -> str:
+        return self.dtype or str(self.kind or "unknown")
 
     @property
     def height_width_channels(self) -> Shape:
@@ -54,23 +64,20 @@ class Field:
     def as_image(self, height_width_channels: Shape, layout: Layout | None = None) -> "Field":
         (height, width, channels), layout = height_width_channels, layout or self.layout or "hwc"
         shape = (channels, height, width) if layout == "chw" else (height, width, channels)
-        return replace(self, kind="image", shape=shape, layout=layout)
+        return replace(self, kind=kind_named("image"), shape=shape, layout=layout)
 
     def describe(self) -> dict[str, Any]:
+        kind = self.role.replace("converted", "array") if self.role else str(self.kind or "unknown")
         shape = None if self.shape is None else list(self.shape)
-        return {
-            "kind": self.role.replace("converted", "array")
-            if self.role
-            else self.kind or "unknown",
-            "dtype": self.dtype,
-            "shape": shape,
-            "layout": self.layout,
-        }
+        return {"kind": kind, "dtype": self.dtype, "shape": shape, "layout": self.layout}
+
+    def to_json(self) -> dict[str, Any]:
+        return vars(self) | {"kind": self.kind and self.kind.name}
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> "Field":
         shape = None if entry["shape"] is None else tuple(entry["shape"])
-        return replace(cls(**entry), shape=shape)
+        return replace(cls(**entry), kind=entry["kind"] and kind_named(entry["kind"]), shape=shape)
 
 
 def common_shape(first: Shape | None, second: Shape | None) -> Shape | None:
@@ -81,9 +88,3 @@ def common_shape(first: Shape | None, second: Shape | None) -> Shape | None:
 
 Fields = dict[str, Field]
 Sample = dict[str, Any]
-
-
-def unless_one_text(field: Field) -> str | None:
-    if field.kind == "bytes":
-        return "is bytes; declare dtype: text for it in the source's fields"
-    return None if (field.kind, field.shape or ()) == ("text", ()) else "is not one text"

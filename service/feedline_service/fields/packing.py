@@ -1,95 +1,70 @@
-"""Samples packed field by field into flat buffers, the form in which they leave a worker."""
+"""One field of several samples in flat buffers, the form in which they leave a worker."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from typing import Any, Self
 
-import cv2
 import numpy as np
 
-from feedline._wire.masks import pack_masks
-from feedline._wire.payload import Encoding
 from feedline._wire.tensors import Array
-from feedline_service.workers.outbox import outbox
+from feedline_service.fields.kind import Kind, kind_of
 
 
 @dataclass(frozen=True)
 class PackedValues:
-    """One field of consecutive samples that agree in dtype and number of axes."""
-
-    encoding: Encoding
+    kind: Kind
     values: Array
     shapes: Array
     lengths: Array | None = None
-    """The bytes of each string, or of each sample's masks."""
+    """The bytes of each string, if `values` holds strings."""
+    members: Mapping[str | int, "PackedValues"] = dataclasses.field(default_factory=dict)
+
+    @staticmethod
+    def of(values: Sequence[Any]) -> "PackedValues":
+        return kind_of(values[0]).pack(values)
 
     @classmethod
-    def of(cls, samples: Sequence[Any]) -> Self:
-        if isinstance(samples[0], np.ndarray):
-            return cls._of_arrays(samples)
-        if isinstance(samples[0], str | bytes | list):
-            return cls._of_strings(samples)
-        blobs = [pack_masks(masks.patches) for masks in samples]
-        return cls._of_blobs("masks", blobs, [masks.shape for masks in samples])
+    def of_strings(cls, kind: Kind, strings: Sequence[bytes], shapes: Sequence[Any]) -> Self:
+        values, lengths = np.frombuffer(b"".join(strings), np.uint8), list(map(len, strings))
+        return cls(kind, values, np.array(shapes, np.int64), np.array(lengths, np.int64))
 
     @property
     def form(self) -> str:
         """What the samples of one batch must share."""
-        kind = self.values.dtype if self.lengths is None else "strings"
-        return f"{kind} with {self.shapes.shape[1]} axes"
-
-    @classmethod
-    def _of_arrays(cls, samples: Sequence[Array]) -> Self:
-        values = outbox.empty(sum(sample.size for sample in samples), samples[0].dtype)
-        start = 0
-        for sample in samples:
-            # The one copy, which also carries out any transposition or crop that is still a view.
-            _copy(sample, values[start : start + sample.size].reshape(sample.shape))
-            start += sample.size
-        return cls("ragged", values, np.array([sample.shape for sample in samples], np.int64))
-
-    @classmethod
-    def _of_strings(cls, samples: Sequence[Any]) -> Self:
-        listed = isinstance(samples[0], list)
-        strings = [string for sample in samples for string in sample] if listed else samples
-        return cls._of_blobs(
-            "bytes" if strings and isinstance(strings[0], bytes) else "text",
-            [string.encode() if isinstance(string, str) else string for string in strings],
-            [[len(sample)] if listed else [] for sample in samples],
-        )
-
-    @classmethod
-    def _of_blobs(cls, encoding: Encoding, blobs: Sequence[bytes], shapes: Sequence[Any]) -> Self:
-        lengths = np.array([len(blob) for blob in blobs], np.int64)
-        return cls(
-            encoding, np.frombuffer(b"".join(blobs), np.uint8), np.array(shapes, np.int64), lengths
-        )
+        if self.members:
+            return f"a {self.kind} of {sorted(self.members, key=str)}"
+        held = self.values.dtype if self.lengths is None else self.kind
+        return f"{'strings' if self.kind.is_strings else held} with {self.shapes.shape[1]} axes"
 
     @property
     def is_blank(self) -> bool:
         """Only empty lists, which do not show what they would have held."""
         return self.lengths is not None and not self.lengths.size
 
-    def like(self, other: "PackedValues") -> "PackedValues":
-        if other.lengths is not None or not other.shapes.shape[1]:
-            return self
-        return PackedValues(
-            other.encoding,
-            other.values[:0],
-            np.zeros((len(self.shapes), other.shapes.shape[1]), np.int64),
-        )
+    @property
+    def nbytes(self) -> int:
+        return self.values.nbytes + sum(member.nbytes for member in self.members.values())
+
+    def sizes(self) -> Array:
+        """Each sample's bytes."""
+        counts = self.kind.counts(self)
+        if self.lengths is None:
+            return sum(
+                (each.sizes() for each in self.members.values()), counts * self.values.itemsize
+            )
+        ends: Array = np.append(0, self.lengths.cumsum())[counts.cumsum()]
+        return np.ediff1d(ends, to_begin=ends[0])
 
     def first(self) -> "PackedValues":
-        count = 1 if self.encoding == "masks" else int(self.shapes[0].prod())
-        if self.lengths is None:
-            return PackedValues(self.encoding, self.values[:count], self.shapes[:1])
-        lengths = self.lengths[:count]
-        return PackedValues(self.encoding, self.values[: lengths.sum()], self.shapes[:1], lengths)
+        count = int(self.kind.counts(self)[0])
+        lengths = None if self.lengths is None else self.lengths[:count]
+        values = self.values[: count if lengths is None else lengths.sum()]
+        members = {key: member.first() for key, member in self.members.items()}
+        return PackedValues(self.kind, values, self.shapes[:1], lengths, members)
 
-
-def _copy(sample: Array, target: Array) -> None:
-    is_interleaved = sample.shape[:-2] == (3,) and sample.strides[::2] == (1, 3)
-    if is_interleaved and sample.dtype == np.uint8 and sample.size:
-        cv2.split(sample.transpose(1, 2, 0), list(target))  # Several times NumPy's speed.
-    else:
-        target[...] = sample
+    def parts(self, name: str) -> Iterator[tuple[str, "PackedValues"]]:
+        """Itself and all that is within it, each with its name for messages."""
+        yield name, self
+        for key, member in self.members.items():
+            yield from member.parts(f"{name}.{key}")

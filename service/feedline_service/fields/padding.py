@@ -47,7 +47,7 @@ def plan_padding(batch: BatchSpec, fields: Fields) -> dict[str, Padding]:
     paddings = {
         name: Padding(field, IGNORED_CLASS if field.role == "mask" else 0, 1, None)
         for name, field in fields.items()
-        if batch.collate == "pad" and not field.is_strings
+        if batch.collate == "pad" and not field.is_listed
     }
     plain = [name for name in paddings if not fields[name].role]
     pictures = [n for n in paddings if fields[n].layout or fields[n].role in ("mask", "masks")]

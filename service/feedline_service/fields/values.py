@@ -1,7 +1,8 @@
 """Turns what users' code and files give into the values that a sample holds."""
 
-import math
+import contextlib
 import sys
+from collections.abc import Mapping
 from dataclasses import replace
 from typing import Any
 
@@ -10,25 +11,40 @@ from PIL import Image
 
 from feedline._errors import SpecError
 from feedline._specs.field_spec import FieldSpec
-from feedline._wire.tensors import CODES, Array
+from feedline._wire.tensors import CODES
 from feedline_service.core.failures import BadSampleError
-from feedline_service.fields.field import Field, Shape
+from feedline_service.fields.field import Field
+from feedline_service.fields.kind import kind_named, kind_of
+from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
+from feedline_service.fields.kinds.nested import LIST, Items
+from feedline_service.fields.kinds.strings import BYTES
 
 
 def is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
-def to_value(given: Any) -> Any:
-    """An array, text, bytes, or a list of either. Tensors and Pillow images become arrays."""
+def to_value(given: Any, spec: FieldSpec | None = None) -> Any:
+    """Tensors and Pillow images become arrays, and so does a list or tuple that can be one."""
     if isinstance(given, str):
         return str(given)
     if isinstance(given, bytes | bytearray | memoryview):
         return bytes(given)
-    if isinstance(given, list | tuple) and all(isinstance(each, str) for each in given):
+    if spec and spec.kind and isinstance(given, list | tuple):
+        return Items(map(to_member, given))
+    if isinstance(given, Mapping):
+        return _nested(given)
+    if not isinstance(given, list | tuple):
+        return _as_array(given)
+    if _is_strings(given):
         return list(given)
-    if isinstance(given, list | tuple) and all(isinstance(each, bytes) for each in given):
-        return list(given)
+    with contextlib.suppress(SpecError):
+        if isinstance(array := _as_array(given), np.ndarray):
+            return array
+    return _nested(given)
+
+
+def _as_array(given: Any) -> Any:
     if isinstance(given, Image.Image) and given.mode in ("CMYK", "YCbCr", "HSV"):
         given = given.convert("RGB")
     try:
@@ -37,20 +53,48 @@ def to_value(given: Any) -> Any:
         raise SpecError(f"this {type(given).__name__} cannot become an array: {error}") from None
     if array.dtype.kind in "US" and array.ndim < 2:
         return array.tolist()
-    if (native := array.dtype.newbyteorder("=")) not in CODES:
-        raise SpecError(
-            f"a field holds numbers, text or bytes, not {type(given).__name__} ({array.dtype})"
-        )
-    return array.astype(native, copy=False)
+    if (native := array.dtype.newbyteorder("=")) in CODES:
+        return array.astype(native, copy=False)
+    with contextlib.suppress(TypeError):
+        if not isinstance(given, np.ndarray | list | tuple) and kind_of(given):
+            return given
+    raise SpecError(
+        f"a field holds numbers, text or bytes, not {type(given).__name__} ({array.dtype})"
+    )
+
+
+def _nested(given: Any) -> Any:
+    if hasattr(given, "_asdict"):
+        given = given._asdict()
+    if not isinstance(given, Mapping):
+        return (tuple if isinstance(given, tuple) else Items)(map(to_member, given))
+    for key in given:
+        if not isinstance(key, str):
+            raise SpecError(f"the keys of a dict in a field should be text, and one is {key!r}")
+    return {key: to_member(each) for key, each in given.items()}
+
+
+def to_member(given: Any) -> Any:
+    """Within a nested value, only a list of plain numbers becomes an array."""
+    is_plain = isinstance(given, list) and (_is_numbers(given) or _is_strings(given))
+    return _nested(given) if isinstance(given, list | tuple) and not is_plain else to_value(given)
+
+
+def _is_numbers(given: Any) -> bool:
+    if isinstance(given, list):
+        return all(map(_is_numbers, given))
+    return isinstance(given, int | float | np.number | np.bool_)
+
+
+def _is_strings(given: Any) -> bool:
+    return any(all(isinstance(each, kind) for each in given) for kind in (str, bytes))
 
 
 def field_of(value: Any) -> Field:
-    """The type of exactly this value."""
-    if isinstance(value, np.ndarray):
-        return Field("array", value.dtype.name, value.shape)
-    listed = isinstance(value, list)
-    is_bytes = isinstance(value[0] if listed and value else value, bytes)
-    return Field("bytes" if is_bytes else "text", shape=(None,) if listed else ())
+    """The type of exactly this value. Only the length of a list is left open."""
+    kind = kind_of(value)
+    shape = kind.shape_of(value)
+    return Field(kind, kind.dtype_of(value), (None,) * len(shape) if kind.is_listed else shape)
 
 
 def layout_of(given: Any, field: Field) -> Field:
@@ -66,98 +110,49 @@ def layout_of(given: Any, field: Field) -> Field:
 
 def is_blank(value: Any) -> bool:
     """An empty list, which does not show what it would have held."""
-    return isinstance(value, list) and not value
+    return type(value) is list and not value
 
 
 def blank_of(field: Field) -> Any:
-    if field.dtype is None:
-        return []
-    return np.zeros((0, *(side or 0 for side in (field.shape or ())[1:])), field.dtype)
+    return field.kind.blank(field) if field.kind else []
 
 
 def declare(field: Field, spec: FieldSpec) -> Field:
     """The type that `conform` gives to values of the type `field`."""
-    if spec.dtype == "text" or spec.dtype == "bytes":
-        field = Field(spec.dtype, shape=field.shape)
-    elif spec.dtype and field.kind in ("array", "image"):
-        field = replace(field, dtype=spec.dtype)
-    elif spec.dtype:
-        shape = (None,) if field.kind == "bytes" else field.shape
-        field = replace(field, kind="array", dtype=spec.dtype, shape=shape)
-    if spec.shape is not None:
-        field = replace(field, shape=spec.shape)
-    if field.is_strings and len(field.shape or ()) > 1:
-        raise SpecError("text and bytes have the shape [] (one) or [null] (a list)")
-    if field.kind == "image" and len(field.shape or ()) != 3:
-        field = Field("array", field.dtype, field.shape)
+    if spec.kind and field.kind not in (None, LIST):
+        raise SpecError(
+            f"kind: list is for a list that your own Python gives, not for {field.kind}"
+        )
+    if spec.kind or field.kind is LIST:
+        field = replace(field, kind=LIST, shape=(None,))
+    else:
+        field = _with_type(field, spec)
     if spec.role:
         field = replace(field, role=spec.role, on=spec.image, flip_pairs=spec.flip_pairs)
     return replace(field, layout=spec.layout or field.layout)
 
 
+def _with_type(field: Field, spec: FieldSpec) -> Field:
+    if spec.dtype == "text" or spec.dtype == "bytes":
+        field = Field(kind_named(spec.dtype), shape=field.shape)
+    elif spec.dtype and field.kind in (ARRAY, IMAGE):
+        field = replace(field, dtype=spec.dtype)
+    elif spec.dtype:
+        shape = (None,) if field.kind is BYTES else field.shape
+        field = replace(field, kind=ARRAY, dtype=spec.dtype, shape=shape)
+    if spec.shape is not None:
+        field = replace(field, shape=spec.shape)
+    if field.is_strings and len(field.shape or ()) > 1:
+        raise SpecError("text and bytes have the shape [] (one) or [null] (a list)")
+    if field.kind is IMAGE and len(field.shape or ()) != 3:
+        return Field(ARRAY, field.dtype, field.shape)
+    return field
+
+
 def conform(value: Any, spec: FieldSpec, name: str) -> Any:
     try:
-        if spec.dtype in ("text", "bytes") or (spec.dtype is None and not _is_array(value)):
-            return _conform_strings(value, spec)
-        array = value if _is_array(value) else _from_bytes(value, spec)
-        array = array if spec.dtype is None else _converted(array, np.dtype(spec.dtype))
-        return array if spec.shape is None else _reshaped(array, spec.shape)
+        if spec.kind and not LIST.holds(value):
+            raise ValueError(f"it is {kind_of(value)}, not a list")
+        return kind_of(value).conform(value, spec)
     except ValueError as error:
         raise BadSampleError(f"the field {name!r} is not as declared: {error}") from None
-
-
-def _is_array(value: Any) -> bool:
-    return isinstance(value, np.ndarray)
-
-
-def _conform_strings(value: Any, spec: FieldSpec) -> Any:
-    if _is_array(value):
-        raise ValueError(f"it holds numbers, not {spec.dtype}")
-    strings = value if isinstance(value, list) else [value]
-    if spec.dtype == "text":
-        strings = [each.decode() if isinstance(each, bytes) else each for each in strings]
-    elif spec.dtype == "bytes":
-        strings = [each.encode() if isinstance(each, str) else each for each in strings]
-    if spec.shape is None:
-        return strings if isinstance(value, list) else strings[0]
-    if (wanted := spec.shape[0] if spec.shape else 1) not in (None, len(strings)):
-        raise ValueError(f"it has {len(strings)} strings, not {wanted}; declare shape: [null]")
-    return strings if spec.shape else strings[0]
-
-
-def _from_bytes(value: Any, spec: FieldSpec) -> Array:
-    """Raw bytes as numbers. Several strings are padded to one length with spaces."""
-    strings = value if isinstance(value, list) else [value]
-    if not all(isinstance(each, bytes) for each in strings):
-        raise ValueError("it holds text, not numbers")
-    width = max(map(len, strings), default=0)
-    if spec.shape and len(spec.shape) > 1 and spec.shape[0] is None and spec.dtype == "uint8":
-        width = max(width, math.prod(side or 1 for side in spec.shape[1:]))
-    return np.frombuffer(b"".join(each.ljust(width) for each in strings), spec.dtype)
-
-
-def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
-    # Files store uint64 as int64, so that pair alone may wrap.
-    checked = (
-        dtype.kind in "iu" and array.size and (array.dtype.name, dtype.name) != ("int64", "uint64")
-    )
-    if checked and dtype != array.dtype:
-        low, high, bounds = array.min().item(), array.max().item(), np.iinfo(dtype)
-        if not bounds.min <= low <= high <= bounds.max:
-            raise ValueError(f"its values, from {low} to {high}, do not fit {dtype}")
-        if array.dtype.kind == "f" and (array % 1).any():
-            raise ValueError(f"it has fractions, which do not fit {dtype}; use the cast op")
-    return array.astype(dtype, copy=False)
-
-
-def _reshaped(array: Array, shape: Shape) -> Array:
-    """Flat values are folded into the shape. Others must have it already."""
-    if array.ndim == len(shape):
-        if all(side in (None, real) for side, real in zip(shape, array.shape, strict=True)):
-            return array
-    elif array.ndim <= 1 and shape.count(None) <= 1:
-        known = math.prod(side for side in shape if side is not None)
-        sides = [array.size // max(known, 1) if side is None else side for side in shape]
-        if math.prod(sides) == array.size:
-            return array.reshape(sides)
-    raise ValueError(f"its shape is {list(array.shape)}, which does not fit {list(shape)}")

@@ -190,6 +190,7 @@ async def batch(
     start = query.address(hosted)
     if step >= (steps := start.steps_left(hosted.samples, hosted.spec.batch.last)):
         raise NotFoundError(f"there is no step {step}: the epoch has {steps} from this offset")
+    understood |= {features.NESTED}  # No loader reads this route, and any tool can read a member.
     batches = _lookahead(service, hosted, query, understood, start.after(step), 1)
 
     async def pieces() -> list[memoryview]:

@@ -20,6 +20,7 @@ from feedline_service.sources.reader import (
 from feedline_service.storage.index import IndexWriter
 from feedline_service.storage.site import Site
 from feedline_service.storage.state import Record, StateFolder
+from feedline_service.transforms.chain import revisions_of
 from feedline_service.transforms.planner import plain_plan
 from feedline_service.transforms.vocabularies import (
     VocabularyMaker,
@@ -40,7 +41,7 @@ def scan_inputs(spec: PipelineSpec) -> object:
     )
     inputs = [spec.source._document(), spec.source._code_version(), chain, spec.batch.group_by]
     inputs += [spec.on_error] if reader_class(spec.source).scan_skips else []
-    return [*inputs, *reader_revisions(spec)]
+    return [*inputs, *reader_revisions(spec), *(revisions_of(spec.transforms) if chain else ())]
 
 
 async def build_index(
@@ -85,8 +86,8 @@ def _scan(
         if spec.batch.group_by:
             parts.append(write_groups(reader, spec.batch.group_by, folder, report))
         if needs_vocabularies(spec.transforms):
-            tables = VocabularyMaker(site, reader, report)
-            plain_plan(spec.transforms, reader.index.summary.fields, site.limits, tables)
-            tables.store(folder)
-            parts.append(tables.by_path)
+            vocabularies = VocabularyMaker(site, reader, report)
+            plain_plan(spec.transforms, reader.index.summary.fields, site.limits, vocabularies)
+            vocabularies.store(folder)
+            parts.append(vocabularies.by_path)
         return digest(parts)

@@ -11,6 +11,7 @@ from feedline._errors import SpecError
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.media.images.decode import open_image
 from feedline_service.order.grouping import Groups
 from feedline_service.sources.field_values import read_value
@@ -56,10 +57,8 @@ def _measure_each(reader: Reader[Any], by: str, report: Callable[[int], None]) -
 def _has(by: str, field: Field) -> bool:
     shape = field.shape or ()
     if by == "length":
-        return field.kind == "text" or shape[:1] == (None,)
-    return (
-        field.kind == "bytes" or len(shape) in (2, 3) or (field.dtype, shape) == ("uint8", (None,))
-    )
+        return field.kind is TEXT or shape[:1] == (None,)
+    return field.kind is BYTES or len(shape) in (2, 3) or (field.dtype, shape) == ("uint8", (None,))
 
 
 def _aspect(value: Any, field: Field, reader: Reader[Any]) -> float:

@@ -16,6 +16,7 @@ from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
 from feedline_service.execution.outcomes import Outcome, Rows
 from feedline_service.execution.runner import Runner
+from feedline_service.fields.packing import PackedValues
 from feedline_service.inspecting.stages import follow, stages_of
 from feedline_service.inspecting.views import type_of
 from feedline_service.scheduling.collate import collate
@@ -42,7 +43,7 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
     if spec.batch.group_by:  # Only the samples of one batch need agree.
         batch = _good(await _outcomes(maker, picks.part(0, spec.batch.size)))
     if batch:
-        collate(hosted, batch, Address(spec.seed, 0, 0, tried, 0, 1))
+        collate(hosted, batch, Address(spec.seed, 0, 0, tried, 0, 1), hosted.name_of)
 
     place = picks.ids.index(good[0].ids[0]) if good else None
     example = None if place is None else picks.part(place, place + 1)
@@ -135,16 +136,17 @@ class _Fit:
         return None
 
     def _forms_in(self, run: Rows) -> Iterator[tuple[str, str]]:
-        for name in self._hosted.plan.fields:
-            if not run.fields[name].is_blank:
-                yield name, run.fields[name].form
+        return ((name, packed.form) for name, packed in self._parts(run) if not packed.is_blank)
 
     def _shapes(self, rows: Sequence[Rows]) -> Iterator[tuple[int, str, tuple[int, ...]]]:
         for run in rows:
-            for name in self._hosted.plan.fields:
-                if (packed := run.fields[name]).encoding not in ("text", "bytes"):
+            for name, packed in self._parts(run):
+                if not packed.kind.is_listed:
                     for sample_id, shape in zip(run.ids, packed.shapes.tolist(), strict=True):
                         yield sample_id, name, tuple(shape)
+
+    def _parts(self, run: Rows) -> Iterator[tuple[str, PackedValues]]:
+        return (part for name in self._hosted.plan.fields for part in run.fields[name].parts(name))
 
 
 def _types(

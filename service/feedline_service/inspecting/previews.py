@@ -9,6 +9,7 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedline._errors import FeedlineError, NotFoundError
+from feedline._specs.field_spec import FieldSpec
 from feedline._specs.op import Op
 from feedline._wire.address import Address
 from feedline._wire.features import UNDERSTOOD
@@ -18,6 +19,7 @@ from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
 from feedline_service.execution.runner import Runner
+from feedline_service.fields.values import to_value
 from feedline_service.inspecting.stages import follow, stages_of
 from feedline_service.inspecting.views import FieldView, caption_of, view_field
 from feedline_service.scheduling.batches import BatchMaker
@@ -158,7 +160,8 @@ def _view_batch(
 
 
 def _as_held(value: Any) -> Any:
-    return np.asarray(value) if isinstance(value, np.generic) else value
+    is_list = isinstance(value, list) and not all(isinstance(each, str | bytes) for each in value)
+    return to_value(value, FieldSpec(kind="list") if is_list else None)
 
 
 def _trace(runner: Runner, transforms: Sequence[Op], picks: Picks) -> bytes:

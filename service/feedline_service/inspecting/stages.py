@@ -7,11 +7,8 @@ from itertools import groupby
 from typing import Any
 from weakref import WeakKeyDictionary
 
-from feedline import sources
 from feedline._errors import FeedlineError
 from feedline._specs.op import Op
-from feedline._specs.source import Source
-from feedline._specs.sources.composite import Composite
 from feedline._wire import finishing
 from feedline_service.core.rng import Rng
 from feedline_service.execution.runner import Runner
@@ -79,11 +76,11 @@ def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
         name: Meaning(classes=classes if name in _CLASS_FIELDS or field.role == "mask" else None)
         for name, field in summary.fields.items()
     }
-    if "input_ids" in meanings and (packed := _packed_within(source)):
+    if "input_ids" in meanings and runner.reader.tokenizer:
         # The index keeps only the ids. If the tokenizer has gone since, they show as numbers.
         with contextlib.suppress(FeedlineError):
             site = runner.reader.site
-            definition = tokenizer.fetch(packed.tokenizer, site.read_file, site.limits)
+            definition = tokenizer.fetch(runner.reader.tokenizer, site.read_file, site.limits)
             meanings["input_ids"] = _tokens_of(definition)
     yield Stage(source._name, "source", _parameters(source), (), dict(chain.fields), meanings)
 
@@ -102,13 +99,6 @@ def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
             meanings = {name: meanings.get(name, Meaning()) for name in fields}
             place = ".".join(f"transforms[{part}]" for part in path.split("."))
             yield Stage(op._name, place, _parameters(op), steps, fields, meanings)
-
-
-def _packed_within(source: Source) -> sources.Packed | None:
-    if isinstance(source, sources.Packed):
-        return source
-    members = source._members().values() if isinstance(source, Composite) else ()
-    return next(filter(None, map(_packed_within, members)), None)
 
 
 def _words_of(vocabulary: Sequence[str]) -> Meaning:

@@ -28,7 +28,7 @@ async def refuse_ragged_stack(hosted: Hosted) -> None:
     open_shaped = [
         name
         for name, field in hosted.plan.fields.items()
-        if not field.is_strings and (field.shape is None or None in field.shape)
+        if not field.is_listed and (field.shape is None or None in field.shape)
     ]
     count = min(spec.batch.size, hosted.samples, _SAMPLES)
     has_code = hosted.plan.notes.code_versions or isinstance(spec.source, UserSource)

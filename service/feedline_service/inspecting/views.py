@@ -3,14 +3,22 @@
 import base64
 import io
 import json
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
-from typing import Any
+from itertools import islice
+from typing import Any, cast
 
 import numpy as np
 
 from feedline._wire.tensors import Array
+from feedline_service.core.discovery import import_all
 from feedline_service.fields.field import IGNORED_CLASS, Field, Sample
+from feedline_service.fields.kind import Kind, kind_of
+from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.masks import MASKS
+from feedline_service.fields.kinds.nested import DICT, LIST, TUPLE, Nested
+from feedline_service.fields.kinds.strings import BYTES, TEXT
+from feedline_service.fields.values import field_of
 from feedline_service.inspecting.pictures import draw_picture
 from feedline_service.inspecting.stages import Meaning, Stage
 
@@ -42,45 +50,99 @@ class FieldView:
 
 def type_of(field: Field, value: Any = None) -> str:
     """Such as `uint8[?, ?, 3] hwc`. A value settles what the field leaves open."""
-    if hasattr(value, "shape"):
-        dtype = str(getattr(value, "dtype", field.dtype))
-        field = replace(field, dtype=dtype, shape=value.shape)
-    elif value is not None:
-        listed = isinstance(value, list)
-        is_bytes = isinstance(value[0] if listed and value else value, bytes)
-        field = Field("bytes" if is_bytes else "text", shape=(len(value),) if listed else ())
+    if value is not None:
+        kind = kind_of(value)
+        layout = field.layout if kind.is_numbers else None
+        field = Field(kind, kind.dtype_of(value), kind.shape_of(value), layout)
     sides = ", ".join("?" if side is None else str(side) for side in field.shape or ())
-    name = (field.kind if field.is_strings else field.dtype) or "unknown"
+    is_open = field.kind and field.kind.is_numbers and not field.dtype
+    name = "unknown" if is_open else field.type_name
     return name + (f"[{sides}]" if sides else "") + (f" {field.layout}" if field.layout else "")
 
 
+@dataclass(frozen=True)
+class Shown:
+    """One field of a sample, and all that can help to show it."""
+
+    name: str
+    sample: Sample
+    stage: Stage
+    side: int
+
+    def view(self, text: str, **more: Any) -> FieldView:
+        field, value = self.stage.fields[self.name], self.sample[self.name]
+        return FieldView(self.name, type_of(field, value), text, **more)
+
+
+Viewer = Callable[[Any, Shown], FieldView]
+_VIEWERS: dict[Kind, Viewer] = {}
+
+
+def viewer(*kinds: Kind) -> Callable[[Viewer], None]:
+    """Registers how previews show a kind's values."""
+    return lambda function: _VIEWERS.update(dict.fromkeys(kinds, function))
+
+
 def view_field(name: str, sample: Sample, stage: Stage, side: int) -> FieldView:
-    value, field, meaning = sample[name], stage.fields[name], stage.meanings[name]
-    view = FieldView(name, type_of(field, value), "")
-    if picture := draw_picture(name, sample, stage.fields, stage.meanings, side):
+    import_all("feedline_service.inspecting")
+    return _VIEWERS[kind_of(sample[name])](sample[name], Shown(name, sample, stage, side))
+
+
+@viewer(ARRAY, MASKS)
+def _view_numbers(value: Any, shown: Shown) -> FieldView:
+    name, stage = shown.name, shown.stage
+    field, meaning = stage.fields[name], stage.meanings[name]
+    if picture := draw_picture(name, shown.sample, stage.fields, stage.meanings, shown.side):
         picture.save(file := io.BytesIO(), "PNG", compress_level=1)
-        url = _PNG_URL + base64.b64encode(file.getvalue()).decode()
-        return replace(view, text=_range(value), picture=url)
-    if isinstance(value, str):
-        return replace(view, text=value[:_MOST_LETTERS] + "…" * (len(value) > _MOST_LETTERS))
-    if isinstance(value, bytes):
-        return replace(view, text=f"{len(value):,} bytes")
-    if isinstance(value, list):
-        if value and isinstance(value[0], bytes):
-            return replace(view, text=f"{sum(map(len, value)):,} bytes")
-        tokens = [Token(word[:_MOST_LETTERS], None) for word in value[:_MOST_TOKENS]]
-        return replace(view, text=_token_count(len(value)), tokens=tokens)
+        return shown.view(
+            _range(value), picture=_PNG_URL + base64.b64encode(file.getvalue()).decode()
+        )
     if field.role == "masks":
-        return replace(view, text=f"{len(value)} masks")
+        return shown.view(f"{len(value)} masks")
     if meaning.spell and value.dtype.kind in "iu":
         ids = value.ravel()[:_MOST_TOKENS].tolist()
         tokens = [
             Token(meaning.spell(n)[:_MOST_LETTERS] if 0 <= n < 1 << 32 else "", n) for n in ids
         ]
-        return replace(view, text=_token_count(value.size), tokens=tokens)
+        return shown.view(_token_count(value.size), tokens=tokens)
     if meaning.classes:
-        return replace(view, text=_class_names(value, field, meaning), is_class=True)
-    return replace(view, text=_numbers(value))
+        return shown.view(_class_names(value, field, meaning), is_class=True)
+    return shown.view(_numbers(value))
+
+
+@viewer(TEXT)
+def _view_text(value: str | list[str], shown: Shown) -> FieldView:
+    if isinstance(value, str):
+        return shown.view(_cut(value))
+    tokens = [Token(word[:_MOST_LETTERS], None) for word in value[:_MOST_TOKENS]]
+    return shown.view(_token_count(len(value)), tokens=tokens)
+
+
+@viewer(BYTES)
+def _view_bytes(value: Any, shown: Shown) -> FieldView:
+    return shown.view(f"{BYTES.size_of(value):,} bytes")
+
+
+@viewer(DICT, TUPLE, LIST)
+def _view_nested(value: Any, shown: Shown) -> FieldView:
+    """Its first members in short, and the first picture among them."""
+    views = []
+    for key, member in islice(cast(Nested, kind_of(value)).members(value).items(), _MOST_NUMBERS):
+        fields, meanings = {str(key): field_of(member)}, {str(key): Meaning()}
+        alone = replace(shown.stage, fields=fields, meanings=meanings)
+        views.append(view_field(str(key), {str(key): member}, alone, shown.side))
+    texts = (f"{each.name}: {each.type if each.picture else _spelt(each, ' ')}" for each in views)
+    text = "; ".join(texts) + "; …" * (len(value) > _MOST_NUMBERS)
+    picture = next((each.picture for each in views if each.picture), None)
+    return shown.view(_cut(f"({text})"), picture=picture)
+
+
+def _cut(text: str) -> str:
+    return text[:_MOST_LETTERS] + "…" * (len(text) > _MOST_LETTERS)
+
+
+def _spelt(field: FieldView, between: str) -> str:
+    return between.join(token.text for token in field.tokens or ()) or field.text
 
 
 def caption_of(fields: Sequence[FieldView]) -> str:
@@ -92,10 +154,7 @@ def caption_of(fields: Sequence[FieldView]) -> str:
         *(field for field in others if field.tokens),
         *others,
     ]
-    if not ranked:
-        return ""
-    spelt = "|".join(token.text for token in ranked[0].tokens or ())
-    return (spelt or ranked[0].text)[:_CAPTION_LETTERS]
+    return _spelt(ranked[0], "|")[:_CAPTION_LETTERS] if ranked else ""
 
 
 def _token_count(count: int) -> str:

@@ -1,6 +1,7 @@
 """Makes the batch at an address, within the limits on its bytes."""
 
 import asyncio
+import contextlib
 import logging
 import math
 from collections.abc import Collection
@@ -12,9 +13,10 @@ import numpy as np
 from feedline._batch import SkippedSample
 from feedline._errors import DataError, UsageError
 from feedline._wire.address import Address
+from feedline._wire.features import HEADER, NESTED
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.frames import Kind, frame_header
-from feedline._wire.payload import write_payload
+from feedline._wire.payload import NESTED_ENCODINGS, Column, write_payload
 from feedline_service.execution.outcomes import Outcome, Rows
 from feedline_service.scheduling.budget import Lease
 from feedline_service.scheduling.collate import collate, finish_on_server, steps_beyond
@@ -27,6 +29,7 @@ from feedline_service.scheduling.sizes import (
 )
 from feedline_service.scheduling.tasks import CRASH, SampleMaker
 from feedline_service.workers.interface import Workers
+from feedline_service.workers.threads import off_loop
 
 _log = logging.getLogger("feedline")
 
@@ -40,6 +43,8 @@ class Payload:
     size: int
     samples: int
     """Less fillers."""
+    nested: list[str]
+    """The fields that only a client with that feature can read."""
 
     @cached_property
     def header(self) -> bytes:
@@ -60,7 +65,7 @@ class BatchMaker:
         counts: bool = True,
     ) -> None:
         """`counts` is false for batches that are only looked at."""
-        self._counts = counts
+        self._counts, self._reads_nested = counts, NESTED in understood
         # Only what can change these bytes, or clients would share no batches over what cannot.
         accepted = frozenset(understood).intersection(KNOWN_STEPS)
         self.hosted, self.workers, self._accepted = hosted, workers, accepted
@@ -102,17 +107,14 @@ class BatchMaker:
             _log.warning("skipped: %r", complaint)
         rows = await self._with_fillers(outcomes, address)
 
-        if len(rows) > _RUNS_ON_THE_LOOP:
-            columns = await asyncio.to_thread(collate, hosted, rows, address)
-        else:
-            columns = collate(hosted, rows, address)
+        columns = await self._collated(rows, address)
         sizes = {
             name: finished_bytes(column, self._fields[name].dtype)
             for name, column in columns.items()
         }
         self._check_size("max_batch_bytes", sum(sizes.values()))
         for name, column in columns.items():
-            if steps_beyond(column, self._accepted):
+            if any(steps_beyond(part, self._accepted) for part in column.parts()):
                 self._hold(lease, packed_bytes(outcomes) + sizes[name])
                 columns[name] = await asyncio.to_thread(finish_on_server, column, self._accepted)
         facts = {
@@ -125,7 +127,16 @@ class BatchMaker:
         valid = np.repeat([run.valid for run in rows], [len(run.ids) for run in rows])
         pieces = write_payload(columns, ids, valid, facts)
         lease.resize(size := sum(map(len, pieces)))
-        return Payload(pieces, size, int(valid.sum()))
+        nested = [name for name, each in columns.items() if each.encoding in NESTED_ENCODINGS]
+        return Payload(pieces, size, int(valid.sum()), nested)
+
+    def check_readable(self, payload: Payload) -> None:
+        """For each caller, since the batch may be one that another asked for."""
+        if payload.nested and not self._reads_nested:
+            raise UsageError(
+                f"the field {payload.nested[0]!r} holds nested values, which this client would "
+                f"misread; upgrade it (a client of your own sends {HEADER}: {NESTED})"
+            )
 
     async def _outcomes(self, address: Address, lease: Lease, urgent: bool) -> list[Outcome]:
         picks = await self.hosted.picks_at(
@@ -150,6 +161,12 @@ class BatchMaker:
         if urgent:
             tasks = self.samples.spread(len(picks.ids), tasks)
         return outcomes + await self.samples.make(picks, tasks, tally)
+
+    async def _collated(self, rows: list[Rows], address: Address) -> dict[str, Column]:
+        if len(rows) <= _RUNS_ON_THE_LOOP:
+            with contextlib.suppress(DataError):  # It needs names, which are on the disk.
+                return collate(self.hosted, rows, address, str)
+        return await off_loop(collate, self.hosted, rows, address, self.hosted.name_of)
 
     def _hold(self, lease: Lease, size: int) -> None:
         self._check_size("max_buffer_bytes", size)

@@ -57,7 +57,7 @@ class Hosted:
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner.vocabularies.by_path, runner.code["kernels"])
         self._implementations = runner.implementations
-        self.slice_index = runner.slice_index
+        self.own_runner = runner if runner.is_light else None
         self.meter = Meter(load)
         # Running estimates that size tasks and leases. They have no bearing on the results.
         self.seconds_per_sample: float | None = None
@@ -76,7 +76,7 @@ class Hosted:
     def stats(self, workers: Workers) -> dict[str, Any]:
         return self.meter.stats(workers.size, self.plan, self.spec.cache)
 
-    def _fingerprint(self, tables: dict[str, Any], kernels: object) -> Fingerprint:
+    def _fingerprint(self, vocabularies: dict[str, Any], kernels: object) -> Fingerprint:
         document = self.spec._document()
         batch = {
             key: value
@@ -90,7 +90,7 @@ class Hosted:
                 self.samples,
                 self.spec.shuffle,
                 self.spec.source._code_version(),
-                [entry["table"] for entry in tables.values()],
+                [entry["table"] for entry in vocabularies.values()],
                 groups and [groups.digest(), self.spec.batch.group_size],
             ],
             [

@@ -57,7 +57,7 @@ class Lookahead:
             return None
         self._handed_over = self._making.popleft()
         self._unread -= 1
-        payload = task.result()
+        self._maker.check_readable(payload := task.result())
         self._meter.count(batches=1, samples=payload.samples, bytes=payload.size)
         self._top_up(cursor)
         return payload

@@ -6,31 +6,19 @@ from collections.abc import Iterable
 import numpy as np
 
 from feedline._wire.payload import Column
-from feedline._wire.tensors import Array
 from feedline_service.execution.outcomes import Outcome, Rows
 from feedline_service.fields.field import Fields
-from feedline_service.fields.packing import PackedValues
 
 
 def packed_bytes(outcomes: Iterable[Outcome]) -> int:
     runs = (outcome for outcome in outcomes if isinstance(outcome, Rows))
-    return sum(packed.values.nbytes for run in runs for packed in run.fields.values())
+    return sum(packed.nbytes for run in runs for packed in run.fields.values())
 
 
 def largest_sample(run: Rows) -> tuple[int, int]:
     """Its bytes and its id."""
-    sizes = sum(map(_bytes_of_each, run.fields.values()), np.zeros(len(run.ids), np.int64))
+    sizes = sum((each.sizes() for each in run.fields.values()), np.zeros(len(run.ids), np.int64))
     return int(sizes.max()), run.ids[int(sizes.argmax())]
-
-
-def _bytes_of_each(packed: PackedValues) -> Array:
-    counts: Array = packed.shapes.prod(axis=1)
-    if packed.lengths is None:
-        return counts * packed.values.itemsize
-    if packed.encoding == "masks":
-        return packed.lengths
-    ends: Array = np.append(0, packed.lengths.cumsum())[counts.cumsum()]
-    return np.ediff1d(ends, to_begin=ends[0])
 
 
 def least_finished_bytes(fields: Fields) -> int:
@@ -53,7 +41,7 @@ def finished_bytes(column: Column, dtype: str | None) -> int:
             count = int(column.shapes.prod(axis=1).sum())
         elif step["op"] == "pad" and column.shapes is not None:
             count = len(column.shapes) * math.prod(step["shape"])
-    return count * width
+    return count * width + sum(finished_bytes(each, None) for each in column.members.values())
 
 
 def value_bytes(dtype: str | None) -> int:

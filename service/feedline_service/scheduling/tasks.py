@@ -60,9 +60,8 @@ class SampleMaker:
     async def make(self, picks: Picks, task_count: int, tally: Tally) -> list[Outcome]:
         count, each = len(picks.ids), self._hosted.seconds_per_sample
         # If the disk makes this slow, the estimate rises, and the workers take over again.
-        is_trifling = each and 0 < each * count < _HAND_OVER_SECONDS
-        if is_trifling and (made := self._hosted.slice_index(picks)):
-            return self._counted(picks, *made, tally)
+        if (runner := self._hosted.own_runner) and each and 0 < each * count < _HAND_OVER_SECONDS:
+            return self._counted(picks, *await off_loop(_make_within, runner, picks), tally)
         cuts = sorted({count * task // task_count for task in range(task_count)} | {count})
         tasks: deque[asyncio.Task[list[Outcome]]] = deque()
         outcomes: list[Outcome] = []

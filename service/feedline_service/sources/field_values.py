@@ -15,6 +15,7 @@ from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.kinds.nested import Nested
 from feedline_service.sources.reader import Reader
 
 _AT_ONCE = 1024
@@ -85,7 +86,7 @@ class FieldValues:
     def classes(self, name: str) -> Array:
         """Numbers the field's values in order of first appearance. A bad sample gets -1."""
         kind = self.type_of(name)
-        if kind.shape not in ((), (1,), (None,)):
+        if kind.shape not in ((), (1,), (None,)) or isinstance(kind.kind, Nested):
             raise SpecError(f"the field {name!r} is not one number or text for each sample")
         numbers: dict[Any, int] = {}
         classes = np.full(len(self.reader), -1)

@@ -3,7 +3,7 @@
 import json
 import os
 from collections.abc import Iterable
-from dataclasses import asdict, dataclass, field
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any, BinaryIO
 
@@ -16,7 +16,8 @@ from feedline._wire.tensors import Array
 from feedline_service.core.digests import digest
 from feedline_service.fields.field import Field, Fields
 
-INDEX_VERSION = 1
+INDEX_VERSION = 2
+"""The newest that can be read. The second only adds kinds of fields."""
 _SUMMARY_FILE = "index.json"
 
 
@@ -42,6 +43,7 @@ class IndexWriter:
     def __init__(self, folder: Path, prefix: str = "", size_before: int = 0) -> None:
         self.folder, self._prefix, self._size_before = folder, prefix, size_before
         self._members: list[IndexWriter] = []
+        self.version = 1
         self._sizes: dict[str, int] = {}
         self._files: dict[str, BinaryIO] = {}
         self._dtypes: dict[str, str] = {}
@@ -91,7 +93,17 @@ class IndexWriter:
 
     def finish(self, summary: Summary) -> str:
         """Makes the folder durable, and returns the name that its content gives it."""
-        stored = {"version": INDEX_VERSION, "arrays": self._dtypes, **asdict(summary)}
+        kinds = [each.kind for each in summary.fields.values() if each.kind]
+        self.version = max(
+            [1, *(kind.index_version for kind in kinds), *(m.version for m in self._members)]
+        )
+        fields = {name: each.to_json() for name, each in summary.fields.items()}
+        stored = {
+            "version": self.version,
+            "arrays": self._dtypes,
+            **vars(summary),
+            "fields": fields,
+        }
         text = json.dumps(stored)
         with (self.folder / f"{self._prefix}{_SUMMARY_FILE}").open("wb") as summary_file:
             summary_file.write(text.encode())
@@ -110,7 +122,7 @@ class Index:
     def __init__(self, folder: Path, prefix: str = "") -> None:
         self.folder, self._prefix = folder, prefix
         stored = json.loads((folder / f"{prefix}{_SUMMARY_FILE}").read_bytes())
-        if (version := stored.pop("version")) != INDEX_VERSION:
+        if (version := stored.pop("version")) not in range(1, INDEX_VERSION + 1):
             raise FeedlineError(f"the index {folder} has version {version}; upgrade Feedline")
         self._arrays = {
             name: _mapped(folder / f"{prefix}{name}.bin", dtype)

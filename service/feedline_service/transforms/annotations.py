@@ -11,6 +11,7 @@ from feedline._specs.values import PaddingMode
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
 from feedline_service.fields.field import IGNORED_CLASS, Fields, Sample
+from feedline_service.fields.kind import kind_of
 from feedline_service.media.images.masks import Masks
 from feedline_service.media.images.orientation import Window
 from feedline_service.media.images.resize import resize_nearest
@@ -38,6 +39,8 @@ class Annotations:
 
     def _checked(self, name: str, value: Any) -> Any:
         role = self._fields[name].role
+        if isinstance(value, dict | tuple):
+            raise BadSampleError(f"{name!r} is a {kind_of(value)}, which cannot move with an image")
         if role == "instances":
             return value
         if role in ("boxes", "keypoints") and not len(value):
@@ -79,7 +82,7 @@ class Annotations:
         for name in () if kept.all() else self._per_instance():
             value = self._values[name]
             is_list = isinstance(value, list)
-            self._values[name] = list(compress(value, kept)) if is_list else value[kept]
+            self._values[name] = type(value)(compress(value, kept)) if is_list else value[kept]
 
     def reframe(self, frame: Window, mode: PaddingMode = "constant") -> None:
         """A crop, or else a padding, whose frame starts at or before the image's corner."""

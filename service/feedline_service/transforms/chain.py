@@ -14,6 +14,9 @@ from feedline._specs.values import Layout
 from feedline_service.core.discovery import import_all
 from feedline_service.core.limits import Limits
 from feedline_service.fields.field import Field, Fields
+from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
+from feedline_service.fields.kinds.masks import MASKS
+from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import field_of
 from feedline_service.media.images.masks import Masks
 from feedline_service.transforms.steps import AsImage, Map, Origin, Step
@@ -145,29 +148,29 @@ class Chain:
 
     def plain(self, name: str) -> Field:
         """The field as any code can take it: masks become an array."""
-        if (field := self.field(name)).kind == "masks":
-            self.add_map(name, replace(field, kind="array"), Masks.dense)
+        if (field := self.field(name)).kind is MASKS:
+            self.add_map(name, replace(field, kind=ARRAY), Masks.dense)
         return self.fields[name]
 
     def numbers(self, name: str) -> Field:
         self.plain(name)
-        return self.require(name, _unless_numbers, kind="array")
+        return self.require(name, _unless_numbers, kind=ARRAY)
 
     def text(self, name: str) -> Field:
-        return self.require(name, _unless_text, kind="text")
+        return self.require(name, _unless_text, kind=TEXT)
 
     def image(self, name: str) -> Field:
         """The field as an image. A plain array is taken as HWC, or as HW with one channel."""
         field = self.numbers(name)
         if field.role:
             raise SpecError(f"{name!r} moves with {field.on!r}, so give the op that field")
-        if field.kind != "image":
+        if field.kind is not IMAGE:
             shape = (None, None, None) if field.shape is None else field.shape
             if len(shape) not in (2, 3):
                 raise SpecError(f"{name!r} has {len(shape)} axes, so it is not an image")
             layout = field.layout or "hwc"
             shape = (1, *shape)[-3:] if layout == "chw" else (*shape, 1)[:3]
-            image = replace(field, kind="image", shape=shape, layout=layout)
+            image = replace(field, kind=IMAGE, shape=shape, layout=layout)
             self.add(AsImage(name, layout), {name: image})
         return self.fields[name]
 
@@ -181,9 +184,11 @@ def _checked(
 
 
 def _unless_text(field: Field) -> str | None:
-    return None if field.kind == "text" else "is not text"
+    return None if field.kind is TEXT else "is not text"
 
 
 def _unless_numbers(field: Field) -> str | None:
-    fix = "decode" if field.kind == "bytes" else "lookup"
-    return f"is still {field.kind}; put {fix} before this op" if field.is_strings else None
+    if field.is_strings:
+        fix = "decode" if field.kind is BYTES else "lookup"
+        return f"is still {field.kind}; put {fix} before this op"
+    return None if field.kind and field.kind.is_numbers else f"is a {field.kind}, not an array"

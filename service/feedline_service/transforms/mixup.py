@@ -15,6 +15,7 @@ from feedline._wire.payload import Column
 from feedline._wire.tensors import Array
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields
+from feedline_service.fields.kinds.arrays import ARRAY
 
 
 @dataclass(frozen=True)
@@ -34,7 +35,7 @@ class MixUp:
 
     @property
     def fields(self) -> Fields:
-        return {self.spec.labels: Field("array", "float32", (self.classes,))}
+        return {self.spec.labels: Field(ARRAY, "float32", (self.classes,))}
 
     def mix(
         self, columns: Mapping[str, Column], valid: Array, address: Address
@@ -90,7 +91,7 @@ def _check(spec: MixSpec, fields: Fields, classes: int) -> None:
         raise SpecError(f"MixUp needs floats, so end with normalize or cast for {spec.field!r}")
     if spec.cutmix_alpha and len(image.shape or ()) != 3:
         raise SpecError(f"CutMix needs an image of three axes, and {spec.field!r} may not be one")
-    if labels.is_strings or labels.shape:
+    if (labels.kind and not labels.kind.is_numbers) or labels.shape:
         raise SpecError(f"{spec.labels!r} should be one whole number a sample, with shape []")
     if classes < 1:
         raise SpecError("this source names no classes, so give num_classes")

@@ -1,7 +1,6 @@
 """Which of a plan's steps are cached, and what names their result."""
 
 from collections.abc import Sequence
-from dataclasses import asdict
 from typing import Any
 
 from feedline._version import VERSION
@@ -52,4 +51,4 @@ def _identity(step: Step) -> object:
 
 
 def _described(fields: Fields) -> object:
-    return {name: asdict(field) for name, field in fields.items()}
+    return {name: field.to_json() for name, field in fields.items()}

@@ -9,14 +9,14 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from feedline._specs.user_code import UserSource
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
-from feedline_service.execution.caching.entries import read_entry, write_entry
 from feedline_service.execution.caching.prefix import cache_key, cached_steps, sentence_about
 from feedline_service.execution.program import Program, Read, Start
+from feedline_service.fields.entries import read_entry, write_entry
 from feedline_service.fields.field import Sample
+from feedline_service.fields.kind import kind_of
 from feedline_service.media.images.lazy import Lazy, pixels_of
 from feedline_service.sources.reader import Reader
 from feedline_service.storage.cache_folder import CacheFolder
@@ -74,7 +74,7 @@ class SampleCache:
     def claimed_for(self, plan: Plan) -> Plan:
         """For the server: a plan that tells of the cache, and keeps it for as long as it lives."""
         source, warnings = self._reader.source, plan.notes.warnings
-        if isinstance(source, UserSource) and self._reader.stamp(0) is None:
+        if self._reader.runs_user_code and self._reader.stamp(0) is None:
             warnings.append(
                 f"nothing is cached, since {source._name} counts as random; if each position "
                 "always holds the same item, declare it with deterministic=True"
@@ -128,7 +128,6 @@ class SampleCache:
 
 
 def _size(value: Any) -> int:
-    """Roughly."""
-    if isinstance(value, bytes | str):
-        return len(value)
-    return int(math.prod(value.shape) * value.dtype.itemsize) if hasattr(value, "dtype") else 0
+    if isinstance(value, Lazy):
+        return math.prod(value.shape) * value.dtype.itemsize
+    return kind_of(value).size_of(value)

@@ -93,7 +93,7 @@ class Copier:
         for column in self.columns:
             if not (leaf := leaves.get(column.key)):
                 raise DataError(f"{file} has no column {column.key!r}, as {self._first} has")
-            if leaf.field and [leaf.field.kind, len(leaf.field.shape or ())] != column.how[1:]:
+            if leaf.field and [str(leaf.field.kind), len(leaf.field.shape or ())] != column.how[1:]:
                 raise self._mismatch(file, column.key)
             if _would_round(leaf.field, self._leaves[column.key].field):
                 raise self._mismatch(file, column.key, ": it is wider, so list that file first")
@@ -112,7 +112,7 @@ class Copier:
                 raise no_such_key(f"{self._first} has no column", key, self._leaves)
             if not (stored := self._leaves[key].field):
                 raise SpecError(f"the column {key!r} is not numbers, text, bytes or lists of them")
-            how = [f"column{len(self.columns)}", stored.kind, len(stored.shape or ())]
+            how = [f"column{len(self.columns)}", str(stored.kind), len(stored.shape or ())]
             self.columns.append(Column(name, key, declare(stored, spec), how))
         if not self.columns:
             raise SpecError(f"{self._first} has no column of numbers, text or bytes")

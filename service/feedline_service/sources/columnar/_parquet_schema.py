@@ -8,6 +8,8 @@ import numpy as np
 import pyarrow as pa
 
 from feedline_service.fields.field import Field, Shape
+from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.strings import BYTES, TEXT
 
 
 class Leaf(NamedTuple):
@@ -88,15 +90,15 @@ def _within_lists(feature: Any) -> dict[str, Any]:
 def _field_of(kind: Any, shape: Shape) -> Field | None:
     types = pa.types
     if types.is_boolean(kind) or types.is_integer(kind) or types.is_floating(kind):
-        return Field("array", np.dtype(kind.to_pandas_dtype()).name, shape)
+        return Field(ARRAY, np.dtype(kind.to_pandas_dtype()).name, shape)
     if types.is_decimal(kind):
-        return Field("array", "float64", shape)
+        return Field(ARRAY, "float64", shape)
     if len(shape) > 1:
         return None
     if "binary" in str(kind) and not types.is_nested(kind):
-        return Field("bytes", shape=shape)
+        return Field(BYTES, shape=shape)
     if str(kind) in ("string", "large_string", "string_view") or (
         types.is_timestamp(kind) or types.is_date(kind) or types.is_time(kind)
     ):
-        return Field("text", shape=shape)
+        return Field(TEXT, shape=shape)
     return None

@@ -13,13 +13,15 @@ from feedline_service.core.digests import digest
 from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.kind import Kind
+from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import blank_of, conform, is_blank
 from feedline_service.sources.reader import SourceT
 from feedline_service.sources.spans import SpannedReader
 from feedline_service.storage.index import Summary
 from feedline_service.storage.roots import reading
 
-_PLAIN_TYPES: dict[str | None, type] = {"text": str, "bytes": bytes}
+_PLAIN_TYPES: dict[Kind | None, type] = {TEXT: str, BYTES: bytes}
 _READS_AT_ONCE, _VALUES_AT_ONCE = 32, 1024
 
 
@@ -70,7 +72,7 @@ def with_columns(found: Summary, columns: list[Column], content: object, **about
     """A summary that a ColumnReader can read by."""
     if not columns:
         raise SpecError("; ".join(["it has no fields", *about.get("warnings", ())]))
-    types = [[c.name, c.key, c.field.dtype or c.field.kind, c.field.shape] for c in columns]
+    types = [[c.name, c.key, c.field.type_name, c.field.shape] for c in columns]
     return Summary(
         found.samples,
         {column.name: column.field for column in columns},
@@ -97,7 +99,7 @@ class ColumnReader(SpannedReader[SourceT]):
     @cached_property
     def _types(self) -> dict[str, FieldSpec]:
         return {
-            name: FieldSpec._parse({"dtype": field.dtype or field.kind, "shape": field.shape})
+            name: FieldSpec._parse({"dtype": field.type_name, "shape": field.shape})
             for name, field in self.index.summary.fields.items()
         }
 

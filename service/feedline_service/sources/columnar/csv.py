@@ -18,6 +18,8 @@ from feedline._specs.field_spec import FieldSpec
 from feedline.sources import Csv
 from feedline_service.core.failures import BadSampleError
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import declare
 from feedline_service.sources.columnar.columns import (
     Column,
@@ -246,16 +248,16 @@ class _Tables:
         """How to parse a column, what that needs, and the type that it gives."""
         if cells.is_files:
             warnings += _about_missing_files(cells)
-            return "file", None, Field("bytes")
+            return "file", None, Field(BYTES)
         tally, dtype = cells.tally, cells.spec.dtype
         given = {_composed(k): label for k, label in (self._source.class_indexing or {}).items()}
         is_numbers = tally.is_numbers(is_label=cells.is_label)
         if cells.is_label and (given or not (is_numbers or dtype == "bool")):
             warnings += _about_classes(cells, given)
             classes = given or {name: label for label, name in enumerate(sorted(cells.distinct))}
-            return "class", classes, Field("array", "int64")
+            return "class", classes, Field(ARRAY, "int64")
         if dtype == "text" or not (dtype or (is_numbers and cells.key not in _PROSE_NAMES)):
-            return "text", None, Field("text")
+            return "text", None, Field(TEXT)
         if cells.is_label and tally.maybe_list and not (dtype or self._source.decimal):
             raise DataError(
                 f"the column {cells.key!r} has {tally.maybe_list!r}, which could be a fraction or "
@@ -267,7 +269,7 @@ class _Tables:
                 'name the decimal mark with decimal: "." or decimal: ","'
             )
         mark = self._source.decimal or tally.decimal_mark()
-        return "number", mark, Field("array", tally.dtype(mark, is_label=cells.is_label))
+        return "number", mark, Field(ARRAY, tally.dtype(mark, is_label=cells.is_label))
 
 
 def _place_of(key: str, table: Table, file: str) -> int:

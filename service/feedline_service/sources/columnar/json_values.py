@@ -14,6 +14,8 @@ from feedline._specs.field_spec import FieldSpec
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.strings import TEXT
 from feedline_service.fields.values import is_blank
 from feedline_service.sources.columnar.columns import no_such_key
 from feedline_service.sources.text.lines import decoded
@@ -132,12 +134,12 @@ class Survey:
         dtype = np.result_type(*dtypes[True, axes]).name if is_numbers else None
         if dtypes[True, axes] == {np.dtype("int64"), np.dtype("uint64")}:
             dtype = dtype and "uint64"  # Hashes, which NumPy's choice of float64 would round.
-        return Field("array" if is_numbers else "text", dtype, (None,) * axes), count + blanks
+        return Field(ARRAY if is_numbers else TEXT, dtype, (None,) * axes), count + blanks
 
     def type_of(self, key: str, spec: FieldSpec, lacking: str) -> Field:
         """`lacking` begins the complaint about a key that no document has."""
         if found := self.look_at(key)[0]:
-            return Field("text") if spec.dtype == "text" and found.dtype else found
+            return Field(TEXT) if spec.dtype == "text" and found.dtype else found
         for document in self._documents:
             with contextlib.suppress(KeyError, RecursionError):
                 pick(document, key)
@@ -149,4 +151,4 @@ class Survey:
                 f"{key!r} is not text, a list of texts or a regular array of numbers in the first "
                 "samples; declare its dtype and shape, or dtype: text to have it as JSON"
             )
-        return Field("text") if spec.dtype in ("text", "bytes") else Field("array", spec.dtype)
+        return Field(TEXT) if spec.dtype in ("text", "bytes") else Field(ARRAY, spec.dtype)

@@ -19,6 +19,9 @@ from feedline.sources import WebDataset
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 from feedline_service.fields.field import Field
+from feedline_service.fields.kind import kind_named
+from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.strings import TEXT
 from feedline_service.fields.values import declare, to_value
 from feedline_service.sources.columnar import json_values
 from feedline_service.sources.columnar.columns import (
@@ -235,7 +238,7 @@ class _Shards:
 
     def column(self, name: str, key: str, spec: FieldSpec) -> Column:
         if key == _KEY:
-            return Column(name, key, declare(Field("text"), spec))
+            return Column(name, key, declare(Field(TEXT), spec))
         choices = [each.strip(". ").lower().removesuffix(".gz") for each in key.split(";")]
         extensions, inner = [each for each in choices if each in self._counts], ""
         for each in self._counts:
@@ -255,9 +258,9 @@ class _Shards:
 
     def _type_of(self, extension: str, form: str, inner: str, spec: FieldSpec) -> Field:
         if form == "number":
-            return Field("array", "int64")
+            return Field(ARRAY, "int64")
         if form in ("text", "bytes"):
-            return Field("text" if form == "text" else "bytes")
+            return Field(kind_named(form))
         values = []
         for data in self._examples[extension]:
             with contextlib.suppress(BadSampleError):
@@ -266,7 +269,7 @@ class _Shards:
             lacking = f"the first .{extension} members have no key"
             return json_values.Survey(values).type_of(inner, spec, lacking)
         if arrays := [value for value in values if isinstance(value, np.ndarray)]:
-            return Field("array", arrays[0].dtype.name, (None,) * arrays[0].ndim)
+            return Field(ARRAY, arrays[0].dtype.name, (None,) * arrays[0].ndim)
         if not spec.dtype:
             raise SpecError(f"the first .{extension} members hold no numbers; declare dtype: bytes")
-        return Field("array", spec.dtype)
+        return Field(ARRAY, spec.dtype)

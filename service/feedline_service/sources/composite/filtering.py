@@ -12,6 +12,9 @@ from feedline._specs.conditions import Condition
 from feedline._specs.explain import misplaced, suggest
 from feedline._wire.tensors import Array
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
+from feedline_service.fields.kinds.nested import Nested
+from feedline_service.fields.kinds.strings import TEXT
 from feedline_service.sources.composite.joining import label_field
 from feedline_service.sources.field_values import FieldValues
 from feedline_service.sources.reader import placed_at
@@ -47,13 +50,15 @@ def meeting(where: Mapping[str, Condition], stored: FieldValues) -> Array:
 
 
 def _test(key: str, operand: Any, kind: Field, classes: Mapping[str, int] | None) -> _Test:
+    if isinstance(kind.kind, Nested) and not kind.shape:
+        raise SpecError(f"a {kind.kind} cannot be judged; give the member a field of its own")
     if key.endswith("_length"):
         if kind.shape == () and not kind.is_strings:
             raise SpecError(f"a single number has no length; use {key.removesuffix('_length')}")
         compare = _BOUNDS[key.removesuffix("_length")]
         return lambda values: compare(np.fromiter(map(len, values), np.int64), operand)
-    if kind.kind == "masks":
-        raise SpecError("masks can be judged only by min_length and max_length")
+    if not (kind.is_strings or kind.kind in (ARRAY, IMAGE, None)):
+        raise SpecError(f"{kind.kind} can be judged only by min_length and max_length")
     if key in _BOUNDS:
         if kind.is_strings:
             raise SpecError(
@@ -87,7 +92,7 @@ def _as_stored(given: Any, kind: Field, classes: Mapping[str, int] | None) -> An
     if kind.is_strings:
         if not isinstance(given, str):
             raise SpecError(f"the field holds {kind.kind}, not numbers; put {given} in quotes")
-        return given if kind.kind == "text" else given.encode(errors="surrogatepass")
+        return given if kind.kind is TEXT else given.encode(errors="surrogatepass")
     if isinstance(given, str):
         if not classes:
             raise SpecError(f"the field holds numbers, not text such as {given!r}")

@@ -9,6 +9,7 @@ from feedline._errors import SpecError
 from feedline._specs.explain import misplaced, suggest
 from feedline._specs.sources.composite import Joined
 from feedline_service.fields.field import Field, Fields, common_shape
+from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.storage.index import Summary
 
 Classes = dict[str, int]
@@ -64,7 +65,7 @@ def _joint_type(name: str, kinds: Sequence[Field]) -> Field:
     joint = kinds[0]
     for number, kind in enumerate(kinds):
         wider = replace(joint, shape=common_shape(joint.shape, kind.shape))
-        if joint.kind == "array" and joint.dtype and kind.dtype:
+        if joint.kind is ARRAY and joint.dtype and kind.dtype:
             dtype = np.promote_types(joint.dtype, kind.dtype)
             if len({np.dtype(each).kind == "f" for each in (joint.dtype, kind.dtype, dtype)}) == 1:
                 wider, kind = replace(wider, dtype=dtype.name), replace(kind, dtype=dtype.name)
@@ -84,9 +85,7 @@ def _joint_type(name: str, kinds: Sequence[Field]) -> Field:
 def _spelled(field: Field) -> str:
     shape = f"of shape {list(field.shape)}".replace("None", "null") if field.shape else ""
     pairs = f"with flip_pairs {field.flip_pairs}" if field.flip_pairs else ""
-    return " ".join(
-        filter(None, [field.dtype or field.kind, field.role, field.layout, shape, pairs])
-    )
+    return " ".join(filter(None, [field.type_name, field.role, field.layout, shape, pairs]))
 
 
 def joint_classes(

@@ -10,6 +10,7 @@ from feedline._specs.sources.composite import Joined
 from feedline._wire.tensors import Array
 from feedline.sources import Balanced, Concat, Filter, Mix, Split
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.order.quotas import Quotas, apportion
 from feedline_service.sources.composite.base import CompositeReader, Layout, Members
 from feedline_service.sources.composite.filtering import meeting
@@ -90,7 +91,7 @@ def _joined(source: Joined, members: Members, quotas: Quotas | None) -> Layout:
     fields = joint_fields(source, summaries)
     classes, changes = joint_classes(source, summaries, fields)
     if source.origin:
-        fields[source.origin] = Field("array", "int64")
+        fields[source.origin] = Field(ARRAY, "int64")
     return Layout(fields, classes, quotas, None, source.origin, changes if any(changes) else ())
 
 

@@ -17,6 +17,9 @@ from feedline_service.core.digests import digest
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields, Sample, SizedFile
+from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.masks import MASKS
+from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.media.images.decode import open_image
 from feedline_service.sources.reader import Reader, Scan
 from feedline_service.storage.finding import size_of
@@ -26,8 +29,8 @@ from feedline_service.storage.roots import printable
 SourceT = TypeVar("SourceT", Coco, Voc)
 _IMAGES_AT_ONCE = 512
 
-BOXES = Field("array", "float32", (None, 4), role="boxes", on="image")
-PER_INSTANCE = Field("array", "int64", (None,), role="instances", on="image")
+BOXES = Field(ARRAY, "float32", (None, 4), role="boxes", on="image")
+PER_INSTANCE = Field(ARRAY, "int64", (None,), role="instances", on="image")
 
 
 @dataclass
@@ -80,7 +83,7 @@ def write_pictures(
         for name in some[0].extras:
             index.extend_blobs(name, (picture.extras[name] for picture in some))
         for name, kind in fields.items():
-            if kind.kind == "masks":
+            if kind.kind is MASKS:
                 index.extend_blobs(name, (instance[name] for instance in instances))
             elif kind.role != "mask":
                 index.extend(name, [instance[name] for instance in instances], str(kind.dtype))
@@ -89,9 +92,9 @@ def write_pictures(
         scan.report(count := count + len(some))
 
     common = {
-        "image": Field("bytes"),
-        "image_id": Field("text") if ids_are_text else Field("array", "int64"),
-        "original_size": Field("array", "int64", (2,)),
+        "image": Field(BYTES),
+        "image_id": Field(TEXT) if ids_are_text else Field(ARRAY, "int64"),
+        "original_size": Field(ARRAY, "int64", (2,)),
     }
     warnings = [f"left out {number:,} {what}" for what, number in dropped.items()]
     about = {**about, "dropped": dict(dropped), **({"warnings": warnings} if warnings else {})}
@@ -121,15 +124,13 @@ class AnnotatedReader(Reader[SourceT]):
     def read(self, sample_id: int, rng: Rng) -> Sample:
         index, fields, rows = self.index, self.index.summary.fields, self.instances_of(sample_id)
         size = index["original_size"][2 * sample_id : 2 * sample_id + 2]
-        file = SizedFile(
-            self.site.roots.read(self._image_path(sample_id), int(index["sizes"][sample_id]))
-        )
-        file.size = (int(size[0]), int(size[1]))
+        data = self.site.roots.read(self._image_path(sample_id), int(index["sizes"][sample_id]))
+        file = SizedFile.of(data, *size.tolist())
         image_id = index.blob("image_id", sample_id).decode()
         sample: Sample = {"image": file, "original_size": size}
         sample["image_id"] = image_id if fields["image_id"].is_strings else np.array(int(image_id))
         for name, kind in fields.items():
-            if kind.kind == "array" and kind.role not in (None, "mask"):
+            if kind.kind is ARRAY and kind.role not in (None, "mask"):
                 row_shape = [side or 0 for side in (kind.shape or ())[1:]]
                 sample[name] = index[name].reshape(-1, *row_shape)[rows.start : rows.stop]
         return sample
@@ -144,7 +145,7 @@ class AnnotatedReader(Reader[SourceT]):
         if field == "image_id":
             texts = (index.blob(field, sample_id).decode() for sample_id in samples)
             return texts if kind.is_strings else (np.array(int(text)) for text in texts)
-        if kind.kind != "array" or kind.role == "mask":
+        if kind.kind is not ARRAY or kind.role == "mask":
             return None
         rows = index[field].reshape(-1, *(side or 0 for side in (kind.shape or ())[1:]))
         return (rows[own.start : own.stop] for own in map(self.instances_of, samples))

@@ -14,6 +14,7 @@ from feedline._errors import DataError, SpecError
 from feedline.sources import Coco
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.kinds.masks import MASKS
 from feedline_service.media.images.masks import Masks, Patch
 from feedline_service.sources.images import coco_masks
 from feedline_service.sources.images.annotated import (
@@ -121,7 +122,7 @@ class _CocoScan:
             about["classes"] = dict(zip(names, self._labels.values(), strict=False))
             about["category_ids"] = dict(zip(names, self._labels, strict=False))
         if source.masks:
-            fields["masks"] = Field("masks", "uint8", (None, None, None), role="masks", on="image")
+            fields["masks"] = Field(MASKS, "uint8", (None, None, None), role="masks", on="image")
         if source.keypoints:
             about["keypoints"] = names = self._keypoint_names()
             pairs = (_sides_of(names) or None) if source.flip_pairs is None else source.flip_pairs

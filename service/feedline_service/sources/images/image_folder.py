@@ -12,6 +12,8 @@ from feedline._wire.tensors import Array
 from feedline.sources import ImageFolder
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.strings import BYTES
 from feedline_service.sources.reader import Reader, Scan
 from feedline_service.storage.finding import entries, locate, size_of, walk
 from feedline_service.storage.index import Summary
@@ -42,12 +44,12 @@ class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
                     watched.append(os.path.join(source.path, os.path.relpath(folder, top)))
                     yield label, folder, _images(files)
 
-        fields = {"image": Field("bytes"), "label": Field("array", "int64")}
+        fields = {"image": Field(BYTES), "label": Field(ARRAY, "int64")}
         about: dict[str, object] = {"classes": {printable(k): v for k, v in labels.items()}}
         count = _write(classed(), top, scan, source.limit)
         if not count:
             count = _write([(0, top, loose)], top, scan, source.limit)
-            fields, about = {"image": Field("bytes")}, {}
+            fields, about = {"image": Field(BYTES)}, {}
         elif len(loose) > count != source.limit:
             raise SpecError(
                 f"{source.path!r} has {len(loose):,} images of its own and only {count:,} in "

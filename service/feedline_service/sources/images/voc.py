@@ -17,6 +17,7 @@ from feedline.sources import Voc
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.sources.images.annotated import (
     BOXES,
     PER_INSTANCE,
@@ -98,7 +99,7 @@ class _VocScan:
             instance["labels"] = labels[instance["labels"]]
         fields = {"boxes": BOXES, "labels": PER_INSTANCE, "difficult": PER_INSTANCE}
         if source.masks:
-            fields["mask"] = Field("array", "uint8", (None, None), role="mask", on="image")
+            fields["mask"] = Field(ARRAY, "uint8", (None, None), role="mask", on="image")
         kept = (picture for picture in pictures if picture.instances or not source.skip_empty)
         return write_pictures(
             kept, self._top, fields, self._scan, source.limit, {"classes": labels}, self._dropped

@@ -15,7 +15,10 @@ from feedline_service.core import user_code
 from feedline_service.core.digests import digest
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
+from feedline_service.fields.collation import AS_A_LIST
 from feedline_service.fields.field import Field, Fields, Sample
+from feedline_service.fields.kind import kind_of
+from feedline_service.fields.kinds.nested import LIST, Nested
 from feedline_service.fields.values import (
     blank_of,
     conform,
@@ -75,10 +78,7 @@ class UserReader(Reader[UserSource], reads=UserSource):
         seed = rng.bits() if self.source._is_random() else 0
         item = user_code.call_on_sample(lambda: dataset[sample_id], seed)
         sample = _sample_of(item, self._specs)
-        return {
-            name: blank_of(fields[name]) if is_blank(value) else value
-            for name, value in sample.items()
-        }
+        return {name: _fitted(value, fields[name], name) for name, value in sample.items()}
 
     def stamp(self, sample_id: int) -> int | None:
         return None if self._specs and self.source._is_random() else 0
@@ -106,7 +106,7 @@ def _learn_fields(dataset: Any, length: int, declared: _Specs | None) -> tuple[_
             continue
         for name, (spec, member) in _members(item, specs or declared).items():
             if fields.get(name, _OPEN).kind is None:
-                value = _value_of(member, name)
+                value = _value_of(member, spec, name)
                 field = _OPEN if is_blank(value) else layout_of(member, field_of(value))
                 shape = field.shape and (None,) * len(field.shape)
                 fields[name] = declare(replace(field, shape=shape), spec)
@@ -115,12 +115,30 @@ def _learn_fields(dataset: Any, length: int, declared: _Specs | None) -> tuple[_
             break
     if not fields:
         raise DataError(f"none of the first {len(faults)} items can be read; item 0: {faults[0]}")
-    return specs, fields
+    return _with_lists(specs, fields), fields
 
 
-def _value_of(member: Any, name: str) -> Any:
+def _with_lists(specs: _Specs, fields: Fields) -> _Specs:
+    """What began as a list stays one, even where its arrays happen to have one shape."""
+    return {
+        name: spec.model_copy(update={"kind": "list"}) if fields[name].kind is LIST else spec
+        for name, spec in specs.items()
+    }
+
+
+def _fitted(value: Any, field: Field, name: str) -> Any:
+    if is_blank(value):
+        return blank_of(field)
+    kinds = field.kind, kind_of(value)
+    if field.kind and kinds[0] is not kinds[1] and any(isinstance(k, Nested) for k in kinds):
+        hint = f"; {AS_A_LIST} in fields" * (kinds[1] is LIST)
+        raise SpecError(f"the field {name!r} is a {kinds[1]} here, but {kinds[0]} at first{hint}")
+    return value
+
+
+def _value_of(member: Any, spec: FieldSpec, name: str) -> Any:
     try:
-        return to_value(member)
+        return to_value(member, spec)
     except SpecError as error:
         raise SpecError(f"the field {name!r}: {error}; pick others with fields") from None
 
@@ -130,7 +148,7 @@ def _spool_items(made: Any, source: UserSource, scan: Scan) -> Summary:
 
     def samples() -> Iterator[Sample]:
         items = user_code.load(lambda: iter(made), f"an iterator over {source._name}")
-        specs = source.fields
+        specs: _Specs | None = source.fields
         for number in count():
             try:
                 item = next(items)
@@ -143,7 +161,9 @@ def _spool_items(made: Any, source: UserSource, scan: Scan) -> Summary:
             try:
                 if not number:
                     layouts.update(members := _members(item, specs))
-                    specs = {name: spec for name, (spec, _) in members.items()}
+                    first = {name: spec for name, (spec, _) in members.items()}
+                    found = {n: field_of(v) for n, v in _sample_of(item, first).items()}
+                    specs = _with_lists(first, found)
                 yield _sample_of(item, specs or {})
             except BadSampleError as error:
                 raise DataError(f"item {number} of {source._name}: {error}") from None
@@ -194,4 +214,6 @@ def _flattened(item: Any, declared: _Specs | None) -> dict[str, Any]:
 
 def _sample_of(item: Any, specs: _Specs) -> Sample:
     members = _members(item, specs).items()
-    return {name: conform(_value_of(member, name), spec, name) for name, (spec, member) in members}
+    return {
+        name: conform(_value_of(member, spec, name), spec, name) for name, (spec, member) in members
+    }

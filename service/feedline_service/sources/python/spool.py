@@ -2,13 +2,19 @@
 
 from collections.abc import Iterable
 from dataclasses import replace
+from typing import Any
 
 import numpy as np
 
 from feedline._errors import SpecError
 from feedline._wire.payload import unpack
 from feedline_service.core.digests import digest
+from feedline_service.fields.collation import AS_A_LIST
+from feedline_service.fields.entries import read_entry, write_entry
 from feedline_service.fields.field import Field, Sample, common_shape
+from feedline_service.fields.kind import kind_of
+from feedline_service.fields.kinds.nested import LIST
+from feedline_service.fields.kinds.strings import TEXT
 from feedline_service.fields.packing import PackedValues
 from feedline_service.fields.values import blank_of, field_of, is_blank
 from feedline_service.sources.reader import Scan
@@ -23,17 +29,13 @@ def spool(samples: Iterable[Sample], scan: Scan) -> Summary:
     count, with_blanks = 0, set()
     for count, sample in enumerate(samples, 1):
         for column, (name, value) in enumerate(sample.items()):
-            field, packed = found.setdefault(name, None), None
+            field = found.setdefault(name, None)
             if is_blank(value):
                 with_blanks.add(name)
             else:
                 found[name] = _widened(field or field_of(value), field_of(value), name, count - 1)
-                packed = PackedValues.of([value])
-            for part in _PARTS:
-                array = getattr(packed, part, None)
-                scan.index.extend_blobs(
-                    f"{part}{column}", [b"" if array is None else array.tobytes()]
-                )
+            for part, data in zip(_PARTS, _parts_of(value), strict=True):
+                scan.index.extend_blobs(f"{part}{column}", [data])
         scan.check_spool()
         scan.report(count)
     fields = {name: field or field_of([]) for name, field in found.items()}
@@ -44,20 +46,30 @@ def spool(samples: Iterable[Sample], scan: Scan) -> Summary:
             )
         fields[name] = replace(fields[name], shape=(None, *shape[1:]))
     parts = [f"{part}{column}" for column in range(len(fields)) for part in _PARTS]
-    types = [[name, field.dtype or field.kind] for name, field in fields.items()]
+    types = [[name, field.type_name] for name, field in fields.items()]
     return Summary(count, fields, digest([types, scan.index.digest_of(*parts)]))
+
+
+def _parts_of(value: Any) -> list[bytes]:
+    """The first version of the index has values as they are packed, and later ones as stored."""
+    if is_blank(value):
+        return [b""] * len(_PARTS)
+    if kind_of(value).index_version > 1:
+        return [write_entry({"": value}), b"", b""]
+    packed = PackedValues.of([value])
+    arrays = packed.values, packed.shapes, packed.lengths
+    return [b"" if array is None else array.tobytes() for array in arrays]
 
 
 def _widened(field: Field, found: Field, name: str, number: int) -> Field:
     shape = common_shape(field.shape, found.shape)
     if shape is None or (field.kind, field.dtype) != (found.kind, found.dtype):
         before, now = (
-            f"{each.dtype or each.kind} with {len(each.shape or ())} axes"
-            for each in (field, found)
+            f"{each.type_name} with {len(each.shape or ())} axes" for each in (field, found)
         )
+        hint = AS_A_LIST if LIST in (field.kind, found.kind) else "declare its dtype and shape"
         raise SpecError(
-            f"the field {name!r} is {now} in item {number}, but was {before}; "
-            "declare its dtype and shape in fields"
+            f"the field {name!r} is {now} in item {number}, but was {before}; {hint} in fields"
         )
     return replace(field, shape=shape)
 
@@ -67,11 +79,18 @@ def read_spooled(index: Index, sample_id: int) -> Sample:
     for column, (name, field) in enumerate(index.summary.fields.items()):
         values, shape, lengths = (index.blob(f"{part}{column}", sample_id) for part in _PARTS)
         shapes = np.frombuffer(shape, np.int64)[np.newaxis]
-        if field.shape and not shape:
+        if values and field.kind and field.kind.index_version > 1:
+            sample[name] = read_entry(memoryview(values))[""]
+        elif field.shape and not shape:
             sample[name] = blank_of(field)
-        elif field.kind == "text" or field.kind == "bytes":
+        elif field.is_strings:
             strings = np.frombuffer(values, np.uint8)
-            (sample[name],) = unpack(field.kind, strings, shapes, np.frombuffer(lengths, np.int64))
+            (sample[name],) = unpack(
+                "text" if field.kind is TEXT else "bytes",
+                strings,
+                shapes,
+                np.frombuffer(lengths, np.int64),
+            )
         else:
             sample[name] = np.frombuffer(values, field.dtype).reshape(shapes[0])
     return sample

@@ -15,6 +15,8 @@ from feedline_service.core.digests import digest
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields, Sample
+from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.strings import BYTES
 from feedline_service.fields.values import conform, declare
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.records import features, record_framing
@@ -116,12 +118,12 @@ class _Survey:
         for key, feature in record.items():
             values = features.values_of(feature)
             if isinstance(values, np.ndarray):
-                if key not in self._stored or self._stored[key].kind == "bytes":
-                    self._stored[key] = Field("array", values.dtype.name, (None,))
+                if key not in self._stored or self._stored[key].kind is BYTES:
+                    self._stored[key] = Field(ARRAY, values.dtype.name, (None,))
             elif len(values) == 1:
-                self._stored.setdefault(key, Field("bytes"))
-            elif self._stored.get(key, Field("bytes")).kind == "bytes":
-                self._stored[key] = Field("bytes", shape=(None,))
+                self._stored.setdefault(key, Field(BYTES))
+            elif self._stored.get(key, Field(BYTES)).kind is BYTES:
+                self._stored[key] = Field(BYTES, shape=(None,))
 
     def settle(
         self, declared: Mapping[str, FieldSpec] | None
@@ -137,6 +139,6 @@ class _Survey:
                 )
             fields[name] = field = declare(self._stored[key], spec)
             specs[name] = FieldSpec._parse(
-                dict(spec) | {"dtype": field.dtype or field.kind, "shape": field.shape}
+                dict(spec) | {"dtype": field.type_name, "shape": field.shape}
             )
         return specs, fields

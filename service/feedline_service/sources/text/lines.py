@@ -12,6 +12,7 @@ from feedline.sources import Text
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.kinds.strings import TEXT
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import (
     SpannedReader,
@@ -33,7 +34,7 @@ class TextReader(SpannedReader[Text], reads=Text):
         found = scan_spans(
             source.path, scan, source.limit, is_data=is_not_a_side_file, split=split_lines
         )
-        return replace(found, fields={"text": Field("text")})
+        return replace(found, fields={"text": Field(TEXT)})
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
         return {"text": decoded(self.spans.read(sample_id))}

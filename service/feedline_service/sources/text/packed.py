@@ -23,7 +23,9 @@ from feedline._wire.tensors import Array
 from feedline.sources import Concat, Filter, Jsonl, Packed, Parquet, Split
 from feedline_service.core.digests import digest
 from feedline_service.core.rng import Rng
-from feedline_service.fields.field import Field, Sample, unless_one_text
+from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.strings import unless_one_text
 from feedline_service.media.tokenizer import fetch, load
 from feedline_service.sources.reader import Reader, Scan, index_source
 from feedline_service.sources.text.tokenizing import Tokenizing, tokenize_all
@@ -76,7 +78,7 @@ class PackedReader(Reader[Packed], reads=Packed):
         content = scan.index.digest_of("tokens", "segment_lengths") if count else ""
         return Summary(
             count,
-            dict.fromkeys(_FIELDS, Field("array", "int32", (source.length,))),
+            dict.fromkeys(_FIELDS, Field(ARRAY, "int32", (source.length,))),
             digest([content, source.length, definition]),
             {"packed": facts} | ({"warnings": warnings} if warnings else {}),
             {"tokens": rows.tokens},

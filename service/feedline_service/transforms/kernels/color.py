@@ -8,6 +8,7 @@ from feedline._wire.tensors import Array
 from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.media.images import color
 from feedline_service.transforms.chain import Chain, kernel
 from feedline_service.transforms.image_steps import add_recolor, colorable
@@ -93,7 +94,7 @@ def to_nv12(op: ops.ToNv12, chain: Chain) -> None:
     field = colorable(chain, op.field)
     height, width, _ = field.height_width_channels
     rows, stride = color.nv12_layout(height or 0, width or 0)
-    result = Field("array", "uint8", (rows * stride * 3 // 2 or None,))
+    result = Field(ARRAY, "uint8", (rows * stride * 3 // 2 or None,))
     chain.add_map(op.field, result, _to_nv12, field, chain.limits)
 
 

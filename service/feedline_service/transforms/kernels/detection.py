@@ -10,6 +10,7 @@ from feedline._specs.values import fixed
 from feedline._wire.tensors import Array
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.media.images.orientation import Window
 from feedline_service.transforms.chain import Chain, kernel
 from feedline_service.transforms.image_steps import Moves, add_move
@@ -132,7 +133,7 @@ class ConvertBoxes(OnField):
 def image_info(op: ops.ImageInfo, chain: Chain) -> None:
     chain.image(op.field)
     chain.numbers("original_size")
-    chain.add(ImageInfo(op.field), {"im_info": Field("array", "float32", (3,))})
+    chain.add(ImageInfo(op.field), {"im_info": Field(ARRAY, "float32", (3,))})
 
 
 @dataclass(frozen=True)

@@ -13,6 +13,8 @@ from feedline._specs.field_spec import FieldSpec
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample, common_shape
+from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
+from feedline_service.fields.kinds.masks import MASKS
 from feedline_service.fields.values import conform, field_of, to_value
 from feedline_service.transforms.chain import Chain, kernel
 from feedline_service.transforms.steps import Drop, OnField, Rename, Step, run_steps
@@ -42,12 +44,10 @@ def _add_choice(
     branches, count = branch_out(), len(chain.steps)
     # An array that one branch takes as an image must be one whichever branch runs.
     for name, field in chain.fields.items():
-        if field.kind == "array" and any(
-            b.fields.get(name, field).kind == "image" for b in branches
-        ):
+        if field.kind is ARRAY and any(b.fields.get(name, field).kind is IMAGE for b in branches):
             chain.image(name)
-        if field.kind == "masks" and any(
-            b.fields.get(name, field).kind != "masks" for b in branches
+        if field.kind is MASKS and any(
+            b.fields.get(name, field).kind is not MASKS for b in branches
         ):
             chain.plain(name)
     if len(chain.steps) > count:

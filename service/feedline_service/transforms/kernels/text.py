@@ -10,7 +10,9 @@ from feedline import ops
 from feedline._errors import SpecError
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
-from feedline_service.fields.field import Field, Sample, unless_one_text
+from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.strings import TEXT, unless_one_text
 from feedline_service.fields.padding import check_fill
 from feedline_service.transforms.chain import Chain, Survey, kernel
 from feedline_service.transforms.steps import OnField
@@ -19,7 +21,7 @@ from feedline_service.transforms.steps import OnField
 @kernel(ops.Split)
 def split(op: ops.Split, chain: Chain) -> None:
     chain.require(op.field, unless_one_text)
-    chain.add_map(op.field, Field("text", shape=(None,)), str.split, op.separator)
+    chain.add_map(op.field, Field(TEXT, shape=(None,)), str.split, op.separator)
 
 
 @kernel(ops.Lookup, surveys=True)
@@ -34,7 +36,7 @@ def lookup(op: ops.Lookup, chain: Chain) -> None:
     unknown = None if op.unknown_token is None else ids[op.unknown_token]
 
     chain.notes.about.setdefault("vocabularies", {})[op.field] = tokens
-    chain.add(LookUp(op.field, ids, unknown), {op.field: Field("array", "int32", field.shape)})
+    chain.add(LookUp(op.field, ids, unknown), {op.field: Field(ARRAY, "int32", field.shape)})
 
 
 @dataclass(frozen=True)
@@ -91,7 +93,8 @@ def _read_tokens(file: bytes, spec: ops.Vocabulary) -> list[str]:
 
 @kernel(ops.PadEnd)
 def pad_end(op: ops.PadEnd, chain: Chain) -> None:
-    field = chain.plain(op.field)
+    chain.plain(op.field)
+    field = chain.require(op.field, _unless_flat)
     if field.shape == ():
         return
     if field.shape is not None and len(field.shape) != len(op.shape):
@@ -104,6 +107,11 @@ def pad_end(op: ops.PadEnd, chain: Chain) -> None:
     old = field.shape
     new = old and tuple(o if n is None else n for o, n in zip(old, op.shape, strict=True))
     chain.add_map(op.field, replace(field, shape=new), _pad_end, op, chain.origin.label)
+
+
+def _unless_flat(field: Field) -> str | None:
+    is_flat = field.kind and (field.kind.is_numbers or field.is_strings)
+    return None if is_flat else f"is a {field.kind}, not an array or strings"
 
 
 def _pad_end(value: Any, op: ops.PadEnd, label: str) -> Any:

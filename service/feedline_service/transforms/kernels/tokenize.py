@@ -12,7 +12,9 @@ from feedline import ops
 from feedline._errors import SpecError
 from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
-from feedline_service.fields.field import Field, Sample, unless_one_text
+from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.strings import unless_one_text
 from feedline_service.media.tokenizer import Tokenizer, fetch, library, load
 from feedline_service.transforms.chain import Chain, Survey, kernel
 from feedline_service.transforms.steps import OnField
@@ -31,7 +33,7 @@ def tokenize(op: ops.Tokenize, chain: Chain) -> None:
         op.field, tokenizer, op.add_special_tokens, length, found["pad_id"], op.mask_field
     )
     names = filter(None, (op.field, op.mask_field))
-    chain.add(step, dict.fromkeys(names, Field("array", "int32", (length,))))
+    chain.add(step, dict.fromkeys(names, Field(ARRAY, "int32", (length,))))
 
 
 @dataclass(frozen=True)

@@ -13,14 +13,17 @@ from feedline._errors import SpecError
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.op import Op
 from feedline._specs.user_code import UserOp
+from feedline._wire.nested import map_leaves
 from feedline_service.core import user_code
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields, Sample
-from feedline_service.fields.values import conform, declare, to_value
+from feedline_service.fields.kinds.nested import LIST
+from feedline_service.fields.values import conform, declare, to_member, to_value
 from feedline_service.transforms.chain import Chain, kernel
 from feedline_service.transforms.steps import Step
 
 _Function = Callable[..., Any]
+_UNDECLARED = FieldSpec()
 
 
 @kernel(UserOp)
@@ -46,7 +49,7 @@ def _add_call(
 ) -> None:
     alone = list(chain.fields) if len(chain.fields) == 1 else ["image"]
     inputs = tuple(alone if given_inputs is None else given_inputs)
-    outputs = declared or dict.fromkeys(inputs, FieldSpec())
+    outputs = declared or dict.fromkeys(inputs, _UNDECLARED)
     for name in inputs:
         chain.plain(name)
     prepared = cache(partial(_prepare, load, chain.origin.label, is_random))
@@ -99,7 +102,7 @@ class Call(Step):
 
         def call() -> Any:
             # Copies, so that the function may write into them.
-            values = [_own_copy(sample[name]) for name in self.inputs]
+            values = [map_leaves(_own_copy, sample[name]) for name in self.inputs]
             own = {"rng": np.random.default_rng(own_seed)} if takes_rng else {}
             return function(*values, **own)
 
@@ -107,7 +110,10 @@ class Call(Step):
         sizes = {name: _size(sample.get(name), self.before[name]) for name in self._left_behind}
         try:
             for (name, spec), value in zip(outputs.items(), _spread(result, outputs), strict=True):
-                sample[name] = conform(to_value(value), spec, name)
+                # A list that came in stays one, even where its arrays have one shape.
+                stays = LIST.holds(sample.get(name)) and spec == _UNDECLARED
+                value = to_member(value) if stays else to_value(value, spec)
+                sample[name] = conform(value, spec, name)
             for name, size in sizes.items():
                 if size and _size(sample[name], self.results[name]) not in (size, None):
                     raise SpecError(
