@@ -59,9 +59,9 @@ def rate_of(epoch: Callable[[], int], epochs: int = 2) -> float:
 
 
 @contextlib.contextmanager
-def server(root: Path | str, *flags: str) -> Iterator[str]:
+def server(root: Path | str, *flags: str, python: Path | str = sys.executable) -> Iterator[str]:
     with tempfile.TemporaryDirectory() as state, Path(state, "log").open("w") as log:
-        command = [sys.executable, "-m", "feedline", "serve", "--port=0", *flags]
+        command = [python, "-m", "feedline", "serve", "--port=0", *flags]
         command += [f"--data-root={root}", f"--state-dir={state}"]
         with subprocess.Popen(command, stderr=log) as process:
             try:

@@ -35,6 +35,7 @@ def parse() -> argparse.Namespace:
     add("data", type=Path, nargs="?", help="a folder of ImageNet's JPEGs; without it, only print")
     add("--rows", nargs="+", choices=MEASURES, default=list(MEASURES))
     add("--only", nargs="+", choices=CONTENDERS, help="leave the other contenders out")
+    add("--earlier", type=Path, help="the Python of another Feedline, to race beside this one")
     add("--rounds", type=int, default=5)
     add("--seconds", type=float, default=2, help="the length of one run")
     add("--images", type=int, default=2048, help="how many files to copy the data to")

@@ -1,8 +1,10 @@
 """Feedline with its defaults: a server, and a trainer that reads from it over HTTP."""
 
 import contextlib
+import sys
 from collections.abc import Iterator
 from functools import partial
+from pathlib import Path
 
 from contenders.recipe import (
     MEAN,
@@ -43,8 +45,8 @@ def pipeline(recipe: Recipe) -> Pipeline:
 
 
 @contextlib.contextmanager
-def serving(recipe: Recipe) -> Iterator[str]:
-    with server(recipe.folder, *PATIENT) as url:
+def serving(recipe: Recipe, python: Path | str = sys.executable) -> Iterator[str]:
+    with server(recipe.folder, *PATIENT, python=python) as url:
         Client(url).put(NAME, pipeline(recipe))
         yield url
 

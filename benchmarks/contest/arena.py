@@ -19,6 +19,7 @@ from harness import image_set
 # Each contender's module, and the environment that it needs if that is not Feedline's own.
 CONTENDERS = {
     "feedline": ("feedline", None),
+    "earlier": ("feedline", None),
     "dali": ("dali", ".venv-peers"),
     "mindspore": ("mindspore", ".venv-peers-mindspore"),
     "grain": ("grain", ".venv-peers"),
@@ -33,9 +34,9 @@ Runs = dict[str, list[float]]
 
 
 class Arena(contextlib.ExitStack):
-    def __init__(self, options: Namespace, earlier: dict) -> None:
+    def __init__(self, options: Namespace, stored: dict) -> None:
         super().__init__()
-        self.options, self.earlier = options, earlier
+        self.options, self.stored = options, stored
         self._players: dict[str, Player] = {}
         self._living = self.enter_context(contextlib.ExitStack())
 
@@ -56,7 +57,10 @@ class Arena(contextlib.ExitStack):
         return folder
 
     def chosen(self, names: Iterable[str]) -> list[str]:
-        return [name for name in names if name in (self.options.only or CONTENDERS)]
+        wanted = {*(self.options.only or CONTENDERS)} - {
+            None if self.options.earlier else "earlier"
+        }
+        return [name for name in names if name in wanted]
 
     def player(self, name: str) -> Player:
         if name not in self._players:
@@ -64,11 +68,15 @@ class Arena(contextlib.ExitStack):
         return self._players[name]
 
     def new_player(self, name: str) -> Player:
-        module, environment = CONTENDERS[name]
-        python = self.options.venvs / environment / "bin/python" if environment else sys.executable
-        if not Path(python).exists():
+        return self._living.enter_context(Player(self.python(name), CONTENDERS[name][0]))
+
+    def python(self, name: str) -> Path:
+        python = self.options.earlier if name == "earlier" else Path(sys.executable)
+        if environment := CONTENDERS[name][1]:
+            python = self.options.venvs / environment / "bin/python"
+        if not python.exists():
             raise RuntimeError(f"{name} needs {python}: run `make peers`, or give --venvs")
-        return self._living.enter_context(Player(Path(python).absolute(), module))
+        return python.absolute()
 
     def end_players(self) -> None:
         self._players.clear()

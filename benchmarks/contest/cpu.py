@@ -1,5 +1,6 @@
 """The rows that say where the time goes."""
 
+import contextlib
 import statistics
 import sys
 import time
@@ -25,7 +26,7 @@ def receive(arena: Arena, _: str) -> dict:
     def turn(name: str, player: Player) -> dict[str, float]:
         return {name: player.call("turn", arena.options.seconds)["cpu"] * 1e6}
 
-    names = arena.chosen(["feedline", "socket"])
+    names = arena.chosen(["feedline", "earlier", "socket"])
     runs = arena.interleave(partial(turn, name, arena.open(name, recipe)) for name in names)
     return {name: {"runs": costs} for name, costs in runs.items()}
 
@@ -34,9 +35,11 @@ def costs(arena: Arena, _: str) -> dict:
     """Each part's CPU for an image, beside the floor."""
     player = arena.open("feedline", Recipe("train", arena.images))
     floor = in_own_process(sys.executable, "floor.py", arena.images)
-    runs = arena.interleave(
-        [partial(microseconds_by_part, arena, player), lambda: {"floor": floor() * 1e6}]
-    )
+    turns = [partial(microseconds_by_part, arena, player), lambda: {"floor": floor() * 1e6}]
+    if arena.chosen(["earlier"]):
+        earlier = arena.open("earlier", Recipe("train", arena.images))
+        turns.append(lambda: {"earlier": microseconds_by_part(arena, earlier)["total"]})
+    runs = arena.interleave(turns)
     return {name: {"runs": costs} for name, costs in runs.items()}
 
 
@@ -48,7 +51,7 @@ def first_batch(arena: Arena, _: str) -> dict:
     def spread_work() -> dict[str, float]:
         return {"work": microseconds_by_part(arena, player)["workers"] * recipe.batch / CORES / 1e3}
 
-    def milliseconds(offset: int) -> float:
+    def milliseconds(client: Client, offset: int) -> float:
         time.sleep(SETTLING_SECONDS)  # The workers finish what the last stream had begun.
         started = time.perf_counter()
         with client.loader(NAME) as loader:
@@ -56,14 +59,18 @@ def first_batch(arena: Arena, _: str) -> dict:
             next(iter(loader))
             return (time.perf_counter() - started) * 1e3
 
-    def start_at(name: str) -> dict[str, float]:
-        offset = round(OFFSETS[name] * (arena.options.images - recipe.batch))
-        return {name: statistics.mean(milliseconds(offset) for _ in range(STARTS_A_RUN))}
+    def start_at(name: str, client: Client) -> dict[str, float]:
+        offset = round(OFFSETS.get(name, 0) * (arena.options.images - recipe.batch))
+        return {name: statistics.mean(milliseconds(client, offset) for _ in range(STARTS_A_RUN))}
 
-    with serving(recipe) as url:
-        client = Client(url)
-        start_at("start")
-        runs = arena.interleave([*(partial(start_at, name) for name in OFFSETS), spread_work])
+    with contextlib.ExitStack() as servers:
+        clients = dict.fromkeys(OFFSETS, Client(servers.enter_context(serving(recipe))))
+        for name in arena.chosen(["earlier"]):
+            clients[name] = Client(servers.enter_context(serving(recipe, arena.python(name))))
+        turns = [partial(start_at, *each) for each in clients.items()]
+        for warm_up in turns:
+            warm_up()
+        runs = arena.interleave([*turns, spread_work])
     return {name: {"runs": times} for name, times in runs.items()}
 
 

@@ -10,7 +10,10 @@ EPOCH_IMAGES, WATCHED_EPOCHS = 256, 5
 
 def against_dataloader(arena: Arena, _: str) -> dict:
     arena.end_players()
-    recipe, setups = Recipe("train", arena.images), {"feedline": "", "pytorch": "Pillow"}
+    recipe, setups = (
+        Recipe("train", arena.images),
+        {"feedline": "", "earlier": "", "pytorch": "Pillow"},
+    )
     entries = {}
     if arena.chosen(["pytorch"]):  # Feedline's trainer needs no torch, but most trainers have it.
         entries["torch-alone"] = {"runs": [arena.player("pytorch").megabytes()]}

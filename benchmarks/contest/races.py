@@ -1,5 +1,6 @@
 """The rows that compare rates."""
 
+import contextlib
 import statistics
 from dataclasses import asdict, replace
 from functools import partial
@@ -14,23 +15,23 @@ from contest.rows import JOBS, PEERS
 def imagenet(arena: Arena, row: str) -> dict:
     kind, _, plain = row.partition("-")
     recipe = Recipe(kind, arena.images, antialias=not plain)
-    names = ["feedline", *PEERS, *(["tf-data-service"] if kind == "train" else [])]
+    names = ["feedline", "earlier", *PEERS, *(["tf-data-service"] if kind == "train" else [])]
     return race(arena, row, dict.fromkeys(names, recipe))
 
 
 def cache(arena: Arena, row: str) -> dict:
     """Once the uncached row has all the peers, only its fastest two run again."""
     uncached = Recipe("train", arena.images, antialias=row == "cache")
-    rates = arena.earlier.get(row.replace("cache", "train"), {})
+    rates = arena.stored.get(row.replace("cache", "train"), {})
     peers = list(PEERS)
     if all(name in rates for name in peers) and not arena.options.only:
         peers = sorted(peers, key=lambda name: statistics.median(rates[name]["runs"]))[-2:]
-    cached = dict.fromkeys(["feedline", "tf-data-cache"], replace(uncached, cache=True))
+    cached = dict.fromkeys(["feedline", "earlier", "tf-data-cache"], replace(uncached, cache=True))
     return race(arena, row, cached | dict.fromkeys(peers, uncached))
 
 
 def small(arena: Arena, row: str) -> dict:
-    names = ["feedline", "pytorch", "pytorch-by-hand"]
+    names = ["feedline", "earlier", "pytorch", "pytorch-by-hand"]
     return race(arena, row, dict.fromkeys(names, Recipe("small", arena.small_arrays)))
 
 
@@ -38,15 +39,22 @@ def jobs(arena: Arena, _: str) -> dict:
     """Trainers in processes of their own, started together on a seed that no turn has had."""
     trainers, seeds = [arena.new_player("feedline") for _ in range(JOBS)], count()
 
-    def turn(name: str, size: int) -> dict[str, float]:
+    def turn(name: str, url: str, size: int) -> dict[str, float]:
         seed = next(seeds)
         for trainer in trainers[:size]:
             trainer.ask("join", url, seed, arena.options.seconds)
         return {name: sum(trainer.answer()["rate"] for trainer in trainers[:size])}
 
-    with serving(Recipe("train", arena.images)) as url:
-        turn("warming up", JOBS)
-        runs = arena.interleave([partial(turn, "jobs", JOBS), partial(turn, "one-job", 1)])
+    recipe = Recipe("train", arena.images)
+    with contextlib.ExitStack() as servers:
+        url = servers.enter_context(serving(recipe))
+        turns = [partial(turn, "jobs", url, JOBS), partial(turn, "one-job", url, 1)]
+        for name in arena.chosen(["earlier"]):
+            url = servers.enter_context(serving(recipe, arena.python(name)))
+            turns.append(partial(turn, name, url, JOBS))
+        for warm_up in turns:
+            warm_up()
+        runs = arena.interleave(turns)
     return {name: {"runs": rates} for name, rates in runs.items()}
 
 
@@ -69,7 +77,7 @@ def open_fastest(arena: Arena, row: str, name: str, recipe: Recipe) -> dict:
     setups = arena.player(name).call("setups", asdict(recipe))
     # An uncached peer in a cache row does just what it did in the training row.
     tried_in = row if recipe.cache else row.replace("cache", "train")
-    kept = arena.earlier.get(tried_in, {}).get(name, {})
+    kept = arena.stored.get(tried_in, {}).get(name, {})
     if (arena.options.keep_setups or tried_in != row) and kept.get("setup") in setups:
         arena.open(name, recipe, kept["setup"])
         return {"setup": kept["setup"], "trials": kept["trials"]}

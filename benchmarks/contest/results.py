@@ -10,7 +10,7 @@ from collections.abc import Iterator
 from dataclasses import dataclass
 from pathlib import Path
 
-from contest.rows import ROWS, TITLES, Goal
+from contest.rows import AGAINST_EARLIER, ROWS, TITLES, Goal
 
 
 @dataclass(frozen=True)
@@ -40,7 +40,7 @@ def figure(value: float) -> str:
 
 def outcomes(row: str, entries: dict) -> Iterator[Outcome]:
     medians = {name: median(entry) for name, entry in entries.items()}
-    for goal in ROWS[row].goals:
+    for goal in (*ROWS[row].goals, AGAINST_EARLIER):
         ours, theirs = (
             max(medians.keys() & set(side), key=medians.get, default=None)
             for side in (goal.ours, goal.theirs)

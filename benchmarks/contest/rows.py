@@ -10,6 +10,7 @@ OFFSETS = {"start": 0, "third": 1 / 3, "end": 1}
 
 TITLES = {
     "feedline": "Feedline",
+    "earlier": "The earlier Feedline",
     "dali": "DALI on the CPU",
     "mindspore": "MindSpore",
     "grain": "Grain",
@@ -55,6 +56,8 @@ class Row:
 
 RATE = "images a second"
 _US = ["feedline"]
+AGAINST_EARLIER = Goal(["feedline", "jobs", "total", "start"], ["earlier"])
+"""For every row, each of which has one of those."""
 _TRAIN = [Goal(_US, PEERS, least=1.5), Goal(_US, ["tf-data-service"], least=2.5)]
 _VALIDATE = [Goal(_US, PEERS, least=1.15)]
 _CACHE = [Goal(_US, PEERS, least=4.5), Goal(_US, ["tf-data-cache"], least=1)]
