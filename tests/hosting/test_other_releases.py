@@ -33,11 +33,11 @@ def add_what_may_come(state):
         "key": ({"owner": "me"}, "owner"),
         "op": ({"spec": spec | {"transforms": [{"op": "teleport"}]}}, "unknown op 'teleport'"),
         "setting": ({"spec": spec | {"warp": 9}}, "warp"),
-        "index": ({"index": "later"}, "version 2; upgrade"),
+        "index": ({"index": "later"}, "version 99; upgrade"),
     }
     folders = (".", "pipelines", "scans", "indexes", "notices", "cache")
     files = [
-        edit(later / "index.json", version=2, shards=[]),
+        edit(later / "index.json", version=99, shards=[]),
         *(edit(stored, stored.with_stem(name), **new) for name, (new, _) in records.items()),
         *(write(state / part / new, "new") for part in folders for new in ("x.new", "new/x.json")),
         write(state / "notices/p", json.dumps({"version": 2, "notice": {"error": "misread"}})),
@@ -95,7 +95,7 @@ def test_a_spec_file_is_scanned_anew_beside_a_newer_servers_scan(tmp_path, newer
     spec = write(tmp_path / "given.json", json.dumps(pipeline.to_dict()))
     with Server(spec, roots=[tmp_path], workers=1) as server:
         (scan,), (index,) = server.state.glob("scans/*"), server.state.glob("indexes/*/index.json")
-        edit(scan if newer == "record" else index, version=2)
+        edit(scan if newer == "record" else index, version=99)
         theirs = contents([scan, index])
         for count in (3, 4):  # Its own scan is kept too, so the second restart sees no more.
             write_numbered(tmp_path / "data", count)

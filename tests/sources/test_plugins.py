@@ -233,7 +233,7 @@ print(next(iter(feedline.local(pipeline, workers=1)))["column_0"])
     ("chain", "says"),
     [
         ([lambda image: None], "should return image, but returned NoneType"),
-        ([lambda image: {"a": 1}], "numbers, text or bytes, not dict"),
+        ([lambda image: {1, 2}], "numbers, text or bytes, not set"),
         ([lambda image: "text", ops.Resize(2)], "is still text"),
         ([lambda image: image.transpose(2, 0, 1), ops.CenterCrop(2)], "declare layout: chw"),
     ],

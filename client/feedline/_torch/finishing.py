@@ -9,7 +9,13 @@ import torch
 from torch import Tensor
 
 from feedline._loading.feed import CheckSize
-from feedline._wire.finishing import KNOWN_STEPS, Step, arguments_of, check_normalize, finish_column
+from feedline._wire.finishing import (
+    KNOWN_STEPS,
+    FinishingStep,
+    arguments_of,
+    check_normalize,
+    finish_column,
+)
 from feedline._wire.masks import PackedMasks
 from feedline._wire.nested import map_leaves
 from feedline._wire.payload import Received
@@ -26,7 +32,7 @@ class Finisher:
     device: torch.device
     check: CheckSize
 
-    def finish_field(self, field: Received, steps: Sequence[Step]) -> Any:
+    def finish_field(self, field: Received, steps: Sequence[FinishingStep]) -> Any:
         if field.encoding == "list":
             return map_leaves(
                 lambda a: self.upload(a) if isinstance(a, np.ndarray) else a, field.samples()
@@ -139,7 +145,7 @@ class Finisher:
 _STEPS = {name: getattr(Finisher, f"_{name}") for name in KNOWN_STEPS}
 
 
-def _only_pads_small_samples(field: Received, steps: Sequence[Step]) -> bool:
+def _only_pads_small_samples(field: Received, steps: Sequence[FinishingStep]) -> bool:
     """Such as tokens or boxes, which cost less to copy on the host than to launch a copy for."""
     return (
         [step["op"] for step in steps] == ["pad"]

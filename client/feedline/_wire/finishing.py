@@ -13,7 +13,7 @@ from feedline._wire.batch_steps import BATCH_STEPS
 from feedline._wire.buffers import Allocate
 from feedline._wire.tensors import Array
 
-Step = Mapping[str, Any]
+FinishingStep = Mapping[str, Any]
 """Plain data: `op` names a function below, and the other keys are its arguments."""
 
 # A block is finished while it is in the cache, in few enough calls that a busy trainer's hold on
@@ -79,16 +79,18 @@ _ELEMENTWISE: dict[str, Callable[..., Array]] = {
 KNOWN_STEPS = (*_ELEMENTWISE, *BATCH_STEPS, "pad")
 
 
-def finish_values(values: Array, steps: Sequence[Step], out: Array | None = None) -> Array:
+def finish_values(values: Array, steps: Sequence[FinishingStep], out: Array | None = None) -> Array:
     """Applies elementwise steps to a sample or a stack of them. The input is left alone."""
     for step in steps:
         values = _ELEMENTWISE[step["op"]](values, out, **arguments_of(step))
     return values
 
 
-def finish_column(column: Any, steps: Sequence[Step], allocate: Allocate = np.empty) -> Any:
+def finish_column(
+    column: Any, steps: Sequence[FinishingStep], allocate: Allocate = np.empty
+) -> Any:
     """Applies steps to one field of a batch (a stack or a list), and may write into it."""
-    pending: list[Step] = []
+    pending: list[FinishingStep] = []
     for step in steps:
         if step["op"] in _ELEMENTWISE:
             pending.append(step)
@@ -102,11 +104,11 @@ def finish_column(column: Any, steps: Sequence[Step], allocate: Allocate = np.em
     return _elementwise(column, pending, allocate)
 
 
-def arguments_of(step: Step) -> dict[str, Any]:
+def arguments_of(step: FinishingStep) -> dict[str, Any]:
     return {key: value for key, value in step.items() if key != "op"}
 
 
-def _elementwise(column: Any, steps: Sequence[Step], allocate: Allocate) -> Any:
+def _elementwise(column: Any, steps: Sequence[FinishingStep], allocate: Allocate) -> Any:
     if not steps:
         return column
     if isinstance(column, list):
@@ -120,7 +122,7 @@ def _elementwise(column: Any, steps: Sequence[Step], allocate: Allocate) -> Any:
 
 def _padded(
     samples: list[Array],
-    steps: Sequence[Step],
+    steps: Sequence[FinishingStep],
     shape: Sequence[int],
     fill: float,
     allocate: Allocate,

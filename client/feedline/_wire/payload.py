@@ -14,7 +14,7 @@ from numpy.typing import NDArray
 from feedline._batch import Batch, SkippedSample
 from feedline._errors import FeedlineError
 from feedline._wire.buffers import Allocate
-from feedline._wire.finishing import Step, finish_column
+from feedline._wire.finishing import FinishingStep, finish_column
 from feedline._wire.masks import PackedMasks
 from feedline._wire.nested import unpack_list
 from feedline._wire.tensors import Array, Tensor, read_tensors, write_tensors
@@ -38,7 +38,7 @@ class Column:
     """Each sample's true shape. A dense field has them only if it is padded."""
     lengths: Array | None = None
     """The bytes of each string, or of each sample's masks."""
-    finish: Sequence[Step] = ()
+    finish: Sequence[FinishingStep] = ()
     members: Mapping[Any, "Column"] = dataclasses.field(default_factory=dict)
     """Of a dict or a tuple, which has no values of its own."""
 
@@ -60,7 +60,9 @@ class Received(NamedTuple):
         return unpack(*self)
 
 
-def finish_field(field: Received, steps: Sequence[Step], allocate: Allocate = np.empty) -> Any:
+def finish_field(
+    field: Received, steps: Sequence[FinishingStep], allocate: Allocate = np.empty
+) -> Any:
     return finish_column(field.samples(), steps, allocate)
 
 
@@ -92,7 +94,8 @@ def write_payload(
 
 
 def read_payload(
-    payload: NDArray[np.uint8], finish: Callable[[Received, Sequence[Step]], Any] = finish_field
+    payload: NDArray[np.uint8],
+    finish: Callable[[Received, Sequence[FinishingStep]], Any] = finish_field,
 ) -> tuple[Batch, dict[str, Any]]:
     """The finished batch, and what the server says about it."""
     tensors, metadata = read_tensors(payload)

@@ -7,6 +7,7 @@ from pathlib import Path
 from feedline._errors import ConflictError
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.tensors import Array
+from feedline_service.core.discovery import import_all
 from feedline_service.core.picks import Picks
 from feedline_service.execution.caching.samples import ReadCached, cached
 from feedline_service.execution.interpreter import interpret
@@ -27,6 +28,10 @@ from feedline_service.transforms.planner import make_plan
 from feedline_service.transforms.vocabularies import StoredVocabularies
 
 _KERNELS_REVISION = 1  # Of what all pipelines share. Each kernel and reader has its own too.
+
+# Now, so that neither an event loop nor a first batch waits for them.
+import_all("feedline_service.sources")
+import_all("feedline_service.transforms")
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from feedline._errors import DataError
-from feedline._wire import finishing
+from feedline._wire.finishing import FinishingStep
 from feedline._wire.payload import Column, Encoding
 from feedline._wire.tensors import Tensor
 from feedline_service.fields.kind import Kind
@@ -23,7 +23,7 @@ class Collation:
     """As the plan declares it."""
     stacks: bool
     padding: Padding | None
-    finish: Sequence[finishing.Step]
+    finish: Sequence[FinishingStep]
     name_of: Callable[[int], str]
     """Gives the name of the sample in a row."""
 
@@ -69,7 +69,7 @@ class Collation:
 
 
 def joined(
-    encoding: Encoding, parts: Sequence[PackedValues], finish: Sequence[finishing.Step] = ()
+    encoding: Encoding, parts: Sequence[PackedValues], finish: Sequence[FinishingStep] = ()
 ) -> Column:
     values = Tensor.flat([part.values for part in parts])
     shapes = np.concatenate([part.shapes for part in parts])

@@ -9,7 +9,7 @@ from weakref import WeakKeyDictionary
 
 from feedline._errors import FeedlineError
 from feedline._specs.op import Op
-from feedline._wire import finishing
+from feedline._wire.finishing import FinishingStep
 from feedline_service.core.rng import Rng
 from feedline_service.execution.runner import Runner
 from feedline_service.fields.field import Fields, Sample
@@ -32,7 +32,7 @@ class Meaning:
     classes: Mapping[int, str] | None = None
     spell: Callable[[int], str] | None = None
     """Gives a token's text."""
-    arithmetic: tuple[finishing.Step, ...] = ()
+    arithmetic: tuple[FinishingStep, ...] = ()
     """What has been done to the values since they were stored or decoded."""
     was_uint8: bool = False
     conversion: ConvertBoxes | None = None

@@ -57,10 +57,14 @@ class FieldValues:
 
         The values have one axis. Unless each is a single number, they are objects.
         """
-        kind = self.type_of(name)
-        dtype = kind.dtype if kind.dtype and kind.shape == () else object
+        declared = self.type_of(name)
+        dtype = declared.dtype if declared.dtype and declared.shape == () else object
         for ids, values in self._raw_chunks(name, wanted):
-            if isinstance(values, np.ndarray) and values.dtype.kind in "biuf" and kind.shape == ():
+            if (
+                isinstance(values, np.ndarray)
+                and values.dtype.kind in "biuf"
+                and declared.shape == ()
+            ):
                 yield ids, values.astype(dtype, copy=False)
                 continue
             good = np.array([value is not None for value in values], bool)
@@ -85,14 +89,14 @@ class FieldValues:
 
     def classes(self, name: str) -> Array:
         """Numbers the field's values in order of first appearance. A bad sample gets -1."""
-        kind = self.type_of(name)
-        if kind.shape not in ((), (1,), (None,)) or isinstance(kind.kind, Nested):
+        declared = self.type_of(name)
+        if declared.shape not in ((), (1,), (None,)) or isinstance(declared.kind, Nested):
             raise SpecError(f"the field {name!r} is not one number or text for each sample")
         numbers: dict[Any, int] = {}
         classes = np.full(len(self.reader), -1)
         for ids, values in self.chunks(name, np.ones(len(self.reader), bool)):
             plain = values.tolist()
-            if kind.shape:
+            if declared.shape:
                 plain = list(map(partial(self._only, name), ids.tolist(), plain))
             classes[ids] = [numbers.setdefault(value, len(numbers)) for value in plain]
         return classes

@@ -3,7 +3,7 @@
 from collections.abc import Callable, Iterator
 from typing import BinaryIO, Literal, Protocol
 
-Kind = Literal["file", "folder"] | None
+Entry = Literal["file", "folder"] | None
 Judge = Callable[[str | None, int], None]
 """Takes the real path of what was opened (None unless a plain file) and its size, and may raise."""
 
@@ -17,7 +17,7 @@ class Backend(Protocol):
     def real(self, path: str) -> str:
         """With no link or `..` left that could lead out of a root."""
 
-    def kind(self, path: str) -> Kind: ...
+    def kind(self, path: str) -> Entry: ...
 
     def listing(self, folder: str) -> Iterator[tuple[str, bool]]:
         """Each name, and whether it is a folder."""

@@ -8,7 +8,7 @@ from collections.abc import Callable, Iterator
 from typing import BinaryIO
 
 from feedline._errors import UsageError
-from feedline_service.storage.backend import Judge, Kind
+from feedline_service.storage.backend import Entry, Judge
 
 _FINE_TICK_NS, _COARSE_TICK_NS = 20 * 10**6, 2 * 10**9
 
@@ -22,7 +22,7 @@ class LocalFiles:
     def real(self, path: str) -> str:
         return os.path.realpath(path)
 
-    def kind(self, path: str) -> Kind:
+    def kind(self, path: str) -> Entry:
         return "folder" if os.path.isdir(path) else "file" if os.path.exists(path) else None
 
     def listing(self, folder: str) -> Iterator[tuple[str, bool]]:

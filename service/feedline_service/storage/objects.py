@@ -12,7 +12,7 @@ from typing import TYPE_CHECKING, Any, BinaryIO
 
 from feedline._errors import UsageError
 from feedline_service.core.failures import ChangedDataError
-from feedline_service.storage.backend import Judge, Kind
+from feedline_service.storage.backend import Entry, Judge
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -41,7 +41,7 @@ class Objects:
         address, key = _split(path)
         return address + posixpath.normpath(f"/{key}").rstrip("/")
 
-    def kind(self, path: str) -> Kind:
+    def kind(self, path: str) -> Entry:
         """Asks nothing about the folder above, which the credentials may not cover."""
         with _asking(path) as (store, key):
             if not key or next(iter(store.list(key, chunk_size=1)), None):

@@ -13,7 +13,7 @@ from xxhash import xxh3_64_intdigest
 
 from feedline._errors import DataError, SpecError
 from feedline_service.core.failures import ChangedDataError
-from feedline_service.storage.backend import Backend, Kind
+from feedline_service.storage.backend import Backend, Entry
 from feedline_service.storage.local_files import LocalFiles
 from feedline_service.storage.objects import ANY_URL, Objects, is_url
 
@@ -52,7 +52,7 @@ class Roots:
             )
         return real
 
-    def kind(self, real: str) -> Kind:
+    def kind(self, real: str) -> Entry:
         """What is at a place that was located or followed."""
         with reading(real):
             return _backend(real).kind(real)

@@ -6,7 +6,7 @@ from dataclasses import dataclass, replace
 import numpy as np
 
 from feedline._specs.op import Op
-from feedline._wire import finishing
+from feedline._wire.finishing import FinishingStep
 from feedline._wire.tensors import Array
 from feedline_service.core.limits import Limits
 from feedline_service.fields.field import Field, Fields
@@ -26,7 +26,7 @@ from feedline_service.transforms.steps import (
 class Plan:
     steps: Sequence[Step]
     """What is run on each sample."""
-    finish: Mapping[str, Sequence[finishing.Step]]
+    finish: Mapping[str, Sequence[FinishingStep]]
     """What is left to do on each field of the batch."""
     fields: Fields
     """What the trainer gets."""
@@ -40,7 +40,7 @@ class Plan:
         steps = (step for steps in self.finish.values() for step in steps)
         return [*self.fields, *(step["drawn"] for step in steps if "drawn" in step)]
 
-    def finish_for(self, name: str, draws: Callable[[str], Array]) -> list[finishing.Step]:
+    def finish_for(self, name: str, draws: Callable[[str], Array]) -> list[FinishingStep]:
         """A field's steps for one batch. `draws` gives a carried value, one row a sample."""
         return [
             {**step, "drawn": draws(step["drawn"]).tolist()} if "drawn" in step else step
@@ -119,7 +119,7 @@ def _defer_widening(plan: Plan) -> Plan:
     for name, result in plan.fields.items():
         tail = _deferrable_tail(steps, name)
         widths = [*(_width(step.before[step.field]) for step in tail), _width(result)]
-        deferred: list[finishing.Step] = []
+        deferred: list[FinishingStep] = []
         for step in tail[widths.index(min(widths)) :]:
             if isinstance(step, Transpose):  # It now comes before what was deferred.
                 moved = {"axis": CHANNEL_AXIS[step.layout]}

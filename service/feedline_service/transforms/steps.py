@@ -11,6 +11,7 @@ from feedline._errors import SpecError
 from feedline._specs.op import Op
 from feedline._specs.values import Layout
 from feedline._wire import finishing
+from feedline._wire.finishing import FinishingStep
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
@@ -142,7 +143,7 @@ class Transpose(OnField):
 class Arithmetic(OnField):
     """Work that a client can do too, as a finishing step."""
 
-    finish: finishing.Step
+    finish: FinishingStep
 
     def run(self, sample: Sample, rng: Rng) -> None:
         sample[self.field] = finishing.finish_values(sample[self.field], [self.finish])

@@ -56,9 +56,9 @@ class VocabularyMaker:
 
     def __call__(self, chain: Chain, make: Callable[[Survey], Any]) -> Any:
         if (path := chain.origin.path.decode()) not in self.by_path:
-            table = make(survey := _Survey(self, chain))
+            made = make(survey := _Survey(self, chain))
             code = list(chain.notes.code_versions) if survey.ran_ops else None
-            self.by_path[path] = {"table": table, "code": code}
+            self.by_path[path] = {"table": made, "code": code}
         return self.by_path[path]["table"]
 
     def store(self, index_folder: Path) -> None:
@@ -73,7 +73,7 @@ class _Survey:
     maker: VocabularyMaker
     chain: Chain
     ran_ops: bool = False
-    """If not, the table holds for any version of the ops before its own."""
+    """If not, the vocabulary holds for any version of the ops before its own."""
 
     def read_file(self, path: str) -> bytes:
         return self.maker.site.read_file(path)

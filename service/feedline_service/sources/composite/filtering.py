@@ -49,50 +49,50 @@ def meeting(where: Mapping[str, Condition], stored: FieldValues) -> Array:
     return np.flatnonzero(kept)
 
 
-def _test(key: str, operand: Any, kind: Field, classes: Mapping[str, int] | None) -> _Test:
-    if isinstance(kind.kind, Nested) and not kind.shape:
-        raise SpecError(f"a {kind.kind} cannot be judged; give the member a field of its own")
+def _test(key: str, operand: Any, field: Field, classes: Mapping[str, int] | None) -> _Test:
+    if isinstance(field.kind, Nested) and not field.shape:
+        raise SpecError(f"a {field.kind} cannot be judged; give the member a field of its own")
     if key.endswith("_length"):
-        if kind.shape == () and not kind.is_strings:
+        if field.shape == () and not field.is_strings:
             raise SpecError(f"a single number has no length; use {key.removesuffix('_length')}")
         compare = _BOUNDS[key.removesuffix("_length")]
         return lambda values: compare(np.fromiter(map(len, values), np.int64), operand)
-    if not (kind.is_strings or kind.kind in (ARRAY, IMAGE, None)):
-        raise SpecError(f"{kind.kind} can be judged only by min_length and max_length")
+    if not (field.is_strings or field.kind in (ARRAY, IMAGE, None)):
+        raise SpecError(f"{field.kind} can be judged only by min_length and max_length")
     if key in _BOUNDS:
-        if kind.is_strings:
+        if field.is_strings:
             raise SpecError(
-                f"{key} needs numbers, but the field holds {kind.kind}; use min_length or "
+                f"{key} needs numbers, but the field holds {field.kind}; use min_length or "
                 "max_length, or declare its dtype in the source's fields"
             )
-        return lambda values: np.asarray(_BOUNDS[key](_singles(values, kind), operand))
-    choices = [_as_stored(each, kind, classes) for each in operand]
+        return lambda values: np.asarray(_BOUNDS[key](_singles(values, field), operand))
+    choices = [_as_stored(each, field, classes) for each in operand]
     if key == "contains":
-        if kind.shape == () and not kind.is_strings:
+        if field.shape == () and not field.is_strings:
             raise SpecError("a single number contains nothing; use one_of")
         return lambda values: np.array([any(c in each for c in choices) for each in values], bool)
     is_chosen = partial(_is_among, set(choices))
-    return lambda values: is_chosen(_singles(values, kind)) == (key == "one_of")
+    return lambda values: is_chosen(_singles(values, field)) == (key == "one_of")
 
 
 def _is_among(choices: set[Any], values: Array) -> Array:
     return np.fromiter(map(choices.__contains__, values.tolist()), bool)
 
 
-def _singles(values: Array, kind: Field) -> Array:
+def _singles(values: Array, field: Field) -> Array:
     """Records store even a single value as a list."""
-    if kind.shape == ():
+    if field.shape == ():
         return values
-    if len(kind.shape or ()) != 1 or any(len(each) != 1 for each in values):
+    if len(field.shape or ()) != 1 or any(len(each) != 1 for each in values):
         raise SpecError("the field holds several values; use contains, min_length or max_length")
-    return np.fromiter((each[0] for each in values), kind.dtype or object)
+    return np.fromiter((each[0] for each in values), field.dtype or object)
 
 
-def _as_stored(given: Any, kind: Field, classes: Mapping[str, int] | None) -> Any:
-    if kind.is_strings:
+def _as_stored(given: Any, field: Field, classes: Mapping[str, int] | None) -> Any:
+    if field.is_strings:
         if not isinstance(given, str):
-            raise SpecError(f"the field holds {kind.kind}, not numbers; put {given} in quotes")
-        return given if kind.kind is TEXT else given.encode(errors="surrogatepass")
+            raise SpecError(f"the field holds {field.kind}, not numbers; put {given} in quotes")
+        return given if field.kind is TEXT else given.encode(errors="surrogatepass")
     if isinstance(given, str):
         if not classes:
             raise SpecError(f"the field holds numbers, not text such as {given!r}")
@@ -100,5 +100,5 @@ def _as_stored(given: Any, kind: Field, classes: Mapping[str, int] | None) -> An
             raise SpecError(f"there is no class {given!r}; {suggest(given, classes)}")
         return classes[given]
     # A float32 that was written as 0.1 is not the 0.1 of a document.
-    is_float = np.dtype(kind.dtype).kind == "f"
-    return np.array(given, kind.dtype).item() if is_float else given
+    is_float = np.dtype(field.dtype).kind == "f"
+    return np.array(given, field.dtype).item() if is_float else given

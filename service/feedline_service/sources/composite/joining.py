@@ -61,20 +61,26 @@ def joint_fields(source: Joined, members: Sequence[Summary]) -> Fields:
     return fields
 
 
-def _joint_type(name: str, kinds: Sequence[Field]) -> Field:
-    joint = kinds[0]
-    for number, kind in enumerate(kinds):
-        wider = replace(joint, shape=common_shape(joint.shape, kind.shape))
-        if joint.kind is ARRAY and joint.dtype and kind.dtype:
-            dtype = np.promote_types(joint.dtype, kind.dtype)
-            if len({np.dtype(each).kind == "f" for each in (joint.dtype, kind.dtype, dtype)}) == 1:
-                wider, kind = replace(wider, dtype=dtype.name), replace(kind, dtype=dtype.name)
-        if replace(kind, shape=wider.shape) != wider or (
-            wider.shape is None and None not in (joint.shape, kind.shape)
+def _joint_type(name: str, types: Sequence[Field]) -> Field:
+    joint = types[0]
+    for number, declared in enumerate(types):
+        wider = replace(joint, shape=common_shape(joint.shape, declared.shape))
+        if joint.kind is ARRAY and joint.dtype and declared.dtype:
+            dtype = np.promote_types(joint.dtype, declared.dtype)
+            if (
+                len({np.dtype(each).kind == "f" for each in (joint.dtype, declared.dtype, dtype)})
+                == 1
+            ):
+                wider, declared = (
+                    replace(wider, dtype=dtype.name),
+                    replace(declared, dtype=dtype.name),
+                )
+        if replace(declared, shape=wider.shape) != wider or (
+            wider.shape is None and None not in (joint.shape, declared.shape)
         ):
             raise misplaced(
-                f"its field {name!r} is {_spelled(kinds[number])}, but that of sources[0] is "
-                f"{_spelled(kinds[0])}; declare one type for it in each source's fields, or "
+                f"its field {name!r} is {_spelled(types[number])}, but that of sources[0] is "
+                f"{_spelled(types[0])}; declare one type for it in each source's fields, or "
                 "leave it out of the fields here",
                 ("sources", number),
             )

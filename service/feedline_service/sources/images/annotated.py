@@ -82,11 +82,11 @@ def write_pictures(
         index.extend("ends", instance_count + np.cumsum([len(each.instances) for each in some]))
         for name in some[0].extras:
             index.extend_blobs(name, (picture.extras[name] for picture in some))
-        for name, kind in fields.items():
-            if kind.kind is MASKS:
+        for name, declared in fields.items():
+            if declared.kind is MASKS:
                 index.extend_blobs(name, (instance[name] for instance in instances))
-            elif kind.role != "mask":
-                index.extend(name, [instance[name] for instance in instances], str(kind.dtype))
+            elif declared.role != "mask":
+                index.extend(name, [instance[name] for instance in instances], str(declared.dtype))
         ids_are_text |= any(isinstance(picture.image_id, str) for picture in some)
         instance_count += len(instances)
         scan.report(count := count + len(some))
@@ -98,7 +98,7 @@ def write_pictures(
     }
     warnings = [f"left out {number:,} {what}" for what, number in dropped.items()]
     about = {**about, "dropped": dict(dropped), **({"warnings": warnings} if warnings else {})}
-    pairs = [kind.flip_pairs for kind in fields.values() if kind.flip_pairs]
+    pairs = [declared.flip_pairs for declared in fields.values() if declared.flip_pairs]
     return Summary(count, common | fields, digest([index.digest_of_all(), pairs]), about)
 
 
@@ -129,9 +129,9 @@ class AnnotatedReader(Reader[SourceT]):
         image_id = index.blob("image_id", sample_id).decode()
         sample: Sample = {"image": file, "original_size": size}
         sample["image_id"] = image_id if fields["image_id"].is_strings else np.array(int(image_id))
-        for name, kind in fields.items():
-            if kind.kind is ARRAY and kind.role not in (None, "mask"):
-                row_shape = [side or 0 for side in (kind.shape or ())[1:]]
+        for name, declared in fields.items():
+            if declared.kind is ARRAY and declared.role not in (None, "mask"):
+                row_shape = [side or 0 for side in (declared.shape or ())[1:]]
                 sample[name] = index[name].reshape(-1, *row_shape)[rows.start : rows.stop]
         return sample
 
@@ -139,15 +139,15 @@ class AnnotatedReader(Reader[SourceT]):
         return os.path.join(self.source.path, printable(self.index.blob("names", sample_id)))
 
     def indexed_values(self, field: str) -> Iterable[Any] | None:
-        index, kind, samples = self.index, self.index.summary.fields[field], range(len(self))
+        index, declared, samples = self.index, self.index.summary.fields[field], range(len(self))
         if field == "original_size":
             return index[field].reshape(-1, 2)
         if field == "image_id":
             texts = (index.blob(field, sample_id).decode() for sample_id in samples)
-            return texts if kind.is_strings else (np.array(int(text)) for text in texts)
-        if kind.kind is not ARRAY or kind.role == "mask":
+            return texts if declared.is_strings else (np.array(int(text)) for text in texts)
+        if declared.kind is not ARRAY or declared.role == "mask":
             return None
-        rows = index[field].reshape(-1, *(side or 0 for side in (kind.shape or ())[1:]))
+        rows = index[field].reshape(-1, *(side or 0 for side in (declared.shape or ())[1:]))
         return (rows[own.start : own.stop] for own in map(self.instances_of, samples))
 
     def indexed_measures(self, by: str) -> Array | None:

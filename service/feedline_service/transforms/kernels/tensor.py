@@ -8,6 +8,7 @@ from feedline import ops
 from feedline._errors import SpecError
 from feedline._specs.values import Layout, fixed
 from feedline._wire import finishing
+from feedline._wire.finishing import FinishingStep
 from feedline_service.transforms.chain import Chain, kernel
 from feedline_service.transforms.steps import CHANNEL_AXIS, Arithmetic, Transpose
 
@@ -57,5 +58,5 @@ def cast(op: ops.Cast, chain: Chain) -> None:
         chain.add_map(op.field, replace(field, dtype=op.dtype), np.asarray, op.dtype)
 
 
-def _add_finish(chain: Chain, name: str, step: finishing.Step, dtype: str | None) -> None:
+def _add_finish(chain: Chain, name: str, step: FinishingStep, dtype: str | None) -> None:
     chain.add(Arithmetic(name, step), {name: replace(chain.fields[name], dtype=dtype)})
