@@ -18,6 +18,7 @@ VALIDATOR = Draft202012Validator(PUBLISHED)
 FOLDER = "source: {type: image_folder, path: a}\n"
 
 
+@pytest.mark.full
 def test_the_published_file_is_up_to_date():
     """In a process of its own, since other tests register ops."""
     code = "import json, feedline._specs.schema as s; print(json.dumps(s.pipeline_schema()))"

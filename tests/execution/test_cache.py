@@ -154,6 +154,7 @@ def test_a_mask_file_is_watched_as_its_image_is(server, tmp_path):
     assert compare(server, pipeline) == [0, 1]
 
 
+@pytest.mark.full
 def test_pipelines_share_a_cache_only_if_source_and_prefix_agree(server, folder):
     def hits(*chain):
         return compare(server, Pipeline(sources.ImageFolder(folder)).map(chain), epochs=1)[0]
@@ -252,6 +253,7 @@ def test_bad_samples_are_skipped_as_with_no_cache(server, tmp_path):
     assert compare(server, pipeline) == [0, 5]
 
 
+@pytest.mark.full
 def test_users_code_counts_as_random_unless_it_says_otherwise(server, folder):
     def spec(source, *names):
         return {"source": source, "transforms": [{"op": name} for name in names]}
@@ -306,6 +308,7 @@ def test_it_outlives_a_restart_and_damage_but_not_a_new_version(roots, folder, p
             assert compare(new, pipeline, epochs=1) == [0]
 
 
+@pytest.mark.full
 @pytest.mark.parametrize(
     "harm",
     [

@@ -36,6 +36,7 @@ def test_an_entry_gives_back_any_value_and_copies_no_array():
     assert np.shares_memory(found["a"], np.frombuffer(entry, np.uint8))
 
 
+@pytest.mark.full
 def test_an_op_counts_as_random_exactly_if_its_result_varies(tmp_path, monkeypatch):
     monkeypatch.chdir(write_tokenizer(tmp_path / "tokenizer.json").parent)
     fields, wrong = FIELDS | {"file": Field(BYTES), "text": Field(TEXT)}, []

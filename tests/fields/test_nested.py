@@ -162,6 +162,7 @@ def test_a_list_that_only_later_turns_uneven_asks_to_be_declared():
         list(loader)
 
 
+@pytest.mark.full
 def test_samples_with_other_keys_are_named(tmp_path):
     (tmp_path / "uneven.py").write_text(
         "import feedline\n@feedline.source\ndef uneven():\n"
@@ -196,6 +197,7 @@ except feedline.FeedlineError as error:
         assert "has version 2; upgrade Feedline" in released.python(code, old.url)
 
 
+@pytest.mark.full
 def test_only_an_index_with_new_kinds_has_the_newer_version(server, photos):
     def version(name, source):
         server.client.put(name, Pipeline(source))

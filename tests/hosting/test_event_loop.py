@@ -108,6 +108,7 @@ def test_a_server_reads_no_file_on_its_loop(tmp_path, pipelines):
     assert log.read_text() == ""
 
 
+@pytest.mark.full
 def test_a_local_loader_reads_no_file_on_its_loop_and_the_watch_would_tell(tmp_path, pipelines):
     specs, log = json.dumps([each.to_dict() for each in pipelines.values()]), tmp_path / "log"
     assert python(LOCAL, tmp_path, log, specs) == ""

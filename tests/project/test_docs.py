@@ -91,6 +91,7 @@ def test_examples_run(page, tmp_path, monkeypatch):
                 subprocess.run(["sh", "-ec", code], check=True)
 
 
+@pytest.mark.full
 def test_the_toy_kind_source_and_op_are_new_files_and_nothing_else(tmp_path):
     for part in ("client", "service"):
         shutil.copytree(PROJECT / part, tmp_path / part)

@@ -198,6 +198,7 @@ def test_a_mix_resumes_on_another_world_size_after_its_small_source_has_wrapped(
         assert all(sorted(each) == sorted(expected) for each in passes)
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("world_size", [1, 3])
 def test_whole_batches_are_read_as_single_rows_are(client, host, tokenizer, tmp_path, world_size):
     documents = sources.Jsonl(write_jsonl(tmp_path / "t.jsonl", prose(500)))

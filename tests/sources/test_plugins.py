@@ -14,7 +14,7 @@ from feedline import DataError, Pipeline, SpecError, StateError, ops, sources
 from support import plugin
 from support.data import by_id, picture, record, write, write_numbered
 from support.servers import Server
-from support.tiers import full, library
+from support.tiers import library
 
 VERSIONED = """
 import feedline
@@ -65,7 +65,8 @@ def test_built_in_ops_go_on_from_a_users_op(client, host, numbered):
     assert np.array_equal(images[:, 0, 0, 0], (np.arange(6, dtype="f4") / 255 - 0.5) / 0.5)
 
 
-@pytest.mark.parametrize("op", [plugin.draw, full(plugin.draw_with_torch)])
+@pytest.mark.full
+@pytest.mark.parametrize("op", [plugin.draw, plugin.draw_with_torch])
 def test_global_generators_repeat_for_any_worker_count(client, host, op):
     if op is plugin.draw_with_torch:
         library("torch")

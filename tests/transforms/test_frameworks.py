@@ -133,6 +133,7 @@ def test_colour_ops_know_the_channel_order():
     assert np.array_equal(rgb, bgr[..., ::-1])
 
 
+@pytest.mark.full
 def test_lighting_has_imagenets_covariance():
     gray = np.full((1, 1, 3), 128, np.uint8)
     offsets = np.array(

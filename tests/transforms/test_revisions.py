@@ -1,5 +1,7 @@
 """Correcting one op moves the `kernels` fingerprint of the pipelines that use it, and no other."""
 
+import pytest
+
 from feedline import Pipeline, ops, sources
 from support.data import write
 from support.servers import Server
@@ -12,6 +14,7 @@ chain._KERNELS[ops.Split] = dataclasses.replace(chain.kernel_for(ops.Split()), r
 """
 
 
+@pytest.mark.full
 def test_only_the_pipelines_that_use_a_corrected_kernel_move(client, host, roots, tmp_path):
     text = Pipeline(sources.Text(write(tmp_path / "a.txt", "a b\n")))
     pipelines = {

@@ -44,6 +44,7 @@ async def test_a_result_larger_than_a_slot_arrives(worker):
     assert (array.size, array.min()) == (40 << 20, 7)
 
 
+@pytest.mark.full
 async def test_a_view_keeps_its_slot_and_free_slots_give_their_pages_back(worker):
     before = shared_bytes()
     view = (await filled(worker, 255))[1000:2000]
@@ -56,6 +57,7 @@ async def test_a_view_keeps_its_slot_and_free_slots_give_their_pages_back(worker
     assert view.min() == 255
 
 
+@pytest.mark.full
 @pytest.mark.filterwarnings("ignore:.*fork")
 async def test_a_forked_child_that_drops_its_copy_harms_nothing(worker):
     array = await filled(worker, 9)
@@ -67,6 +69,7 @@ async def test_a_forked_child_that_drops_its_copy_harms_nothing(worker):
     assert array.min() == 9
 
 
+@pytest.mark.full
 async def test_a_stopped_worker_is_unmapped_with_its_last_result(worker):
     def mappings():
         maps = psutil.Process().memory_maps(grouped=False)

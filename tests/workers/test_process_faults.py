@@ -32,6 +32,7 @@ sys.addaudithook(hook)
 """
 
 
+@pytest.mark.full
 def test_killed_workers_are_replaced_and_no_pipeline_notices(photos, roots):
     with Server(roots=roots) as server:
         for size in (16, 24):

@@ -107,6 +107,7 @@ def test_images_are_balanced_and_bad_ones_are_named(client, host, tmp_path):
     assert skipped == [str(tmp_path / "b/002.png")] * 2
 
 
+@pytest.mark.full
 @pytest.mark.parametrize("shuffle", [True, False])
 def test_a_mix_is_grouped_and_keeps_its_quotas(client, host, tmp_path, shuffle):
     rng = np.random.default_rng(0)
