@@ -19,6 +19,7 @@ To make an archive, run the release itself, from a clean clone with an environme
 
 import hashlib
 import json
+import os
 import shutil
 from itertools import islice
 from pathlib import Path
@@ -27,7 +28,9 @@ import pytest
 
 from support.data import record
 from support.servers import Server
-from support.tiers import kept_processes
+from support.tiers import full, kept_processes
+
+*SMALLER, LARGEST = sorted(Path(__file__).parent.glob("released/*.tar.gz"), key=os.path.getsize)
 
 
 def digest_of(batches):
@@ -41,9 +44,7 @@ def lasting_parts(fingerprint):
 
 
 @pytest.mark.filterwarnings("ignore:the state was saved with other kernels")
-@pytest.mark.parametrize(
-    "archive", sorted(Path(__file__).parent.glob("released/*.tar.gz")), ids=lambda file: file.name
-)
+@pytest.mark.parametrize("archive", [*map(full, SMALLER), LARGEST], ids=lambda file: file.name)
 def test_state_folders_specs_and_checkpoints_still_work(archive, tmp_path):
     shutil.unpack_archive(archive, tmp_path, filter="data")
     runs = json.loads((tmp_path / "runs.json").read_text())

@@ -26,6 +26,7 @@ def test_put_list_and_delete(server, photos, tmp_path):
     assert {"by-hand", "renamed"} & {pipeline["name"] for pipeline in listed} == {"renamed"}
 
 
+@pytest.mark.full
 def test_with_no_command_the_commands_are_listed():
     result = feedline()
     assert result.returncode == 2

@@ -60,6 +60,7 @@ def test_pipelines_and_states_outlive_the_server(photos, roots):
         assert record(resumed(server.client.loader("train"), state)) == whole[2:]
 
 
+@pytest.mark.full
 def test_resuming_at_99_percent_reads_no_earlier_sample(tmp_path, client, host):
     name = host(write_numbered(tmp_path, 200).shuffle().batch(99))
     loader = client.loader(name)

@@ -116,6 +116,7 @@ def test_a_local_loader_reads_no_file_on_its_loop_and_the_watch_would_tell(tmp_p
     assert not list(tmp_path.glob("feedline-*"))
 
 
+@pytest.mark.full
 def test_apply_starts_nothing_and_works_within_a_loop():
     assert python(APPLY) == "[2, 1] False\n"
 

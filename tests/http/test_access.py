@@ -63,6 +63,7 @@ class TestWithTokensAndTls:
         for path in ("/web/", "/web/%2e%2e/serve.py", "/v1/pipelines/p/preview.png"):
             assert guarded.get(path).status_code == 401
 
+    @pytest.mark.full
     def test_the_certificate_is_checked(self, guarded, ca_file):
         with pytest.raises(UnavailableError, match="FEEDLINE_CA_FILE"):
             Client(guarded.url, token=WRITER).info()

@@ -91,6 +91,7 @@ def test_a_spec(capped, body, kind, says):
     assert says in answer.json()["detail"]
 
 
+@pytest.mark.full
 def test_a_body_that_is_long_endless_or_stalled(capped, tmp_path):
     capped.client.put("body", write_numbered(tmp_path, 1))
     path = "/v1/pipelines/body/apply"

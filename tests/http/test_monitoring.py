@@ -112,6 +112,7 @@ def test_a_local_loader_has_a_verdict_too(tmp_path):
         assert train(loader, 8)["stage"] == "linger at transforms[1]"
 
 
+@pytest.mark.full
 def test_a_pause_between_epochs_is_not_the_trainers_time(server, tmp_path):
     server.client.put("pause", write_numbered(tmp_path, 2))
     with server.client.loader("pause") as loader:

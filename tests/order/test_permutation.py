@@ -14,6 +14,7 @@ def order(count, seed=0, epoch=0):
     return permute(np.arange(count), count, seed, epoch)
 
 
+@pytest.mark.full
 def test_the_shuffle_is_a_permutation_at_every_size():
     for count in SIZES:
         assert np.array_equal(np.sort(order(count, seed=count)), np.arange(count)), count
