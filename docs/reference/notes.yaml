@@ -97,7 +97,7 @@ spec:
       role: Marks an [annotation](../guides/detection.md#annotations-in-your-own-data) that moves with an image
       image: The field that the annotation lies on
       flip_pairs: The keypoints that a flip swaps
-      kind: Keeps a [list from your own code](../guides/plugins.md#nested-values) as a list, even where it could be one array
+      kind: Keeps a [list or tuple from your own code](../guides/plugins.md#nested-values) as it is, even where it could be one array
   Filter conditions:
     schema: Condition
     text: >-

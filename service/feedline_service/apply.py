@@ -4,6 +4,7 @@ import contextlib
 import os
 import warnings
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 from feedline_service.core.user_code import global_generators_kept
 from feedline_service.execution.lone_sample import run_plan
-from feedline_service.fields.values import conform, declare, field_of, layout_of, to_value
+from feedline_service.fields.field import OPEN, Field
+from feedline_service.fields.values import conform, declare, field_of, layout_of, learnt, to_value
 from feedline_service.hosting.engine import make_engine
 from feedline_service.transforms.planner import make_plan
 from feedline_service.transforms.vocabularies import VocabularyMaker
@@ -24,8 +26,9 @@ from feedline_service.transforms.vocabularies import VocabularyMaker
 def apply(ops: Sequence[Op], data: Any, seed: int, declared: Mapping[str, FieldSpec]) -> Any:
     by_name = isinstance(data, Mapping)
     given = data if by_name else {_first_field(ops) or "image": data}
-    sample = {name: _value_of(value, declared.get(name)) for name, value in given.items()}
-    fields = {name: layout_of(given[name], field_of(value)) for name, value in sample.items()}
+    likes = {name: declare(OPEN, spec) for name, spec in declared.items()}
+    sample = {name: _value_of(value, likes.get(name, OPEN)) for name, value in given.items()}
+    fields = {name: _type_of(given[name], value) for name, value in sample.items()}
     for name in declared:
         if name not in sample:
             raise SpecError(f"fields declares {name!r}, which the data lacks")
@@ -43,6 +46,10 @@ def apply(ops: Sequence[Op], data: Any, seed: int, declared: Mapping[str, FieldS
     return result if by_name or len(result) > 1 else next(iter(result.values()))
 
 
+def _type_of(given: Any, value: Any) -> Field:
+    return replace(layout_of(given, field_of(value)), members=learnt(OPEN, given, value).members)
+
+
 def _first_field(ops: Sequence[Op]) -> str | None:
     names = (
         _first_field(op._members()) or getattr(op, "field", None)
@@ -52,8 +59,8 @@ def _first_field(ops: Sequence[Op]) -> str | None:
     return next(filter(None, names), None)
 
 
-def _value_of(given: Any, spec: FieldSpec | None) -> Any:
+def _value_of(given: Any, like: Field) -> Any:
     try:
-        return Path(given).read_bytes() if isinstance(given, os.PathLike) else to_value(given, spec)
+        return Path(given).read_bytes() if isinstance(given, os.PathLike) else to_value(given, like)
     except OSError as error:
         raise DataError(f"cannot read {given}: {error.strerror}") from None

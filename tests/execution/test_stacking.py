@@ -16,9 +16,10 @@ from feedline_service.execution.interpreter import interpret
 from feedline_service.execution.program import Program
 from feedline_service.execution.stacking import REWRITE, ReadStack, stacked
 from feedline_service.fields.field import Field
-from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
 from feedline_service.transforms.planner import make_plan, plain_plan
 from feedline_service.transforms.steps import run_steps
+from support import tiers
 from support.data import record
 from support.tiers import examples, needs_gather_extension
 
@@ -87,6 +88,15 @@ def test_a_chain_that_would_fail_on_one_sample_is_not_stacked(op):
     fields = {"image": Field(ARRAY, "uint8", (8, 8, 3))}
     program = Program.plain(holding({}, fields), make_plan([op], fields, Limits(), None))
     assert stacked(program) is program
+
+
+@tiers.needs_gather_extension
+def test_a_program_prints_its_steps():
+    fields = {"image": Field(IMAGE, "uint8", (8, 8, 3), "hwc")}
+    plan = make_plan([ops.RandomHorizontalFlip(), ops.Cast("float32")], fields, Limits(), None)
+    program = Program.plain(holding({}, fields), plan)
+    assert str(program) == "Read\nMove('image', _flip, FLIP)\nFinish('image', cast)"
+    assert str(stacked(program)) == "ReadStack\nMoveStack('image', _flip)\nFinish('image', cast)"
 
 
 @pytest.fixture

@@ -6,6 +6,7 @@ from collections import UserDict, namedtuple
 import numpy as np
 import pytest
 import safetensors.numpy
+from PIL import Image
 
 import feedline
 from feedline import DataError, Pipeline, SpecError, ops, sources
@@ -125,6 +126,7 @@ Size = namedtuple("Size", "height width")
         ({"mixed": ["a", 1]}, {"mixed": ["a", 1]}),
         # What could be one array always was, and still is.
         ((1, 2), [1, 2]),
+        (["a", 1], ["a", "1"]),
         ([np.ones(1, np.uint8)] * 2, ("uint8", (2, 1), [[1], [1]])),
     ],
 )
@@ -157,9 +159,46 @@ def test_a_list_that_only_later_turns_uneven_asks_to_be_declared():
     items = [{"x": nested.crops(number)} for number in (1, 0)]
     with (
         feedline.local(Pipeline(sources.Dataset(items)), workers=1) as loader,
-        pytest.raises(SpecError, match=r"item 1 .*'x' is a list here.*declare kind: list"),
+        pytest.raises(SpecError, match=r"item 1 .*'x'.*declare kind: list"),
     ):
         list(loader)
+
+
+def read(items, source=sources.Dataset, **batch):
+    with feedline.local(Pipeline(source(items)).batch(2, **batch), workers=1) as loader:
+        return list(loader)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("source", [sources.Dataset, lambda items: sources.Generator(items.copy)])
+def test_no_batch_takes_its_form_from_the_shapes_that_happen_to_be_in_it(source):
+    def item(boxes, sides):
+        members = {"boxes": boxes, "image": Image.new("RGB", (5, 3)), "ids": [1] * sides[0]}
+        return {"t": members, "pair": tuple(map(np.zeros, sides))}
+
+    items = [item([], (2, 3)), item([], (2, 2)), item([[1.0, 2, 3, 4]], (1, 1)), item([], (2, 2))]
+    batches = read(items, source, collate="pad", pad_to_multiple=8, pad_to={"t.ids": 4})
+    assert [batch["t"]["boxes"].shape for batch in batches] == [(2, 0, 0), (2, 1, 4)]
+    assert {batch["t"]["image"].shape for batch in batches} == {(2, 8, 8, 3)}
+    assert batches[1]["t"]["ids"].tolist() == [[1, 0, 0, 0], [1, 1, 0, 0]]
+    assert [type(batch["pair"]) for batch in batches] == [tuple, tuple]
+
+
+@pytest.mark.full
+def test_an_empty_dict_is_not_taken_for_a_number():
+    with pytest.raises(DataError, match=r"'x.m' is a dict of \[\] in item 0 .* uint8 with 0 axes"):
+        read([{"x": {"m": {}}}, {"x": {"m": np.uint8(7)}}])
+
+
+def test_an_op_keeps_all_of_a_dict_even_if_a_key_is_the_fields_name():
+    given = {"image": {"image": 1, "mask": 2}}
+    assert plain(feedline.apply([lambda members: members], given)) == given
+
+
+def test_boxes_that_would_stay_behind_are_warned_of():
+    given = {"image": picture(4, 4), "target": {"boxes": np.ones((1, 4))}}
+    with pytest.warns(UserWarning, match="'target.boxes' does not move with the image"):
+        feedline.apply([ops.RandomHorizontalFlip()], given)
 
 
 @pytest.mark.full

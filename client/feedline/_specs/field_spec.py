@@ -29,8 +29,8 @@ class FieldSpec(Spec):
     role: Role | None = None
     image: FieldName = "image"
     flip_pairs: tuple[tuple[Whole, Whole], ...] | None = None
-    kind: Literal["list"] | None = None
-    """Keeps a list from a user's own code as a list, even where it could be one array."""
+    kind: Literal["list", "tuple"] | None = None
+    """Keeps what a user's own code gives as it is, even where it could be one array."""
 
 
 def _by_name(fields: Any) -> Any:

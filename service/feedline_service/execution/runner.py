@@ -24,10 +24,9 @@ from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.index import Index
 from feedline_service.storage.site import Site
 from feedline_service.storage.state import cache_beside
+from feedline_service.transforms.chain import SHARED_REVISION
 from feedline_service.transforms.planner import make_plan
 from feedline_service.transforms.vocabularies import StoredVocabularies
-
-_KERNELS_REVISION = 1  # Of what all pipelines share. Each kernel and reader has its own too.
 
 # Now, so that neither an event loop nor a first batch waits for them.
 import_all("feedline_service.sources")
@@ -90,7 +89,7 @@ class Runner:
     def code(self) -> dict[str, object]:
         notes = self.plan.notes
         return {
-            "kernels": [_KERNELS_REVISION, self.implementations],
+            "kernels": [SHARED_REVISION, self.implementations],
             "plugin versions": [self.reader.source._code_version(), *notes.code_versions],
         }
 

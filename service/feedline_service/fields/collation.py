@@ -1,6 +1,6 @@
 """Lays one field of a batch out as a wire column. Pixels are listed here, and not copied."""
 
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
 
 import numpy as np
@@ -13,7 +13,10 @@ from feedline_service.fields.kind import Kind
 from feedline_service.fields.packing import PackedValues
 from feedline_service.fields.padding import Padding
 
-AS_A_LIST = "to keep a list of arrays as it is, declare kind: list"
+AS_GIVEN = (
+    "to keep it as it is, declare kind: list or kind: tuple for the field, or within a nested "
+    "value make each of its items an array"
+)
 
 
 @dataclass(frozen=True)
@@ -22,10 +25,20 @@ class Collation:
     kind: Kind | None
     """As the plan declares it."""
     stacks: bool
-    padding: Padding | None
+    paddings: Mapping[str, Padding]
     finish: Sequence[FinishingStep]
     name_of: Callable[[int], str]
     """Gives the name of the sample in a row."""
+
+    @property
+    def padding(self) -> Padding | None:
+        return self.paddings.get(self.name)
+
+    def of_member(self, key: str | int) -> "Collation":
+        """A member that was not known beforehand is padded as its field is."""
+        name = f"{self.name}.{key}"
+        inherited = {name: self.padding} if self.padding else {}
+        return replace(self, name=name, kind=None, paddings={**inherited, **self.paddings})
 
     def column(self, parts: Sequence[PackedValues]) -> Column:
         model = next((part for part in parts if not part.is_blank), parts[0])
@@ -33,11 +46,9 @@ class Collation:
         form, row = parts[0].form, 0
         for part in parts:
             if part.form != form:
-                is_list = any(each.kind.is_listed and not each.kind.is_strings for each in parts)
-                hint = AS_A_LIST if is_list else "declare its dtype and shape"
                 raise DataError(
                     f"the field {self.name!r} is {form} in {self.name_of(0)} but {part.form} in "
-                    f"{self.name_of(row)}; {hint}"
+                    f"{self.name_of(row)}; {advice(parts[0].kind, part.kind)}"
                 )
             row += len(part.shapes)
         return model.kind.collate(parts, self)
@@ -66,6 +77,16 @@ class Collation:
             f"cannot stack the field {self.name!r}: it has shape {wanted} in {self.name_of(0)} but "
             f"{found}; resize or crop to one size, or set the batch's collate to pad or list"
         )
+
+
+def advice(*kinds: Kind | None) -> str:
+    """For a field whose values differ in form."""
+    names = set(map(str, kinds))
+    if len(names) > 1 and names & {"list", "tuple"}:
+        return AS_GIVEN
+    return (
+        "give it the same members" if names & {"dict", "tuple"} else "declare its dtype and shape"
+    )
 
 
 def joined(

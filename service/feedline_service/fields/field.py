@@ -1,6 +1,7 @@
 """What is known about a field before any sample is read."""
 
-from collections.abc import Sequence
+import dataclasses
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import dataclass, replace
 from typing import Any, Literal
 
@@ -39,6 +40,8 @@ class Field:
     """What it is to the image `on` which it lies, and so how it moves with that image."""
     on: str | None = None
     flip_pairs: Sequence[Sequence[int]] | None = None
+    members: Mapping[Any, "Field"] = dataclasses.field(default_factory=dict, compare=False)
+    """Of a dict or a tuple, as far as they are known."""
 
     @property
     def is_strings(self) -> bool:
@@ -71,13 +74,30 @@ class Field:
         shape = None if self.shape is None else list(self.shape)
         return {"kind": kind, "dtype": self.dtype, "shape": shape, "layout": self.layout}
 
+    def leaves(self, name: str) -> Iterator[tuple[str, "Field"]]:
+        """Itself, or else its innermost members, with names such as `target.boxes`."""
+        if not self.members:
+            yield name, self
+        for key, member in self.members.items():
+            yield from member.leaves(f"{name}.{key}")
+
     def to_json(self) -> dict[str, Any]:
-        return vars(self) | {"kind": self.kind and self.kind.name}
+        entry = vars(self) | {"kind": self.kind and self.kind.name}
+        del entry["members"]  # Which the first version of the index lacks.
+        members = [[key, member.to_json()] for key, member in self.members.items()]
+        return entry | {"members": members} if members else entry
 
     @classmethod
     def from_json(cls, entry: dict[str, Any]) -> "Field":
-        shape = None if entry["shape"] is None else tuple(entry["shape"])
-        return replace(cls(**entry), kind=entry["kind"] and kind_named(entry["kind"]), shape=shape)
+        return replace(
+            cls(**entry),
+            kind=entry["kind"] and kind_named(entry["kind"]),
+            shape=None if entry["shape"] is None else tuple(entry["shape"]),
+            members={key: cls.from_json(member) for key, member in entry.get("members", ())},
+        )
+
+
+OPEN = Field(None, shape=None)
 
 
 def common_shape(first: Shape | None, second: Shape | None) -> Shape | None:

@@ -61,8 +61,8 @@ class Kind(ABC):
         return ()
 
     @abstractmethod
-    def size_of(self, value: Any) -> int:
-        """Its bytes, roughly."""
+    def bytes_of(self, value: Any) -> int:
+        """Roughly."""
 
     @abstractmethod
     def store(self, value: Any, place: Place) -> list[Any]:
@@ -78,6 +78,10 @@ class Kind(ABC):
     @abstractmethod
     def pack(self, values: Sequence[Any]) -> "PackedValues":
         """Flat buffers for the wire. The result's own kind says how they are collated."""
+
+    def form(self, packed: "PackedValues") -> str:
+        held = packed.values.dtype if packed.lengths is None else self
+        return f"{'strings' if self.is_strings else held} with {packed.shapes.shape[1]} axes"
 
     def counts(self, packed: "PackedValues") -> Array:
         """How many of the packed strings, or else values, each sample has."""

@@ -32,10 +32,7 @@ class PackedValues:
     @property
     def form(self) -> str:
         """What the samples of one batch must share."""
-        if self.members:
-            return f"a {self.kind} of {sorted(self.members, key=str)}"
-        held = self.values.dtype if self.lengths is None else self.kind
-        return f"{'strings' if self.kind.is_strings else held} with {self.shapes.shape[1]} axes"
+        return self.kind.form(self)
 
     @property
     def is_blank(self) -> bool:

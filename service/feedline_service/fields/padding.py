@@ -44,6 +44,7 @@ class Padding:
 
 def plan_padding(batch: BatchSpec, fields: Fields) -> dict[str, Padding]:
     """Nothing, unless the batch is padded."""
+    fields = dict(leaf for name, field in fields.items() for leaf in field.leaves(name))
     paddings = {
         name: Padding(field, IGNORED_CLASS if field.role == "mask" else 0, 1, None)
         for name, field in fields.items()

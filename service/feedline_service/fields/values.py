@@ -13,10 +13,11 @@ from feedline._errors import SpecError
 from feedline._specs.field_spec import FieldSpec
 from feedline._wire.tensors import CODES
 from feedline_service.core.failures import BadSampleError
-from feedline_service.fields.field import Field
+from feedline_service.fields.collation import AS_GIVEN
+from feedline_service.fields.field import OPEN, Field
 from feedline_service.fields.kind import kind_named, kind_of
 from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
-from feedline_service.fields.kinds.nested import LIST, Items
+from feedline_service.fields.kinds.nested import LIST, TUPLE, Items, Nested, Structures
 from feedline_service.fields.kinds.strings import BYTES
 
 
@@ -24,24 +25,27 @@ def is_tensor(value: Any) -> bool:
     return "torch" in sys.modules and isinstance(value, sys.modules["torch"].Tensor)
 
 
-def to_value(given: Any, spec: FieldSpec | None = None) -> Any:
-    """Tensors and Pillow images become arrays, and so does a list or tuple that can be one."""
+def to_value(given: Any, like: Field = OPEN) -> Any:
+    """Tensors and Pillow images become arrays, and so does a list or tuple that can be one.
+
+    `like` is what is known of the field. It keeps a value's form from depending on its shapes.
+    """
     if isinstance(given, str):
         return str(given)
     if isinstance(given, bytes | bytearray | memoryview):
         return bytes(given)
-    if spec and spec.kind and isinstance(given, list | tuple):
-        return Items(map(to_member, given))
-    if isinstance(given, Mapping):
-        return _nested(given)
-    if not isinstance(given, list | tuple):
+    is_sequence = isinstance(given, list | tuple)
+    if isinstance(given, Mapping) or (is_sequence and isinstance(like.kind, Nested)):
+        return _nested(given, like)
+    if is_sequence and _is_strings(given):
+        return list(given) or blank_of(like)
+    if not is_sequence or like.kind or like.shape is not None:
         return _as_array(given)
-    if _is_strings(given):
-        return list(given)
     with contextlib.suppress(SpecError):
-        if isinstance(array := _as_array(given), np.ndarray):
-            return array
-    return _nested(given)
+        # NumPy makes text of all the members of ("cat", 3), which a tuple need not suffer.
+        if ARRAY.holds(value := _as_array(given)) or isinstance(given, list):
+            return value
+    return _nested(given, like)
 
 
 def _as_array(given: Any) -> Any:
@@ -49,35 +53,43 @@ def _as_array(given: Any) -> Any:
         given = given.convert("RGB")
     try:
         array = np.asarray(given.detach().cpu() if is_tensor(given) else given)
-    except (TypeError, ValueError) as error:
-        raise SpecError(f"this {type(given).__name__} cannot become an array: {error}") from None
+    except (TypeError, ValueError, RuntimeError) as error:
+        hint = f"; {AS_GIVEN}" * isinstance(given, list | tuple)
+        raise SpecError(
+            f"this {type(given).__name__} cannot become an array: {error}{hint}"
+        ) from None
     if array.dtype.kind in "US" and array.ndim < 2:
         return array.tolist()
     if (native := array.dtype.newbyteorder("=")) in CODES:
         return array.astype(native, copy=False)
     with contextlib.suppress(TypeError):
         if not isinstance(given, np.ndarray | list | tuple) and kind_of(given):
-            return given
+            return given  # It is of a kind that has a class of its own.
     raise SpecError(
         f"a field holds numbers, text or bytes, not {type(given).__name__} ({array.dtype})"
     )
 
 
-def _nested(given: Any) -> Any:
-    if hasattr(given, "_asdict"):
+def _nested(given: Any, like: Field) -> Any:
+    if like.kind is LIST and not isinstance(given, Mapping):
+        return Items(map(_member, given))
+    if hasattr(given, "_asdict") and like.kind is not TUPLE:
         given = given._asdict()
     if not isinstance(given, Mapping):
-        return (tuple if isinstance(given, tuple) else Items)(map(to_member, given))
+        members = (_member(each, like.members.get(n, OPEN)) for n, each in enumerate(given))
+        return tuple(members) if like.kind is TUPLE or isinstance(given, tuple) else Items(members)
     for key in given:
         if not isinstance(key, str):
             raise SpecError(f"the keys of a dict in a field should be text, and one is {key!r}")
-    return {key: to_member(each) for key, each in given.items()}
+    return {key: _member(each, like.members.get(key, OPEN)) for key, each in given.items()}
 
 
-def to_member(given: Any) -> Any:
+def _member(given: Any, like: Field = OPEN) -> Any:
     """Within a nested value, only a list of plain numbers becomes an array."""
     is_plain = isinstance(given, list) and (_is_numbers(given) or _is_strings(given))
-    return _nested(given) if isinstance(given, list | tuple) and not is_plain else to_value(given)
+    if isinstance(given, list | tuple) and not is_plain:
+        return _nested(given, like)
+    return to_value(given, like)
 
 
 def _is_numbers(given: Any) -> bool:
@@ -117,14 +129,28 @@ def blank_of(field: Field) -> Any:
     return field.kind.blank(field) if field.kind else []
 
 
+def learnt(so_far: Field, given: Any, value: Any) -> Field:
+    """Takes what is still unknown from one more value. The lengths of axes stay open."""
+    if so_far.kind is None and not is_blank(value):
+        found = layout_of(given, field_of(value))
+        so_far = replace(found, shape=found.shape and (None,) * len(found.shape))
+    if not (isinstance(kind := so_far.kind, Structures) and kind.holds(value)):
+        return so_far
+    theirs = given.values() if isinstance(given, Mapping) else given
+    members = zip(kind.members(value).items(), theirs, strict=True)
+    known = {k: learnt(so_far.members.get(k, OPEN), raw, each) for (k, each), raw in members}
+    return replace(so_far, members={**so_far.members, **known})
+
+
 def declare(field: Field, spec: FieldSpec) -> Field:
     """The type that `conform` gives to values of the type `field`."""
-    if spec.kind and field.kind not in (None, LIST):
-        raise SpecError(
-            f"kind: list is for a list that your own Python gives, not for {field.kind}"
-        )
-    if spec.kind or field.kind is LIST:
-        field = replace(field, kind=LIST, shape=(None,))
+    kind = kind_named(spec.kind) if spec.kind else field.kind
+    if field.kind not in (None, kind):
+        raise SpecError(f"kind: {kind} is for one that your own Python gives, not for {field.kind}")
+    if isinstance(kind, Structures) and spec.role:
+        raise SpecError(f"a {kind} cannot have a role; give its member a field of its own")
+    if isinstance(kind, Nested):
+        field = replace(field, kind=kind, shape=(None,) if kind is LIST else ())
     else:
         field = _with_type(field, spec)
     if spec.role:
@@ -151,8 +177,8 @@ def _with_type(field: Field, spec: FieldSpec) -> Field:
 
 def conform(value: Any, spec: FieldSpec, name: str) -> Any:
     try:
-        if spec.kind and not LIST.holds(value):
-            raise ValueError(f"it is {kind_of(value)}, not a list")
-        return kind_of(value).conform(value, spec)
+        if spec.kind not in (None, (kind := kind_of(value)).name):
+            raise ValueError(f"it is {kind}, not a {spec.kind}")
+        return kind.conform(value, spec)
     except ValueError as error:
         raise BadSampleError(f"the field {name!r} is not as declared: {error}") from None

@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedline._errors import FeedlineError, NotFoundError
-from feedline._specs.field_spec import FieldSpec
 from feedline._specs.op import Op
 from feedline._wire.address import Address
 from feedline._wire.features import UNDERSTOOD
@@ -19,6 +18,8 @@ from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
 from feedline_service.execution.runner import Runner
+from feedline_service.fields.field import OPEN, Field
+from feedline_service.fields.kinds.nested import LIST, TUPLE
 from feedline_service.fields.values import to_value
 from feedline_service.inspecting.stages import follow, stages_of
 from feedline_service.inspecting.views import FieldView, caption_of, view_field
@@ -161,7 +162,9 @@ def _view_batch(
 
 def _as_held(value: Any) -> Any:
     is_list = isinstance(value, list) and not all(isinstance(each, str | bytes) for each in value)
-    return to_value(value, FieldSpec(kind="list") if is_list else None)
+    return to_value(
+        value, Field(LIST) if is_list else Field(TUPLE) if type(value) is tuple else OPEN
+    )
 
 
 def _trace(runner: Runner, transforms: Sequence[Op], picks: Picks) -> bytes:

@@ -120,7 +120,7 @@ def _view_text(value: str | list[str], shown: Shown) -> FieldView:
 
 @viewer(BYTES)
 def _view_bytes(value: Any, shown: Shown) -> FieldView:
-    return shown.view(f"{BYTES.size_of(value):,} bytes")
+    return shown.view(f"{BYTES.bytes_of(value):,} bytes")
 
 
 @viewer(DICT, TUPLE, LIST)

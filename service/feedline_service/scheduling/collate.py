@@ -24,8 +24,8 @@ def collate(
 
     stacks, columns = hosted.spec.batch.collate != "list", {}
     for name, field in plan.fields.items():
-        padding, finish = hosted.paddings.get(name), plan.finish_for(name, draws)
-        how = Collation(name, field.kind, stacks, padding, finish, lambda row: name_of(ids[row]))
+        paddings, finish = hosted.paddings, plan.finish_for(name, draws)
+        how = Collation(name, field.kind, stacks, paddings, finish, lambda row: name_of(ids[row]))
         columns[name] = how.column([run.fields[name] for run in rows])
     if hosted.mixup:
         valid = np.repeat([run.valid for run in rows], [len(run.ids) for run in rows])

@@ -40,7 +40,7 @@ class Annotations:
     def _checked(self, name: str, value: Any) -> Any:
         role = self._fields[name].role
         if isinstance(value, dict | tuple):
-            raise BadSampleError(f"{name!r} is a {kind_of(value)}, which cannot move with an image")
+            raise SpecError(f"{name!r} is a {kind_of(value)}, which cannot move with an image")
         if role == "instances":
             return value
         if role in ("boxes", "keypoints") and not len(value):

@@ -42,6 +42,8 @@ class Kernel:
     surveys: bool
 
 
+SHARED_REVISION = 1
+"""Of the code that every pipeline uses. Each kernel and reader also has its own."""
 _KERNELS: dict[object, Kernel] = {}
 
 

@@ -124,10 +124,20 @@ def add_move(
     *old_size, channels = chain.image(name).height_width_channels
     size, annotations = size or tuple(old_size), chain.annotations_on(name)
     changed = {name: chain.fields[name].as_image((*size, channels))}
-    for other in _ANNOTATION_NAMES & chain.fields.keys() - {name}:
-        warning = f"{other!r} does not move with the image; to make it, declare its role in fields"
-        if not chain.fields[other].role and warning not in chain.notes.warnings:
-            chain.notes.warnings.append(warning)
+    for outer, field in chain.fields.items():
+        for other, leaf in () if outer == name else field.leaves(outer):
+            own_name = other.rpartition(".")[2] if field.members else other
+            fix = (
+                "give it a field of its own, and " * bool(field.members)
+                + "declare its role in fields"
+            )
+            warning = f"{other!r} does not move with the image; to make it, {fix}"
+            if (
+                own_name in _ANNOTATION_NAMES
+                and not leaf.role
+                and warning not in chain.notes.warnings
+            ):
+                chain.notes.warnings.append(warning)
     for other, field in annotations.items():
         if field.role == "converted":
             raise SpecError(f"{other!r} can no longer move with the image; put convert_boxes last")

@@ -41,6 +41,11 @@ class MixUp:
         self, columns: Mapping[str, Column], valid: Array, address: Address
     ) -> dict[str, Column]:
         spec, images, labels = self.spec, columns[self.spec.field], columns[self.spec.labels]
+        for name in (spec.field, spec.labels):
+            if columns[name].encoding != "dense":
+                raise DataError(
+                    f"mix needs arrays, but {name!r} holds {columns[name].encoding} values"
+                )
         numbers = np.concatenate(labels.values.pieces)
         if numbers.dtype.kind not in "iu" or not 0 <= numbers.min() <= numbers.max() < self.classes:
             raise DataError(

@@ -7,6 +7,7 @@ from feedline._version import VERSION
 from feedline_service.core.digests import digest
 from feedline_service.fields.field import Fields
 from feedline_service.sources.reader import Reader, reader_revisions
+from feedline_service.transforms.chain import SHARED_REVISION
 from feedline_service.transforms.planner import reduces, scale_setter
 from feedline_service.transforms.steps import Step
 
@@ -34,7 +35,7 @@ def sentence_about(steps: Sequence[Step]) -> str:
 def cache_key(reader: Reader[Any], steps: Sequence[Step]) -> str:
     site, summary = reader.site, reader.index.summary
     parts = [
-        [VERSION, *reader_revisions(reader.source)],
+        [VERSION, SHARED_REVISION, *reader_revisions(reader.source)],
         [reader.source._document(), reader.source._code_version(), len(reader)],
         [summary.content, summary.private, _described(summary.fields)],
         # A hit must never give what reading the sample would have refused.

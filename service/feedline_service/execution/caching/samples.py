@@ -130,4 +130,4 @@ class SampleCache:
 def _size(value: Any) -> int:
     if isinstance(value, Lazy):
         return math.prod(value.shape) * value.dtype.itemsize
-    return kind_of(value).size_of(value)
+    return kind_of(value).bytes_of(value)

@@ -38,7 +38,7 @@ class Arrays(Kind):
     def shape_of(self, value: Array) -> tuple[int, ...]:
         return tuple(value.shape)
 
-    def size_of(self, value: Array) -> int:
+    def bytes_of(self, value: Array) -> int:
         return value.nbytes
 
     def store(self, value: Array, place: Place) -> list[Any]:

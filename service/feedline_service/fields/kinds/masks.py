@@ -27,7 +27,7 @@ class InstanceMasks(Kind):
     def shape_of(self, value: Masks) -> tuple[int, ...]:
         return value.shape
 
-    def size_of(self, value: Masks) -> int:
+    def bytes_of(self, value: Masks) -> int:
         return sum(patch.pixels.nbytes for patch in value.patches)
 
     def store(self, value: Masks, place: Place) -> list[Any]:

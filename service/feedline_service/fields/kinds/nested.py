@@ -6,7 +6,6 @@ list is data, whose length and items may differ in any way, so a batch keeps one
 
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
-from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
@@ -34,8 +33,8 @@ class Nested(Kind):
     @abstractmethod
     def made_of(self, members: Mapping[Any, Any]) -> Any: ...
 
-    def size_of(self, value: Any) -> int:
-        return sum(kind_of(each).size_of(each) for each in self.members(value).values())
+    def bytes_of(self, value: Any) -> int:
+        return sum(kind_of(each).bytes_of(each) for each in self.members(value).values())
 
     def store(self, value: Any, place: Place) -> list[Any]:
         return [[key, store_value(each, place)] for key, each in self.members(value).items()]
@@ -44,12 +43,15 @@ class Nested(Kind):
         return self.made_of({key: load_value(each, entry) for key, each in stored})
 
 
-class _Structures(Nested):
+class Structures(Nested):
     encoding: ClassVar[Encoding]
 
     def form_of(self, value: Any) -> Hashable:
         members = self.members(value).items()
         return self, *((key, kind_of(each).form_of(each)) for key, each in members)
+
+    def form(self, packed: PackedValues) -> str:
+        return f"a {self} of {sorted(packed.members, key=str)}"
 
     def pack(self, values: Sequence[Any]) -> PackedValues:
         keys = self.members(values[0])
@@ -63,14 +65,14 @@ class _Structures(Nested):
     def collate(self, parts: Sequence[PackedValues], collation: Collation) -> Column:
         columns = {}
         for key in parts[0].members:
-            inner = replace(collation, name=f"{collation.name}.{key}", kind=None)
+            inner = collation.of_member(key)
             columns[key] = column = inner.column([part.members[key] for part in parts])
             if inner.padding and column.encoding == "ragged":
                 check_fill(inner.padding.fill, column.values.pieces[0].dtype.name, inner.name)
         return Column(self.encoding, Tensor.of(parts[0].values), members=columns)
 
 
-class Dicts(_Structures):
+class Dicts(Structures):
     name = encoding = "dict"
 
     def holds(self, value: Any) -> bool:
@@ -83,7 +85,7 @@ class Dicts(_Structures):
         return dict(members)
 
 
-class Tuples(_Structures):
+class Tuples(Structures):
     name = encoding = "tuple"
 
     def holds(self, value: Any) -> bool:

@@ -37,7 +37,7 @@ class _Strings(Kind):
     def shape_of(self, value: Any) -> tuple[int, ...]:
         return (len(value),) if isinstance(value, list) else ()
 
-    def size_of(self, value: Any) -> int:
+    def bytes_of(self, value: Any) -> int:
         return sum(map(len, _listed(value)))
 
     def store(self, value: Any, place: Place) -> list[Any]:

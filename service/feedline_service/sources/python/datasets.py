@@ -15,17 +15,15 @@ from feedline_service.core import user_code
 from feedline_service.core.digests import digest
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
-from feedline_service.fields.collation import AS_A_LIST
-from feedline_service.fields.field import Field, Fields, Sample
+from feedline_service.fields.field import OPEN, Field, Fields, Sample
 from feedline_service.fields.kind import kind_of
-from feedline_service.fields.kinds.nested import LIST, Nested
+from feedline_service.fields.kinds.nested import Nested
 from feedline_service.fields.values import (
     blank_of,
     conform,
     declare,
-    field_of,
     is_blank,
-    layout_of,
+    learnt,
     to_value,
 )
 from feedline_service.sources.python.spool import read_spooled, spool
@@ -33,7 +31,6 @@ from feedline_service.sources.reader import Reader, Scan
 from feedline_service.storage.index import Summary
 
 _ITEMS_TRIED = 32
-_OPEN = Field(None, shape=None)
 _Specs = Mapping[str, FieldSpec]
 
 
@@ -72,13 +69,17 @@ class UserReader(Reader[UserSource], reads=UserSource):
             )
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
+        fields = self.index.summary.fields
         if not self._specs:
-            return read_spooled(self.index, sample_id)
-        dataset, fields = self._dataset, self.index.summary.fields
-        seed = rng.bits() if self.source._is_random() else 0
+            sample = read_spooled(self.index, sample_id)
+            # An empty list may have come before any item showed what it stands for.
+            return sample | {n: to_value(sample[n], f) for n, f in fields.items() if f.members}
+        dataset, seed = self._dataset, rng.bits() if self.source._is_random() else 0
         item = user_code.call_on_sample(lambda: dataset[sample_id], seed)
-        sample = _sample_of(item, self._specs)
-        return {name: _fitted(value, fields[name], name) for name, value in sample.items()}
+        members = _members(item, self._specs).items()
+        return {
+            name: _value_of(member, spec, fields[name], name) for name, (spec, member) in members
+        }
 
     def stamp(self, sample_id: int) -> int | None:
         return None if self._specs and self.source._is_random() else 0
@@ -97,6 +98,7 @@ def _learn_fields(dataset: Any, length: int, declared: _Specs | None) -> tuple[_
     """From the first good items. Lengths of axes stay open, unless they are declared."""
     faults = []
     specs: _Specs = {}
+    found: Fields = {}
     fields: Fields = {}
     for number in range(min(length, _ITEMS_TRIED)):
         try:
@@ -104,51 +106,59 @@ def _learn_fields(dataset: Any, length: int, declared: _Specs | None) -> tuple[_
         except (BadSampleError, OSError) as error:
             faults.append(error)
             continue
-        for name, (spec, member) in _members(item, specs or declared).items():
-            if fields.get(name, _OPEN).kind is None:
-                value = _value_of(member, spec, name)
-                field = _OPEN if is_blank(value) else layout_of(member, field_of(value))
-                shape = field.shape and (None,) * len(field.shape)
-                fields[name] = declare(replace(field, shape=shape), spec)
-        specs = specs or {name: spec for name, (spec, _) in _members(item, declared).items()}
-        if all(field.kind for field in fields.values()):
+        members = _members(item, specs or declared)
+        specs = specs or {name: spec for name, (spec, _) in members.items()}
+        for name, (spec, member) in members.items():
+            if not _is_known(so_far := found.get(name, OPEN)):
+                value = _taken(member, so_far if so_far.kind else declare(OPEN, spec), name)
+                found[name] = learnt(so_far, member, value)
+        fields = {name: declare(found[name], spec) for name, spec in specs.items()}
+        if all(map(_is_known, fields.values())):
             break
     if not fields:
         raise DataError(f"none of the first {len(faults)} items can be read; item 0: {faults[0]}")
-    return _with_lists(specs, fields), fields
+    return specs, fields
 
 
-def _with_lists(specs: _Specs, fields: Fields) -> _Specs:
-    """What began as a list stays one, even where its arrays happen to have one shape."""
-    return {
-        name: spec.model_copy(update={"kind": "list"}) if fields[name].kind is LIST else spec
-        for name, spec in specs.items()
-    }
+def _is_known(field: Field) -> bool:
+    return all(leaf.kind for _, leaf in field.leaves(""))
 
 
-def _fitted(value: Any, field: Field, name: str) -> Any:
-    if is_blank(value):
-        return blank_of(field)
-    kinds = field.kind, kind_of(value)
-    if field.kind and kinds[0] is not kinds[1] and any(isinstance(k, Nested) for k in kinds):
-        hint = f"; {AS_A_LIST} in fields" * (kinds[1] is LIST)
-        raise SpecError(f"the field {name!r} is a {kinds[1]} here, but {kinds[0]} at first{hint}")
+def _taken(member: Any, like: Field, name: str) -> Any:
+    try:
+        value = to_value(member, like)
+    except SpecError as error:
+        raise SpecError(f"the field {name!r}: {error}; or pick others with fields") from None
+    kinds = kind_of(value), like.kind
+    if like.kind not in (None, kinds[0]) and any(isinstance(each, Nested) for each in kinds):
+        raise SpecError(f"the field {name!r} should be {like.kind}, but is {kinds[0]} here")
     return value
 
 
-def _value_of(member: Any, spec: FieldSpec, name: str) -> Any:
-    try:
-        return to_value(member, spec)
-    except SpecError as error:
-        raise SpecError(f"the field {name!r}: {error}; pick others with fields") from None
+def _value_of(member: Any, spec: FieldSpec, field: Field, name: str) -> Any:
+    """An empty list is held to the declaration as it is, and only then given the field's type."""
+    like = OPEN if is_blank(member) and not isinstance(field.kind, Nested) else field
+    value = conform(_taken(member, like, name), spec, name)
+    return blank_of(field) if is_blank(value) else value
 
 
 def _spool_items(made: Any, source: UserSource, scan: Scan) -> Summary:
-    layouts = {}
+    specs: _Specs = source.fields or {}
+    known: Fields = {}
+
+    def sample_of(item: Any) -> Sample:
+        nonlocal specs
+        members, sample = _members(item, specs or None), {}
+        specs = {name: spec for name, (spec, _) in members.items()}
+        for name, (spec, member) in members.items():
+            so_far = known.get(name, OPEN)
+            like = so_far if isinstance(so_far.kind, Nested) else declare(OPEN, spec)
+            value = _taken(member, OPEN if is_blank(member) and not spec.kind else like, name)
+            sample[name], known[name] = conform(value, spec, name), learnt(so_far, member, value)
+        return sample
 
     def samples() -> Iterator[Sample]:
         items = user_code.load(lambda: iter(made), f"an iterator over {source._name}")
-        specs: _Specs | None = source.fields
         for number in count():
             try:
                 item = next(items)
@@ -159,19 +169,16 @@ def _spool_items(made: Any, source: UserSource, scan: Scan) -> Summary:
                     f"{source._name} failed at item {number}:\n{user_code.trace()}"
                 ) from None
             try:
-                if not number:
-                    layouts.update(members := _members(item, specs))
-                    first = {name: spec for name, (spec, _) in members.items()}
-                    found = {n: field_of(v) for n, v in _sample_of(item, first).items()}
-                    specs = _with_lists(first, found)
-                yield _sample_of(item, specs or {})
+                yield sample_of(item)
             except BadSampleError as error:
                 raise DataError(f"item {number} of {source._name}: {error}") from None
 
     found = spool(islice(samples(), source.limit), scan)
     fields = {
-        name: declare(layout_of(member, found.fields[name]), spec)
-        for name, (spec, member) in layouts.items()
+        name: declare(
+            replace(field, layout=known[name].layout, members=known[name].members), specs[name]
+        )
+        for name, field in found.fields.items()
     }
     return replace(found, fields=fields)
 
@@ -210,10 +217,3 @@ def _flattened(item: Any, declared: _Specs | None) -> dict[str, Any]:
     wanted = (spec.key or name for name, spec in (declared or {}).items())
     names = chain((name for name in wanted if name not in keyed), map("column_{}".format, count()))
     return dict(zip(names, rest, strict=False)) | keyed
-
-
-def _sample_of(item: Any, specs: _Specs) -> Sample:
-    members = _members(item, specs).items()
-    return {
-        name: conform(_value_of(member, spec, name), spec, name) for name, (spec, member) in members
-    }

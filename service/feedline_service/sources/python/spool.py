@@ -9,11 +9,10 @@ import numpy as np
 from feedline._errors import SpecError
 from feedline._wire.payload import unpack
 from feedline_service.core.digests import digest
-from feedline_service.fields.collation import AS_A_LIST
+from feedline_service.fields.collation import advice
 from feedline_service.fields.entries import read_entry, write_entry
 from feedline_service.fields.field import Field, Sample, common_shape
 from feedline_service.fields.kind import kind_of
-from feedline_service.fields.kinds.nested import LIST
 from feedline_service.fields.kinds.strings import TEXT
 from feedline_service.fields.packing import PackedValues
 from feedline_service.fields.values import blank_of, field_of, is_blank
@@ -67,9 +66,9 @@ def _widened(field: Field, found: Field, name: str, number: int) -> Field:
         before, now = (
             f"{each.type_name} with {len(each.shape or ())} axes" for each in (field, found)
         )
-        hint = AS_A_LIST if LIST in (field.kind, found.kind) else "declare its dtype and shape"
         raise SpecError(
-            f"the field {name!r} is {now} in item {number}, but was {before}; {hint} in fields"
+            f"the field {name!r} is {now} in item {number}, but was {before}; "
+            + advice(field.kind, found.kind)
         )
     return replace(field, shape=shape)
 

@@ -16,14 +16,14 @@ from feedline._specs.user_code import UserOp
 from feedline._wire.nested import map_leaves
 from feedline_service.core import user_code
 from feedline_service.core.rng import Rng
-from feedline_service.fields.field import Field, Fields, Sample
-from feedline_service.fields.kinds.nested import LIST
-from feedline_service.fields.values import conform, declare, to_member, to_value
+from feedline_service.fields.field import OPEN, Field, Fields, Sample
+from feedline_service.fields.kind import kind_of
+from feedline_service.fields.kinds.nested import DICT, Nested
+from feedline_service.fields.values import conform, declare, learnt, to_value
 from feedline_service.transforms.chain import Chain, kernel
 from feedline_service.transforms.steps import Step
 
 _Function = Callable[..., Any]
-_UNDECLARED = FieldSpec()
 
 
 @kernel(UserOp)
@@ -49,7 +49,7 @@ def _add_call(
 ) -> None:
     alone = list(chain.fields) if len(chain.fields) == 1 else ["image"]
     inputs = tuple(alone if given_inputs is None else given_inputs)
-    outputs = declared or dict.fromkeys(inputs, _UNDECLARED)
+    outputs = declared or dict.fromkeys(inputs, FieldSpec())
     for name in inputs:
         chain.plain(name)
     prepared = cache(partial(_prepare, load, chain.origin.label, is_random))
@@ -95,6 +95,13 @@ class Call(Step):
             and field.role not in ("instances", "converted")
         }
 
+    def _like(self, name: str, given: Any) -> Field:
+        """Unless more is declared, a nested value that came in keeps its form."""
+        declared = self.results[name]
+        if declared.kind or given is None or not isinstance(kind_of(given), Nested):
+            return declared
+        return learnt(OPEN, given, given)
+
     def run(self, sample: Sample, rng: Rng) -> None:
         (function, takes_rng), outputs = self.prepared(), self.outputs
         # With fixed seeds, even a wrong declaration gives the same bytes with a cache or without.
@@ -109,11 +116,9 @@ class Call(Step):
         result = user_code.call_on_sample(call, global_seed)
         sizes = {name: _size(sample.get(name), self.before[name]) for name in self._left_behind}
         try:
-            for (name, spec), value in zip(outputs.items(), _spread(result, outputs), strict=True):
-                # A list that came in stays one, even where its arrays have one shape.
-                stays = LIST.holds(sample.get(name)) and spec == _UNDECLARED
-                value = to_member(value) if stays else to_value(value, spec)
-                sample[name] = conform(value, spec, name)
+            likes = {name: self._like(name, sample.get(name)) for name in outputs}
+            for (name, spec), value in zip(outputs.items(), _spread(result, likes), strict=True):
+                sample[name] = conform(to_value(value, likes[name]), spec, name)
             for name, size in sizes.items():
                 if size and _size(sample[name], self.results[name]) not in (size, None):
                     raise SpecError(
@@ -130,7 +135,7 @@ def _size(image: Any, field: Field) -> tuple[int, ...] | None:
 
 def _opened(field: Field | None) -> Field:
     """User code may change anything, but layout and colour order cannot be seen in a value."""
-    return replace(field or Field(None), kind=None, dtype=None, shape=None)
+    return replace(field or Field(None), kind=None, dtype=None, shape=None, members={})
 
 
 def _own_copy(value: Any) -> Any:
@@ -144,8 +149,9 @@ def _takes_rng(function: _Function) -> bool:
         return False
 
 
-def _spread(result: Any, outputs: Mapping[str, FieldSpec]) -> Sequence[Any]:
-    if isinstance(result, Mapping) and outputs.keys() <= result.keys():
+def _spread(result: Any, outputs: Fields) -> Sequence[Any]:
+    is_whole = [field.kind for field in outputs.values()] == [DICT]
+    if isinstance(result, Mapping) and not is_whole and outputs.keys() <= result.keys():
         return [result[name] for name in outputs]
     if result is not None and len(outputs) == 1:
         return [result]
