@@ -3,6 +3,7 @@
 from feedline import ops, sources
 from feedline._api.client import Client
 from feedline._api.local import apply, local
+from feedline._api.pickles import keep_old_module_names as _keep_old_module_names
 from feedline._batch import Batch, SkippedSample
 from feedline._errors import (
     AccessError,
@@ -19,6 +20,8 @@ from feedline._loading.loader import AsyncLoader, Loader
 from feedline._specs.pipeline import Pipeline
 from feedline._specs.plugins import op, source
 from feedline._version import VERSION as __version__  # noqa: F401
+
+_keep_old_module_names()
 
 __all__ = [
     "AccessError",

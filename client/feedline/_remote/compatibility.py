@@ -2,7 +2,7 @@
 
 import contextlib
 import re
-from collections.abc import Iterator, Mapping
+from collections.abc import Mapping
 from dataclasses import dataclass
 from functools import cached_property
 from itertools import pairwise
@@ -11,6 +11,7 @@ from typing import Any
 from feedline._errors import FeedlineError, SpecError, UsageError
 from feedline._remote.endpoint import Endpoint
 from feedline._specs.base import NamedSpec, Spec
+from feedline._specs.built_in import classes_within
 from feedline._specs.op import Op
 from feedline._specs.pipeline import PipelineSpec
 from feedline._specs.precedence import built_in_base, is_built_in, label
@@ -45,7 +46,7 @@ class Peer:
 
     def check_meanings(self, pipeline: object) -> None:
         """A class says whose op or source is meant, which its name in a document does not."""
-        for spec in dict.fromkeys(_classes_within(pipeline)):
+        for spec in dict.fromkeys(classes_within(pipeline)):
             if (feature := label(spec)) in PARAMETERS:
                 continue
             what = f"{spec._noun} {spec._name!r}"
@@ -65,17 +66,6 @@ class Peer:
         return SpecError(f"{found[0]}, since {self} is older than this client; upgrade it")
 
 
-def _classes_within(value: object) -> Iterator[type[NamedSpec]]:
-    if isinstance(value, NamedSpec):
-        if value._local_only:
-            return
-        yield value._registered
-    if isinstance(value, Spec | Mapping):
-        value = list(dict(value).values())
-    for member in value if isinstance(value, list | tuple) else ():
-        yield from _classes_within(member)
-
-
 def _is_valid_here(document: Any, place: list[str]) -> bool:
     """Only the op or source around `place` is tried: the rest may need the server's plugins."""
     family: type[Spec] = PipelineSpec
@@ -92,4 +82,4 @@ def _is_valid_here(document: Any, place: list[str]) -> bool:
         return False
     if not isinstance(spec, NamedSpec) or is_built_in(type(spec)):
         return True
-    return key in built_in_base(type(spec)).model_fields.keys() - spec._taken
+    return key in built_in_base(type(spec)).model_fields.keys() - spec._feedline_taken

@@ -1,4 +1,4 @@
-"""One rank's batches, drawn from several servers at once.
+"""One rank's batches, taken from several servers at once.
 
 Any replica can make any batch, so each simply takes the next step that nobody has. Faster ones come
 back sooner, and so do more.

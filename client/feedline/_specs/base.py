@@ -99,40 +99,43 @@ class NamedSpec(Spec):
     _family: ClassVar[dict[str, type[Any]]]
     _name: ClassVar[str]
     _local_only: ClassVar[bool] = False
-    _registered: ClassVar[type[Any]]
+    _feedline_registered: ClassVar[type[Any]]
     """The class that brought the name: this one, or the one that a user's subclass extends."""
-    _taken: ClassVar[frozenset[str]] = frozenset()
+    _feedline_taken: ClassVar[frozenset[str]] = frozenset()
     """Feedline's newer parameters whose names a user's class has for itself."""
 
     def __init_subclass__(cls, name: str | None = None, **kwargs: Any) -> None:
         super().__init_subclass__(**kwargs)
         if name is not None:
-            cls._name, cls._registered = name, cls
+            cls._name, cls._feedline_registered = name, cls
             if name in cls._family and precedence.is_newer(cls._family[name]):
                 precedence.warn_of_name(cls)
             cls._family[name] = cls
-        cls._taken = precedence.claim_names(cls)
+        cls._feedline_taken = precedence.claim_names(cls)
 
     def __setattr__(self, name: str, value: Any) -> None:
         # A user's subclass may keep attributes of its own; parameters stay frozen.
         cls = type(self)
-        if cls is self._registered:
+        if cls is self._feedline_registered:
             super().__setattr__(name, value)
-        elif name in precedence.newer_parameters(cls) and name not in cls._taken:
+        elif name in precedence.newer_parameters(cls) and name not in cls._feedline_taken:
             precedence.warn_of_parameter(cls, name)
-            vars(self)["_taken"] = self._taken | {name}
+            vars(self)["_feedline_taken"] = self._feedline_taken | {name}
         elif name in cls.model_fields:
             super().__setattr__(name, value)
         vars(self)[name] = value
 
     def _as_read(self) -> Self:
         """For Feedline's code, and so in every pipeline: a taken name has Feedline's default."""
-        if not self._taken or _SET_ASIDE in (private := self.__pydantic_private__ or {}):
+        if not self._feedline_taken or _SET_ASIDE in (private := self.__pydantic_private__ or {}):
             return self
         read, fields = copy.copy(self), precedence.built_in_base(type(self)).model_fields
-        own = {name: value for name, value in vars(self).items() if name in self._taken}
+        own = {name: value for name, value in vars(self).items() if name in self._feedline_taken}
         vars(read).update(
-            {name: fields[name].get_default(call_default_factory=True) for name in self._taken}
+            {
+                name: fields[name].get_default(call_default_factory=True)
+                for name in self._feedline_taken
+            }
         )
         object.__setattr__(read, "__pydantic_private__", {**private, _SET_ASIDE: own})
         return read
@@ -142,23 +145,29 @@ class NamedSpec(Spec):
         if _SET_ASIDE not in (private := dict(self.__pydantic_private__ or {})):
             return self
         written = copy.copy(self)
-        for name in self._taken:
+        for name in self._feedline_taken:
             del vars(written)[name]
         vars(written).update(private.pop(_SET_ASIDE))
         object.__setattr__(written, "__pydantic_private__", private or None)
         return written
 
-    def _parameters(self) -> dict[str, Any]:
+    def _feedline_parameters(self) -> dict[str, Any]:
         """What would make the registered class's like of this."""
-        names = self._registered.model_fields.keys() - (self._taken - self._registered._taken)
+        names = self._feedline_registered.model_fields.keys() - (
+            self._feedline_taken - self._feedline_registered._feedline_taken
+        )
         return {name: value for name, value in self._as_written() if name in names}
 
     def _refuse_if_hidden(self) -> None:
         """Its document, and so its fingerprint and caches, would be the plugin's."""
         holder = self._family.get(self._name)
-        if holder and holder is not self._registered and precedence.is_newer(self._registered):
+        if (
+            holder
+            and holder is not self._feedline_registered
+            and precedence.is_newer(self._feedline_registered)
+        ):
             raise misplaced(
-                f"the built-in {self._registered.__name__} cannot be used, since "
+                f"the built-in {self._feedline_registered.__name__} cannot be used, since "
                 f"{holder.__module__} has its own {self._noun} {self._name!r}; rename that"
             )
 
@@ -195,7 +204,7 @@ class NamedSpec(Spec):
 
     def _document(self) -> dict[str, Any]:
         self._refuse_if_hidden()
-        attributes = set(self._taken - type(self)._taken)
+        attributes = set(self._feedline_taken - type(self)._feedline_taken)
         return {self._key: self._name, **self._as_written()._dump(less=attributes)}
 
     @classmethod

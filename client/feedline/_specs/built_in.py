@@ -2,8 +2,10 @@
 
 import importlib
 import pkgutil
+from collections.abc import Iterator, Mapping
 
-from feedline._specs.base import NamedSpec
+from feedline._specs.base import NamedSpec, Spec
+from feedline._specs.precedence import is_newer, label
 
 
 def exported(family: str, *others: type) -> dict[str, type]:
@@ -20,3 +22,19 @@ def exported(family: str, *others: type) -> dict[str, type]:
             and "_name" in vars(each)
         ]
     return {each.__name__: each for each in found}
+
+
+def newer_built_ins(spec: Spec) -> list[str]:
+    """The names in a spec that stand for a built-in here, but might for a plugin elsewhere."""
+    return sorted({label(each) for each in classes_within(spec) if is_newer(each)})
+
+
+def classes_within(value: object) -> Iterator[type[NamedSpec]]:
+    if isinstance(value, NamedSpec):
+        if value._local_only:
+            return
+        yield value._feedline_registered
+    if isinstance(value, Spec | Mapping):
+        value = list(dict(value).values())
+    for member in value if isinstance(value, list | tuple) else ():
+        yield from classes_within(member)

@@ -34,7 +34,7 @@ class Op(NamedSpec):
 
     def __call__(self, data: Any) -> Any:
         """Applies this op to one value at once. Any random draw follows Python's `random`."""
-        op = self._registered.model_construct(**self._parameters())._as_read()
+        op = self._feedline_registered.model_construct(**self._feedline_parameters())._as_read()
         return import_service("apply").apply([op], data, random.getrandbits(63), {})
 
     @classmethod
@@ -47,14 +47,16 @@ class Op(NamedSpec):
 
     def _document(self) -> dict[str, Any]:
         document = super()._document()
-        if type(self) is not self._registered:  # A subclass, which only `local` can run.
+        if type(self) is not self._feedline_registered:  # A subclass, which only `local` can run.
             return {"op": FUNCTION, FUNCTION: code_name(self), "parameters": document}
         return document
 
     def _with(self, **changes: Any) -> Self:
         """A copy with other parameters: not made anew, which a subclass may not allow."""
-        given = self._parameters() | changes
-        checked = {name: value for name, value in self._registered(**given) if name in given}
+        given = self._feedline_parameters() | changes
+        checked = {
+            name: value for name, value in self._feedline_registered(**given) if name in given
+        }
         return self._as_written().model_copy(update=checked)._as_read()
 
     def _on_field(self, field: str) -> Self:

@@ -16,7 +16,7 @@ from feedline._errors import SpecError
 from feedline._specs.base import NamedSpec
 from feedline._specs.precedence import is_newer
 from feedline._specs.released import PARAMETERS
-from feedline._specs.user_code import UserOp, UserSource
+from feedline._specs.user_bases import UserOp, UserSource
 from feedline._specs.values import listed
 
 _Target = Callable[..., Any]
@@ -41,7 +41,9 @@ class _Plugin(NamedSpec):
     _definition: ClassVar[_Definition]
 
     def _arguments(self) -> dict[str, Any]:
-        shared = self._definition.base.model_fields.keys() - self._registered._taken
+        shared = (
+            self._definition.base.model_fields.keys() - self._feedline_registered._feedline_taken
+        )
         return {name: value for name, value in self._as_written() if name not in shared}
 
     def _code_version(self) -> str:

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from feedline._errors import FeedlineError
 from feedline._specs.explain import misplaced
-from feedline._specs.user_code import UserSource
+from feedline._specs.user_bases import UserSource
 from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng

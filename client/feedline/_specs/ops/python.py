@@ -6,7 +6,7 @@ from typing import Any, ClassVar, Self
 from pydantic import Field, model_validator
 
 from feedline._specs.op import FUNCTION
-from feedline._specs.user_code import UserOp
+from feedline._specs.user_bases import UserOp
 from feedline._specs.values import LocalObject
 
 

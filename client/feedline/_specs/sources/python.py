@@ -4,7 +4,7 @@ from typing import Any, ClassVar, Self
 
 from pydantic import Field, model_validator
 
-from feedline._specs.user_code import UserSource
+from feedline._specs.user_bases import UserSource
 from feedline._specs.values import LocalObject
 
 

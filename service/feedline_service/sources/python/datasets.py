@@ -10,7 +10,7 @@ from typing import Any
 from feedline._errors import DataError, SpecError
 from feedline._specs.explain import suggest
 from feedline._specs.field_spec import FieldSpec
-from feedline._specs.user_code import UserSource
+from feedline._specs.user_bases import UserSource
 from feedline_service.core import user_code
 from feedline_service.core.digests import digest
 from feedline_service.core.failures import BadSampleError

@@ -12,7 +12,7 @@ import numpy as np
 from feedline._errors import SpecError
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.op import Op
-from feedline._specs.user_code import UserOp
+from feedline._specs.user_bases import UserOp
 from feedline._wire.nested import map_leaves
 from feedline_service.core import user_code
 from feedline_service.core.rng import Rng
