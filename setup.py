@@ -2,22 +2,22 @@
 
 from setuptools import Extension, setup
 
-IMAGING = "service/feedline_service/media/images"
+IMAGES = "service/feedline_service/media/images"
 
 setup(
     ext_modules=[
         Extension(
             "feedline_service.media.images._jpeg_region",
-            [f"{IMAGING}/_jpeg_region.c", f"{IMAGING}/_jpeg_entropy.c"],
-            depends=[f"{IMAGING}/_jpeg_entropy.h"],
+            [f"{IMAGES}/_jpeg_region.c", f"{IMAGES}/_jpeg_entropy.c"],
+            depends=[f"{IMAGES}/_jpeg_entropy.h"],
             libraries=["jpeg"],
             optional=True,
             py_limited_api=True,
         ),
         Extension(
             "feedline_service.media.images._resample",
-            [f"{IMAGING}/_resample{part}.c" for part in ("", "_antialiased", "_linear")],
-            depends=[f"{IMAGING}/_resample.h"],
+            [f"{IMAGES}/_resample{part}.c" for part in ("", "_antialiased", "_linear")],
+            depends=[f"{IMAGES}/_resample.h"],
             # A fused multiply and add would round the weights differently.
             extra_compile_args=["-O3", "-ffp-contract=off"],
             optional=True,
@@ -25,7 +25,7 @@ setup(
         ),
         Extension(
             "feedline_service.media.images._gather",
-            [f"{IMAGING}/_gather.c"],
+            [f"{IMAGES}/_gather.c"],
             optional=True,
             py_limited_api=True,
         ),

@@ -1,6 +1,7 @@
 """A later release may add built-ins and parameters, and users' code and stored runs go on."""
 
 import json
+import pickle
 from pathlib import Path
 
 import numpy as np
@@ -8,7 +9,7 @@ import pytest
 from pydantic import TypeAdapter
 
 import feedline
-from feedline import Pipeline, SpecError, ops, sources
+from feedline import ConflictError, Pipeline, SpecError, ops, sources
 from feedline._specs.base import Spec
 from feedline._specs.precedence import is_built_in
 from feedline._specs.released import PARAMETERS
@@ -94,6 +95,28 @@ def test_a_stored_spec_goes_on_running_the_plugin_after_an_upgrade(later, releas
             "support.early_plugin.Lines has its own 'name_field'",
         ):
             assert server.log.count(warning) == 1
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("put_with_plugin", [True, False])
+def test_a_stored_name_never_passes_between_a_plugin_and_a_built_in(
+    later, tmp_path, put_with_plugin
+):
+    np.save(tmp_path / "a.npy", np.zeros((1, 4, 4, 3), np.uint8))
+    spec = {
+        "source": {"type": "arrays", "path": "a.npy", "fields": "image"},
+        "transforms": [{"op": "shrink", "size": 2}],
+    }
+    settings = {"roots": [tmp_path], "state": tmp_path / "state", "workers": 1}
+    first, second = ([PLUGIN], [])[:: 1 if put_with_plugin else -1]
+    with later.server(*first, **settings) as server:
+        server.client.put("p", spec)
+    was = "a plugin" if put_with_plugin else "a built-in"
+    with (
+        later.server(*second, **settings) as server,
+        pytest.raises(ConflictError, match=f"op.shrink was {was} when"),
+    ):
+        list(server.client.loader("p"))
 
 
 USERS_OWN = """
@@ -258,3 +281,29 @@ def test_each_default_is_in_the_form_that_validation_keeps():
         and TypeAdapter(field.rebuild_annotation()).validate_python(field.default) != field.default
     ]
     assert changed == []
+
+
+def test_a_subclass_may_have_private_names_that_the_release_left_free():
+    class Mine(ops.Resize):
+        def __init__(self):
+            super().__init__(2)
+            self._parameters, self._registered, self._taken = {"mine": 1}, False, 3
+
+    assert Mine()(np.zeros((4, 4, 3), np.uint8)).shape == (2, 2, 3)
+
+
+PICKLED = """
+specs = [
+    ops.Compose([ops.Resize(8), ops.ColorJitter(0.1), ops.Function(abs)]),
+    sources.Concat([sources.Text("a.txt"), sources.Dataset([1])]),
+]
+pipeline = Pipeline(sources.Text("a.txt")).map(ops.Split()).shuffle().batch(2)
+"""
+
+
+@pytest.mark.full
+def test_what_the_release_pickled_can_be_loaded(released):
+    dumped = run(released, f"{PICKLED}found = pickle.dumps((specs, pipeline)).hex()")
+    specs, pipeline = pickle.loads(bytes.fromhex(dumped))
+    exec(PRELUDE + PICKLED, today := {})
+    assert (specs, pipeline.to_dict()) == (today["specs"], today["pipeline"].to_dict())

@@ -29,7 +29,7 @@ def add_what_may_come(state):
     spec, index = known["spec"], state / "indexes" / known["index"]
     later = shutil.copytree(index, state / "indexes/later")
     records = {
-        "version": ({"version": 2}, "version 2; upgrade"),
+        "version": ({"version": 99}, "version 99; upgrade"),
         "key": ({"owner": "me"}, "owner"),
         "op": ({"spec": spec | {"transforms": [{"op": "teleport"}]}}, "unknown op 'teleport'"),
         "setting": ({"spec": spec | {"warp": 9}}, "warp"),

@@ -105,3 +105,32 @@ def test_two_servers_share_a_folder(tmp_path):
             errors = [type(rival.exception()) for rival in rivals]
         assert set(errors) == {type(None), ConflictError}
         assert one.describe("rival")["fingerprint"] == two.describe("rival")["fingerprint"]
+
+
+# The disk fills only once the caller has been waiting for some time.
+FILLS = """
+import errno, os, sys, time
+if "serve" in sys.orig_argv:
+    from feedline_service.http import app
+    from feedline_service.storage.state import StateFolder
+    app._PUT_PATIENCE = 4
+    write = StateFolder.write
+    def slowly(self, shelf, *arguments, **settings):
+        if shelf == "pipelines" and os.path.exists({full!r}):
+            with self.writing():
+                time.sleep(5)
+                raise OSError(errno.ENOSPC, "No space left on device")
+        return write(self, shelf, *arguments, **settings)
+    StateFolder.write = slowly
+"""
+
+
+@pytest.mark.full
+def test_a_replacement_that_fails_as_the_callers_wait_ends_is_no_success(tmp_path):
+    full = tmp_path / "full"
+    with Server(roots=[tmp_path], workers=1, prelude=FILLS.format(full=str(full))) as server:
+        kept = server.client.put("p", write_numbered(tmp_path / "first", 1))
+        full.touch()
+        with pytest.raises(FeedlineError, match="No space left"):
+            server.client.put("p", write_numbered(tmp_path / "second", 2), replace=True)
+        assert server.client.describe("p")["fingerprint"] == kept["fingerprint"]

@@ -23,6 +23,7 @@ from feedline._errors import (
     UsageError,
     to_problem,
 )
+from feedline._specs.built_in import newer_built_ins
 from feedline._specs.explain import suggest
 from feedline._specs.pipeline import PipelineSpec
 from feedline_service.core.digests import digest
@@ -104,8 +105,10 @@ class Catalog:
             )
         return entry.hosted
 
-    async def put(self, name: str, spec: PipelineSpec, *, replace: bool, patience: float) -> bool:
-        """Returns whether the name is new. A long build goes on after `patience` seconds."""
+    async def put(
+        self, name: str, spec: PipelineSpec, *, replace: bool, patience: float
+    ) -> tuple[bool, dict[str, Any]]:
+        """Whether the name is new, and its description. A long build goes on after `patience`."""
         check_name(name)
         async with self._turn(name) as entry:
             current = entry.build or entry.hosted
@@ -126,7 +129,8 @@ class Catalog:
                 raise ConflictError(f"the pipeline {name!r} was replaced or deleted meanwhile")
             if build.error:
                 raise build.error
-        return current is None
+        # With no wait in between, or a failure could pass for the earlier version's success.
+        return current is None, _description(name, entry)
 
     async def give(self, name: str, spec: PipelineSpec) -> asyncio.Task[None]:
         """Hosts a spec from the command line while this server runs. It precedes all requests."""
@@ -180,7 +184,7 @@ class Catalog:
             entry.hosted = entry.error = None
             try:
                 if record := self._state.read("pipelines", name):
-                    entry.hosted = self._open(name, PipelineSpec._parse(record.spec), record)
+                    entry.hosted = self._open(name, _spec_of(record), record)
                 entry.stamp = stamp
             except FeedlineError as error:
                 entry.error, entry.stamp = error, _UNREAD
@@ -302,6 +306,17 @@ class Catalog:
         for warning in hosted.warnings(record.indexed_at):
             _log.warning("%s: %s", name, warning)
         return hosted
+
+
+def _spec_of(record: Record) -> PipelineSpec:
+    spec = PipelineSpec._parse(record.spec)
+    for name in sorted({*record.built_ins} ^ {*newer_built_ins(spec)}):
+        there, here = ("a built-in", "a plugin")[:: 1 if name in record.built_ins else -1]
+        raise ConflictError(
+            f"{name} was {there} when this pipeline was put, but is {here} on this server; start "
+            "it with the same plugins, or put the pipeline again with replace"
+        )
+    return spec
 
 
 def _description(name: str, entry: _Entry) -> dict[str, Any]:

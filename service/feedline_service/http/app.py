@@ -145,8 +145,9 @@ async def put_pipeline(
     spec = await asyncio.to_thread(
         lambda: PipelineSpec._parse(parse_document(body, is_json=is_json, max_bytes=max_bytes))
     )
-    created = await service.catalog.put(name, spec, replace=replace, patience=_PUT_PATIENCE)
-    description = await service.catalog.describe(name)
+    created, description = await service.catalog.put(
+        name, spec, replace=replace, patience=_PUT_PATIENCE
+    )
     response.status_code = 202 if description["status"] == "indexing" else 201 if created else 200
     return description
 

@@ -6,6 +6,7 @@ from collections.abc import Callable
 from pathlib import Path
 
 from feedline._errors import DataError
+from feedline._specs.built_in import newer_built_ins
 from feedline._specs.pipeline import PipelineSpec
 from feedline_service.core.digests import digest
 from feedline_service.indexing.measuring import write_groups
@@ -41,6 +42,7 @@ def scan_inputs(spec: PipelineSpec) -> object:
     )
     inputs = [spec.source._document(), spec.source._code_version(), chain, spec.batch.group_by]
     inputs += [spec.on_error] if reader_class(spec.source).scan_skips else []
+    inputs += newer_built_ins(spec)
     return [*inputs, *reader_revisions(spec), *(revisions_of(spec.transforms) if chain else ())]
 
 
@@ -56,7 +58,8 @@ async def build_index(
     async with held_off_loop(state.scratch()) as folder:
         async with contextlib.AsyncExitStack() as stack:
             spread: Spread = map
-            if any(reader.scan_spreads for _, reader in readers_in(spec.source)):
+            readers = await off_loop(lambda: list(readers_in(spec.source)))  # It imports them.
+            if any(reader.scan_spreads for _, reader in readers):
                 spread = await stack.enter_async_context(lend(workers, site.limits))
             indexer = WorkerProcess()
             stack.callback(indexer.stop)
@@ -67,7 +70,7 @@ async def build_index(
             except WorkerLostError as error:
                 raise DataError(f"the process that was indexing the source {error}") from None
         await off_loop(state.keep_index, folder, index)
-    return Record(spec._document(), index, started)
+    return Record(spec._document(), index, started, newer_built_ins(spec))
 
 
 def _scan(

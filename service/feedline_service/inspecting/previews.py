@@ -102,7 +102,7 @@ async def preview(
     *,
     skip_crashes: bool = False,
 ) -> T:
-    """Makes the very batch that a trainer would get, so mixing and fillers show too."""
+    """Makes the very batch that a trainer would get, so MixUp and fillers show too."""
     if step >= (steps := start.steps_left(hosted.samples, hosted.spec.batch.last)):
         raise NotFoundError(f"there is no step {step}: the epoch has {steps}, counted from 0")
     address = start.after(step)

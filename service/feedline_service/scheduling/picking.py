@@ -2,7 +2,7 @@
 
 import asyncio
 from collections.abc import Sequence
-from functools import lru_cache
+from functools import lru_cache, partial
 
 from feedline_service.core.picks import Picks
 from feedline_service.order.epoch_order import EpochOrder
@@ -16,15 +16,16 @@ _STRETCHES_KEPT = 256
 class Picker:
     def __init__(self, order: EpochOrder) -> None:
         self._order = order
-        self._stretch = lru_cache(_STRETCHES_KEPT)(self._begin)
+        # Not a method, which would keep a deleted pipeline's order in a cycle.
+        self._stretch = lru_cache(_STRETCHES_KEPT)(partial(_begin, order))
 
     async def at(self, seed: int, epoch: int, positions: Sequence[int]) -> Picks:
         """A rank's next batches are picked too, and remembered."""
         if not isinstance(positions, range):
-            return await self._begin(seed, epoch, positions)
+            return await _begin(self._order, seed, epoch, positions)
         ahead = min(_PICKED_AHEAD, _POSITIONS_AHEAD // positions.step)
         if not 0 < len(positions) < ahead:
-            return await self._begin(seed, epoch, positions)
+            return await _begin(self._order, seed, epoch, positions)
         within = positions.start // positions.step % ahead
         run = range(positions.start - within * positions.step, self._order.length, positions.step)
         try:
@@ -34,9 +35,12 @@ class Picker:
             raise
         return stretch.part(within, within + len(positions))
 
-    def _begin(self, seed: int, epoch: int, positions: Sequence[int]) -> asyncio.Future[Picks]:
-        if self._order.reads_index:
-            return asyncio.create_task(off_loop(self._order.at, seed, epoch, positions))
-        picks: asyncio.Future[Picks] = asyncio.Future()
-        picks.set_result(self._order.at(seed, epoch, positions))
-        return picks
+
+def _begin(
+    order: EpochOrder, seed: int, epoch: int, positions: Sequence[int]
+) -> asyncio.Future[Picks]:
+    if order.reads_index:
+        return asyncio.create_task(off_loop(order.at, seed, epoch, positions))
+    picks: asyncio.Future[Picks] = asyncio.Future()
+    picks.set_result(order.at(seed, epoch, positions))
+    return picks

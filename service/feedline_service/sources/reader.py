@@ -161,7 +161,9 @@ def open_source(source: Source, index: Index, site: Site) -> Reader[Any]:
 
 def reader_class(source: Source) -> type[Reader[Any]]:
     import_all("feedline_service.sources")
-    return next(_READERS[base] for base in type(source).__mro__ if base in _READERS)
+    if not (found := [_READERS[base] for base in type(source).__mro__ if base in _READERS]):
+        raise SpecError(f"nothing reads {source._name}; mark your own source with @feedline.source")
+    return found[0]
 
 
 def readers_in(part: object) -> Iterator[tuple[str, type[Reader[Any]]]]:

@@ -11,7 +11,7 @@ import os
 import shutil
 import time
 import uuid
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -19,7 +19,8 @@ from typing import Any, Literal
 from feedline._errors import FeedlineError
 from feedline_service.storage.index import Index
 
-RECORD_VERSION = 1
+RECORD_VERSION = 2
+"""The newest that can be read. The second only adds `built_ins`."""
 UNREADABLE = (OSError, ValueError, KeyError, TypeError, AttributeError)
 """What comes of reading a file that is damaged, or not of the form expected."""
 _ABANDONED_AFTER = 7 * 24 * 3600
@@ -34,6 +35,8 @@ class Record:
     spec: dict[str, Any]
     index: str
     indexed_at: float
+    built_ins: Sequence[str] = ()
+    """Those in the spec that the first release lacked, and whose names a plugin may have."""
 
 
 class StateFolder:
@@ -95,7 +98,7 @@ class StateFolder:
         file = self._file(shelf, name)
         try:
             stored = json.loads(file.read_bytes())
-            if (version := stored.pop("version")) != RECORD_VERSION:
+            if (version := stored.pop("version")) not in range(1, RECORD_VERSION + 1):
                 raise FeedlineError(f"{file} has version {version}; upgrade Feedline")
             return Record(**stored)
         except FileNotFoundError:
@@ -120,9 +123,12 @@ class StateFolder:
 
     def write(self, shelf: Shelf, name: str, record: Record, *, replace: bool = True) -> Stamp:
         """Without `replace`, raises FileExistsError if any server got there first."""
+        stored = {"version": 2 if record.built_ins else 1, **asdict(record)}
+        if not record.built_ins:
+            del stored["built_ins"]
         with self.scratch() as folder:
             with (draft := folder / "record").open("w") as file:
-                json.dump({"version": RECORD_VERSION, **asdict(record)}, file, indent=2)
+                json.dump(stored, file, indent=2)
                 file.flush()
                 os.fsync(file.fileno())
             stamp = _stamp(draft)  # Once it is in place, it might be another server's.

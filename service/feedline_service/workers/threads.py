@@ -26,6 +26,8 @@ async def off_loop(function: Callable[..., T], *args: Any) -> T:
     def call() -> None:
         try:
             outcome.set_result(function(*args))
+        except StopIteration as error:  # A future cannot carry it, and would never end.
+            outcome.set_exception(RuntimeError(repr(error)))
         except BaseException as error:
             outcome.set_exception(error)
 
