@@ -85,7 +85,8 @@ def test_a_server_reads_no_file_on_its_loop(tmp_path, pipelines):
         Server(**settings) as other,
     ):
         client = server.client
-        client.put("packed", packed)
+        rows = client.put("packed", packed)["samples"]
+        assert len(list(client.loader("packed"))) == rows
         client.put("grouped", pipelines["grouped"])
         other.client.put("cached", pipelines["cached"])
         photo = next(tmp_path.glob("photos/*/*")).read_bytes()

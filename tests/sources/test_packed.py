@@ -3,6 +3,7 @@
 import asyncio
 import gzip
 import json
+import mmap
 import os
 import signal
 import time
@@ -17,7 +18,7 @@ import feedline
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from feedline_service.core.limits import Limits
 from feedline_service.indexing.spreading import lend
-from feedline_service.sources.text import tokenizing
+from feedline_service.sources.text import packed, tokenizing
 from feedline_service.storage.read_ahead import ReadAhead
 from feedline_service.storage.roots import Roots
 from feedline_service.workers.pool import ProcessPool
@@ -303,3 +304,19 @@ def test_on_dask_a_restart_needs_neither_tokenizer_nor_text(roots, tmp_path):
         server.restart()
         for name in ("whole", "by-workers"):
             assert streamed(server.client.loader(name)) == expected
+
+
+@examples(40)
+@given(st.lists(st.tuples(st.integers(0, 20_000), st.integers(1, 9000)), min_size=1, max_size=5))
+def test_paging_in_touches_each_page_of_the_spans_and_nothing_else(spans):
+    class Watched(np.ndarray):
+        def take(self, places):
+            touched.update(places.ravel().tolist())
+
+    touched, (starts, lengths) = set(), np.array(spans).T
+    packed._touch(np.zeros(30_000, np.uint16).view(Watched), starts, starts + lengths)
+    wanted = {place for start, length in spans for place in range(start, start + length)}
+    assert touched <= wanted
+    assert {2 * place // mmap.PAGESIZE for place in wanted - touched} <= {
+        2 * place // mmap.PAGESIZE for place in touched
+    }

@@ -41,8 +41,9 @@ def on_each_use(folders, act):
 
 
 def watch(folders, log):
-    """Reading a mapped file makes no call to the system, so its two readers are watched too."""
+    """Reading a mapped file makes no call to the system, so its readers are watched too."""
     from feedline_service.order.epoch_order import EpochOrder
+    from feedline_service.sources.text.packed import PackedReader
     from feedline_service.storage.index import Index
 
     descriptor = os.open(log, os.O_WRONLY | os.O_CREAT | os.O_APPEND)
@@ -55,14 +56,17 @@ def watch(folders, log):
 
     def noting(function, reads):
         def call(self, *arguments):
-            if reads(self):
+            if reads(self, *arguments):
                 note(function.__qualname__, "an index")
             return function(self, *arguments)
 
         return call
 
-    Index.blob = noting(Index.blob, lambda _: True)
-    EpochOrder.at = noting(EpochOrder.at, lambda order: order.groups or order._weighted)
+    Index.blob = noting(Index.blob, lambda *_: True)
+    EpochOrder.at = noting(EpochOrder.at, lambda order, *_: order.groups or order._weighted)
+    in_memory = set()
+    PackedReader.page_in = noting(PackedReader.page_in, lambda _, ids: not in_memory.update(ids))
+    PackedReader.read_stack = noting(PackedReader.read_stack, lambda _, ids: set(ids) - in_memory)
     on_each_use([*folders, *filter(None, sys.path)], note)
 
 

@@ -8,6 +8,7 @@ import math
 import struct
 from bisect import bisect_right
 from collections.abc import Sequence
+from functools import cached_property
 from itertools import accumulate
 from typing import TypeVar
 
@@ -79,10 +80,12 @@ class Rngs:
     def __init__(
         self, seed: int, epoch: int, ids: Sequence[int], occurrences: Sequence[int]
     ) -> None:
-        self._addresses = [
-            _ADDRESS.pack(seed, epoch, *each) for each in zip(ids, occurrences, strict=True)
-        ]
+        self._start, self._picks = (seed, epoch), zip(ids, occurrences, strict=True)
         self.enter(b"")
+
+    @cached_property
+    def _addresses(self) -> list[bytes]:
+        return [_ADDRESS.pack(*self._start, *each) for each in self._picks]
 
     def enter(self, path: bytes) -> None:
         self._path, self._draws = path, 0

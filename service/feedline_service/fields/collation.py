@@ -43,9 +43,9 @@ class Collation:
     def column(self, parts: Sequence[PackedValues]) -> Column:
         model = next((part for part in parts if not part.is_blank), parts[0])
         parts = [model.kind.like(part, model) if part.is_blank else part for part in parts]
-        form, row = parts[0].form, 0
-        for part in parts:
-            if part.form != form:
+        row = len(parts[0].shapes)
+        for part in parts[1:]:
+            if part.form != (form := parts[0].form):
                 raise DataError(
                     f"the field {self.name!r} is {form} in {self.name_of(0)} but {part.form} in "
                     f"{self.name_of(row)}; {advice(parts[0].kind, part.kind)}"

@@ -16,6 +16,7 @@ from feedline_service.order.epoch_order import EpochOrder
 from feedline_service.order.grouping import Groups
 from feedline_service.scheduling.meters import Meter, PoolLoad
 from feedline_service.scheduling.picking import Picker
+from feedline_service.scheduling.resident import ResidentRows
 from feedline_service.storage.roots import printable
 from feedline_service.storage.site import Site
 from feedline_service.transforms.mixup import MixUp
@@ -53,11 +54,11 @@ class Hosted:
         )
         groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
         self.order = EpochOrder(self.samples, spec.shuffle, runner.reader.quotas, groups)
-        self.picks_at = Picker(self.order).at
+        self.resident = ResidentRows(runner) if runner.is_light else None
+        self.picks_at = Picker(self.order, self.resident).at
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner.vocabularies.by_path, runner.code["kernels"])
         self._implementations = runner.implementations
-        self.own_runner = runner if runner.is_light else None
         self.meter = Meter(load)
         # Running estimates that size tasks and leases. They have no bearing on the results.
         self.seconds_per_sample: float | None = None

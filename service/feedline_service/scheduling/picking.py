@@ -6,6 +6,7 @@ from functools import lru_cache, partial
 
 from feedline_service.core.picks import Picks
 from feedline_service.order.epoch_order import EpochOrder
+from feedline_service.scheduling.resident import ResidentRows
 from feedline_service.workers.threads import off_loop
 
 _PICKED_AHEAD = 1024
@@ -14,8 +15,8 @@ _STRETCHES_KEPT = 256
 
 
 class Picker:
-    def __init__(self, order: EpochOrder) -> None:
-        self._order = order
+    def __init__(self, order: EpochOrder, resident: ResidentRows | None = None) -> None:
+        self._order, self._resident = order, resident
         # Not a method, which would keep a deleted pipeline's order in a cycle.
         self._stretch = lru_cache(_STRETCHES_KEPT)(partial(_begin, order))
 
@@ -33,6 +34,8 @@ class Picker:
         except Exception:
             self._stretch.cache_clear()  # A failure must not be remembered.
             raise
+        if self._resident and within < len(positions):  # Once for each stretch.
+            self._resident.expect(stretch.ids)
         return stretch.part(within, within + len(positions))
 
 

@@ -59,9 +59,9 @@ class SampleMaker:
 
     async def make(self, picks: Picks, task_count: int, tally: Tally) -> list[Outcome]:
         count, each = len(picks.ids), self._hosted.seconds_per_sample
-        # If the disk makes this slow, the estimate rises, and the workers take over again.
-        if (runner := self._hosted.own_runner) and each and 0 < each * count < _HAND_OVER_SECONDS:
-            return self._counted(picks, *await off_loop(_make_within, runner, picks), tally)
+        resident, is_trifling = self._hosted.resident, each and each * count < _HAND_OVER_SECONDS
+        if resident and is_trifling and (runner := resident.runner_for(picks.ids)):
+            return self._counted(picks, *_make_within(runner, picks), tally)
         cuts = sorted({count * task // task_count for task in range(task_count)} | {count})
         tasks: deque[asyncio.Task[list[Outcome]]] = deque()
         outcomes: list[Outcome] = []

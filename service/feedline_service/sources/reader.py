@@ -127,6 +127,10 @@ class Reader(ABC, Generic[SourceT]):
         """Each field as one array, whose rows are what `read` gives."""
         raise NotImplementedError
 
+    def page_in(self, ids: Sequence[int]) -> None:
+        """With `slice_types`: touches each page of the index that `read_stack` would."""
+        self.read_stack(ids)
+
     def prepare(self) -> None:
         """Does any slow set-up, before the first sample and its deadline."""
 

@@ -156,15 +156,24 @@ class CompositeReader(Reader[CompositeT]):
             for name in fields
         }
 
-    def read_stack(self, ids: Sequence[int]) -> Sample:
-        places = np.asarray(ids) if self._picked is None else self._picked[ids]
+    def _by_member(self, ids: Sequence[int]) -> Iterator[tuple[int, Array, list[int]]]:
+        """A member's number, which of the ids are its, and what it calls them."""
+        places = np.asarray(ids) if self._picked is None else self._picked.take(ids)
         numbers = np.searchsorted(self._starts, places, side="right") - 1
+        for number in set(numbers.tolist()):
+            here = numbers == number
+            yield number, here, (places[here] - self._starts[number]).tolist()
+
+    def page_in(self, ids: Sequence[int]) -> None:
+        for number, _, inner_ids in self._by_member(ids):
+            self._members[number].page_in(inner_ids)
+
+    def read_stack(self, ids: Sequence[int]) -> Sample:
         fields, types = self.index.summary.fields, self.slice_types or {}
         shapes: dict[str, Any] = {name: (len(ids), *(fields[name].shape or ())) for name in types}
         stack = {name: np.empty(shapes[name], dtype) for name, dtype in types.items()}
-        for number in set(numbers.tolist()):
-            here = numbers == number
-            part = self._members[number].read_stack((places[here] - self._starts[number]).tolist())
+        for number, here, inner_ids in self._by_member(ids):
+            part = self._members[number].read_stack(inner_ids)
             for name, values in stack.items():
                 values[here] = number if name == self._origin else part[name]
         return stack

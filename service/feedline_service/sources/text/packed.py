@@ -5,6 +5,7 @@ part of a document that lies in one row; the index has each one's start and leng
 first segment.
 """
 
+import mmap
 import os
 import tempfile
 from collections.abc import Sequence
@@ -139,11 +140,26 @@ class PackedReader(Reader[Packed], reads=Packed):
             segments[is_last, self._padding] = positions[is_last, self._padding] = 0
         return dict(zip(_FIELDS, (rows[wanted], segments, positions), strict=True))
 
+    def page_in(self, ids: Sequence[int]) -> None:
+        wanted = np.asarray(ids)
+        rows, firsts, starts, lengths, *_ = self._layout
+        # `take` lets other threads run while it waits for the disk.
+        first, end = firsts.take(wanted), firsts.take(wanted + 1)
+        _touch(rows.reshape(-1), wanted * rows.shape[1], (wanted + 1) * rows.shape[1])
+        _touch(starts, first, end)
+        _touch(lengths, first, end)
+
     def stamp(self, sample_id: int) -> int:
         return 0  # The rows are part of the index, which never changes.
 
     def name(self, sample_id: int) -> str:
         return f"packed row {sample_id}"
+
+
+def _touch(values: Array, starts: Array, ends: Array) -> None:
+    step = mmap.PAGESIZE // values.itemsize
+    offsets = np.arange(0, (ends - starts).max() + step, step)
+    values.take(np.minimum(starts[:, None] + offsets, ends[:, None] - 1))
 
 
 def _narrowest(largest: int) -> str:
