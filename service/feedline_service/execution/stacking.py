@@ -61,10 +61,6 @@ class SliceIndex(ReadStack):
     def start(self, unit: Picks, rng: Any) -> Start:
         return Start(self.reader.read_stack(unit.ids))
 
-    def pack(self, made: Sequence[tuple[Picks, Sample]], plan: Plan) -> Iterator[Rows]:
-        for unit, stack in made:
-            yield Rows(list(unit.ids), {name: _flat(stack[name]) for name in plan.fields})
-
 
 @dataclass(frozen=True)
 class MoveStack(OnField, Postponing):
@@ -149,9 +145,5 @@ def _packed(stack: Grid | Array, field: Field) -> PackedValues:
     else:
         values = outbox.empty(stack.size, stack.dtype).reshape(stack.shape)
         values[...] = stack
-    return _flat(values)
-
-
-def _flat(values: Array) -> PackedValues:
     shapes = np.array([values.shape[1:]], np.int64).repeat(len(values), axis=0)
     return PackedValues(ARRAY, values.reshape(-1), shapes)

@@ -29,7 +29,7 @@ CRASH = "its worker"
 
 _REMOTE_TASK_SECONDS = 0.1  # Each task waits once for storage, so it must be worth the wait.
 _URGENT_TASK_SECONDS = 0.008
-_HAND_OVER_SECONDS = 0.001  # About what a task costs the event loop.
+_HAND_OVER_SECONDS = 0.002  # About what a task costs the event loop.
 _TASK_BYTES = 32 << 20
 _FIRST_TASK_SAMPLES = 8
 _TASKS_AT_ONCE = 512
