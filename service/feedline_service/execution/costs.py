@@ -4,6 +4,7 @@ import resource
 import time
 from collections.abc import Sequence
 from dataclasses import dataclass, field
+from functools import lru_cache
 
 from feedline._wire.verdict import READING
 from feedline_service.core.rng import Rng
@@ -36,6 +37,7 @@ def _usage() -> tuple[float, int]:
     return usage.ru_utime + usage.ru_stime, usage.ru_nvcsw
 
 
+@lru_cache(1024)
 def _joined(*stages: str) -> str:
     return " + ".join(dict.fromkeys(" + ".join(stages).split(" + ")))
 

@@ -8,7 +8,7 @@ import numpy as np
 from feedline._errors import DataError
 from feedline._wire.finishing import FinishingStep
 from feedline._wire.payload import Column, Encoding
-from feedline._wire.tensors import Tensor
+from feedline._wire.tensors import Array, Tensor
 from feedline_service.fields.kind import Kind
 from feedline_service.fields.packing import PackedValues
 from feedline_service.fields.padding import Padding
@@ -59,7 +59,7 @@ class Collation:
         if not self.stacks or shapes is None:
             return column
         shape = padding.shape(shapes.max(axis=0).tolist()) if padding else shapes[0].tolist()
-        if column.lengths is None and shapes.tolist() == [shape] * len(shapes):
+        if column.lengths is None and _all_are(shapes, shape):
             dense = Tensor((len(shapes), *shape), column.values.pieces)
             return Column("dense", dense, shapes if padding else None, finish=column.finish)
         for row in np.flatnonzero((shapes > shape if padding else shapes != shape).any(axis=1)):
@@ -77,6 +77,11 @@ class Collation:
             f"cannot stack the field {self.name!r}: it has shape {wanted} in {self.name_of(0)} but "
             f"{found}; resize or crop to one size, or set the batch's collate to pad or list"
         )
+
+
+def _all_are(shapes: Array, shape: list[int]) -> bool:
+    """Bytes compare several times quicker than small arrays do."""
+    return shapes.tobytes() == np.array(shape, shapes.dtype).tobytes() * len(shapes)
 
 
 def advice(*kinds: Kind | None) -> str:
