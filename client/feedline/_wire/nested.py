@@ -1,7 +1,7 @@
 """Values that hold others. One sample's list travels as a safetensors file of its own."""
 
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from typing import Any
 
 import numpy as np
@@ -21,39 +21,39 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
 
 def pack_list(items: list[Any]) -> bytes:
     tensors: dict[str, Tensor] = {}
+    return b"".join(write_tensors(tensors, {"items": json.dumps(_outline(items, tensors))}))
 
-    def outline(value: Any) -> Any:
-        match value:
-            case str():
-                return value
-            case list():
-                return list(map(outline, value))
-            case tuple():
-                return {"tuple": list(map(outline, value))}
-            case dict():
-                return {"dict": {key: outline(each) for key, each in value.items()}}
-        name, is_bytes = str(len(tensors)), isinstance(value, bytes)
-        tensors[name] = Tensor.of(np.frombuffer(value, np.uint8) if is_bytes else value)
-        return {"bytes" if is_bytes else "array": name}
 
-    return b"".join(write_tensors(tensors, {"items": json.dumps(outline(items))}))
+def _outline(value: Any, tensors: dict[str, Tensor]) -> Any:
+    match value:
+        case str():
+            return value
+        case list():
+            return [_outline(each, tensors) for each in value]
+        case tuple():
+            return {"tuple": [_outline(each, tensors) for each in value]}
+        case dict():
+            return {"dict": {key: _outline(each, tensors) for key, each in value.items()}}
+    name, is_bytes = str(len(tensors)), isinstance(value, bytes)
+    tensors[name] = Tensor.of(np.frombuffer(value, np.uint8) if is_bytes else value)
+    return {"bytes" if is_bytes else "array": name}
 
 
 def unpack_list(file: Array) -> Any:
     tensors, metadata = read_tensors(file)
+    return _filled(json.loads(metadata["items"]), tensors)
 
-    def filled(outline: Any) -> Any:
-        match outline:
-            case list():
-                return list(map(filled, outline))
-            case {"tuple": members}:
-                return tuple(map(filled, members))
-            case {"dict": members}:
-                return {key: filled(each) for key, each in members.items()}
-            case {"array": name}:
-                return np.require(tensors[name], requirements="A")
-            case {"bytes": name}:
-                return tensors[name].tobytes()
-        return outline
 
-    return filled(json.loads(metadata["items"]))
+def _filled(outline: Any, tensors: Mapping[str, Array]) -> Any:
+    match outline:
+        case list():
+            return [_filled(each, tensors) for each in outline]
+        case {"tuple": members}:
+            return tuple(_filled(each, tensors) for each in members)
+        case {"dict": members}:
+            return {key: _filled(each, tensors) for key, each in members.items()}
+        case {"array": name}:
+            return np.require(tensors[name], requirements="A")
+        case {"bytes": name}:
+            return tensors[name].tobytes()
+    return outline

@@ -60,6 +60,9 @@ class Received(NamedTuple):
         return unpack(*self)
 
 
+Finish = Callable[[Received, Sequence[FinishingStep]], Any]
+
+
 def finish_field(
     field: Received, steps: Sequence[FinishingStep], allocate: Allocate = np.empty
 ) -> Any:
@@ -76,26 +79,27 @@ def write_payload(
     columns: Mapping[str, Column], ids: Array, valid: Array, facts: Mapping[str, Any]
 ) -> list[memoryview]:
     tensors = {_IDS: Tensor.of(ids), _VALID: Tensor.of(valid)}
-
-    def add(name: str, column: Column) -> dict[str, Any]:
-        entry: dict[str, Any] = {"encoding": column.encoding, "finish": column.finish}
-        if column.encoding in _STRUCTURES:
-            members = column.members.items()
-            return entry | {"members": {k: add(member_name(name, k), m) for k, m in members}}
-        tensors[name] = column.values
-        for prefix, array in ((_SHAPES, column.shapes), (LENGTHS, column.lengths)):
-            if array is not None:
-                tensors[prefix + name] = Tensor.of(array)
-        return entry
-
-    fields = {name: add(name, column) for name, column in columns.items()}
+    fields = {name: _add(tensors, name, column) for name, column in columns.items()}
     about = {"version": VERSION, **facts, "fields": fields}
     return write_tensors(tensors, {"feedline": json.dumps(about, separators=(",", ":"))})
 
 
+# Not nested in its caller: a closure that calls itself would hold the batch until a collection.
+def _add(tensors: dict[str, Tensor], name: str, column: Column) -> dict[str, Any]:
+    entry: dict[str, Any] = {"encoding": column.encoding, "finish": column.finish}
+    if column.encoding in _STRUCTURES:
+        members = column.members.items()
+        return entry | {"members": {k: _add(tensors, member_name(name, k), m) for k, m in members}}
+    tensors[name] = column.values
+    for prefix, array in ((_SHAPES, column.shapes), (LENGTHS, column.lengths)):
+        if array is not None:
+            tensors[prefix + name] = Tensor.of(array)
+    return entry
+
+
 def read_payload(
     payload: NDArray[np.uint8],
-    finish: Callable[[Received, Sequence[FinishingStep]], Any] = finish_field,
+    finish: Finish = finish_field,
 ) -> tuple[Batch, dict[str, Any]]:
     """The finished batch, and what the server says about it."""
     tensors, metadata = read_tensors(payload)
@@ -103,20 +107,9 @@ def read_payload(
     if about["version"] != VERSION:
         raise FeedlineError(f"the server sends batches of version {about['version']}; upgrade")
 
-    def read(name: str, field: Mapping[str, Any]) -> tuple[Any, Any]:
-        """The finished values, and their true shapes if they have any."""
-        if field["encoding"] in _STRUCTURES:
-            members = {k: read(member_name(name, k), m) for k, m in field["members"].items()}
-            values, shapes = ({k: pair[side] for k, pair in members.items()} for side in (0, 1))
-            is_dict = field["encoding"] == "dict"
-            return (values, shapes) if is_dict else (tuple(values.values()), tuple(shapes.values()))
-        true = tensors.get(_SHAPES + name)
-        received = Received(field["encoding"], tensors[name], true, tensors.get(LENGTHS + name))
-        return finish(received, field["finish"]), None if true is None else true.copy()
-
     batch = Batch()
     for name, field in about["fields"].items():
-        batch[name], shapes = read(name, field)
+        batch[name], shapes = _read(tensors, name, field, finish)
         if shapes is not None:
             batch.shapes[name] = shapes
     # Copies, so that someone who collects ids does not keep every batch's pixels alive.
@@ -127,6 +120,23 @@ def read_payload(
         for entry in about["skipped"]
     ]
     return batch, about
+
+
+def _read(
+    tensors: Mapping[str, Array], name: str, field: Mapping[str, Any], finish: Finish
+) -> tuple[Any, Any]:
+    """The finished values, and their true shapes if they have any."""
+    if field["encoding"] in _STRUCTURES:
+        members = {
+            key: _read(tensors, member_name(name, key), member, finish)
+            for key, member in field["members"].items()
+        }
+        values, shapes = ({k: pair[side] for k, pair in members.items()} for side in (0, 1))
+        is_dict = field["encoding"] == "dict"
+        return (values, shapes) if is_dict else (tuple(values.values()), tuple(shapes.values()))
+    true = tensors.get(_SHAPES + name)
+    received = Received(field["encoding"], tensors[name], true, tensors.get(LENGTHS + name))
+    return finish(received, field["finish"]), None if true is None else true.copy()
 
 
 def unpack(encoding: Encoding, values: Array, shapes: Array | None, lengths: Array | None) -> Any:
