@@ -2,6 +2,7 @@ PYTHON ?= python3
 VENV ?= .venv
 BIN := $(VENV)/bin
 INSTALL := $(BIN)/python -m pip install --quiet
+PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=loadfile
 RECIPE ?= randaugment
 SECONDS_EACH ?= 120
 PEERS := .venv-peers .venv-peers-mindspore .venv-peers-tensorflow
@@ -15,11 +16,11 @@ demo: $(SERVICE)
 	$(BIN)/feedline demo $(if $(DATA),"$(DATA)")
 
 test: $(VENV)/.test bytecode
-	$(BIN)/pytest --quick --numprocesses=auto --maxprocesses=4 --dist=loadfile
+	$(BIN)/pytest --quick $(PARALLEL)
 
-# One at a time, since many of the full tests measure time, memory or how busy a pool is.
 test-all: programs reference bytecode
-	$(BIN)/pytest
+	$(BIN)/pytest -m "not alone" $(PARALLEL)
+	$(BIN)/pytest -m alone
 
 programs:
 	@missing=$$(tests/missing-programs); [ -z "$$missing" ] || printf '%s\n' \

@@ -39,6 +39,7 @@ def train(loader, steps, step_time=0.0):
 
 
 @pytest.mark.full
+@pytest.mark.alone
 def test_a_slow_trainer_is_named(server, tmp_path):
     server.client.put("trainer", write_numbered(tmp_path, 60).batch(2))
     with server.client.loader("trainer") as loader:
@@ -50,6 +51,7 @@ def test_a_slow_trainer_is_named(server, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.alone
 def test_a_slow_op_is_named_with_the_workers_that_would_keep_up(server, tmp_path):
     spec = write_numbered(tmp_path, 200).map(linger(seconds=0.05), ops.HwcToChw()).batch(8)
     server.client.put("op", spec)
@@ -73,6 +75,7 @@ def test_a_slow_op_is_named_with_the_workers_that_would_keep_up(server, tmp_path
 
 
 @pytest.mark.full
+@pytest.mark.alone
 def test_slow_storage_is_named(server):
     server.client.put("storage", Pipeline(SlowDisk(seconds=0.03)).batch(8))
     with server.client.loader("storage") as loader:
@@ -80,6 +83,7 @@ def test_slow_storage_is_named(server):
 
 
 @pytest.mark.full
+@pytest.mark.alone
 def test_a_slow_network_is_named(server, tmp_path):
     server.client.put("network", bulky(tmp_path).batch(1))
     with (
@@ -106,6 +110,7 @@ def test_a_pool_that_others_keep_busy_is_not_blamed_by_a_pipeline_that_needs_non
 
 
 @pytest.mark.full
+@pytest.mark.alone
 def test_a_local_loader_has_a_verdict_too(tmp_path):
     spec = write_numbered(tmp_path, 40).map(linger(seconds=0.05)).batch(2)
     with feedline.local(spec, workers=1) as loader:
@@ -113,6 +118,7 @@ def test_a_local_loader_has_a_verdict_too(tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.alone
 def test_a_pause_between_epochs_is_not_the_trainers_time(server, tmp_path):
     server.client.put("pause", write_numbered(tmp_path, 2))
     with server.client.loader("pause") as loader:
@@ -124,6 +130,7 @@ def test_a_pause_between_epochs_is_not_the_trainers_time(server, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.alone
 def test_a_preview_does_not_pass_for_a_run(server, tmp_path):
     server.client.put("idle", write_numbered(tmp_path, 8).batch(2))
     list(server.client.loader("idle"))
@@ -165,6 +172,7 @@ def test_metrics_count_what_was_served(server, tmp_path):
 
 
 @pytest.mark.full
+@pytest.mark.alone
 def test_bench_prints_a_table_or_json(server, photos):
     server.client.put("photos", training(photos))
     bench = ("bench", "photos", "--seconds=0.5", f"--url={server.url}")

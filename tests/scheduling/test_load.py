@@ -18,7 +18,7 @@ from support.proxies import FaultyProxy
 from support.servers import Server, wait_until
 from support.streams import MEGABYTES, answer_on, bulky, frames_in
 
-pytestmark = pytest.mark.full
+pytestmark = [pytest.mark.full, pytest.mark.alone]
 
 PROBES = """
 import asyncio, signal, sys, time

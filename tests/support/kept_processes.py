@@ -1,6 +1,6 @@
 """Makes a server keep the processes that index and try a pipeline, where each put starts its own.
 
-New interpreters are nearly all that a small put costs, and the quick tier makes hundreds.
+New interpreters are nearly all that a small put costs, and the tests make hundreds.
 """
 
 import contextlib

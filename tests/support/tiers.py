@@ -9,7 +9,6 @@ from hypothesis import settings
 from feedline_service.media.images import grid, jpeg, resize
 
 is_quick = False  # conftest.py sets it, before any test is collected.
-_KEEP = "import sys\nif 'serve' in sys.orig_argv: import support.kept_processes"
 _UNBUILT = "the C extensions are not built"
 needs_jpeg_extension = pytest.mark.skipif(not jpeg.decode_region, reason=_UNBUILT)
 needs_gather_extension = pytest.mark.skipif(not grid.CAN_GATHER, reason=_UNBUILT)
@@ -23,7 +22,7 @@ def examples(count):
 
 def kept_processes():
     """The prelude of a server that takes many puts, and whose processes are not the point."""
-    return _KEEP if is_quick else ""
+    return "import sys\nif 'serve' in sys.orig_argv: import support.kept_processes"
 
 
 def full(*values):
