@@ -310,8 +310,10 @@ class Catalog:
 
 def _spec_of(record: Record) -> PipelineSpec:
     spec = PipelineSpec._parse(record.spec)
-    for name in sorted({*record.built_ins} ^ {*newer_built_ins(spec)}):
-        there, here = ("a built-in", "a plugin")[:: 1 if name in record.built_ins else -1]
+    if changed := {*record.built_ins} ^ {*newer_built_ins(spec)}:
+        name = min(changed)
+        there = "a built-in" if name in record.built_ins else "a plugin"
+        here = "a plugin" if name in record.built_ins else "a built-in"
         raise ConflictError(
             f"{name} was {there} when this pipeline was put, but is {here} on this server; start "
             "it with the same plugins, or put the pipeline again with replace"

@@ -15,7 +15,7 @@ _STRETCHES_KEPT = 256
 
 
 class Picker:
-    def __init__(self, order: EpochOrder, resident: ResidentRows | None = None) -> None:
+    def __init__(self, order: EpochOrder, resident: ResidentRows | None) -> None:
         self._order, self._resident = order, resident
         # Not a method, which would keep a deleted pipeline's order in a cycle.
         self._stretch = lru_cache(_STRETCHES_KEPT)(partial(_begin, order))

@@ -124,20 +124,7 @@ def add_move(
     *old_size, channels = chain.image(name).height_width_channels
     size, annotations = size or tuple(old_size), chain.annotations_on(name)
     changed = {name: chain.fields[name].as_image((*size, channels))}
-    for outer, field in chain.fields.items():
-        for other, leaf in () if outer == name else field.leaves(outer):
-            own_name = other.rpartition(".")[2] if field.members else other
-            fix = (
-                "give it a field of its own, and " * bool(field.members)
-                + "declare its role in fields"
-            )
-            warning = f"{other!r} does not move with the image; to make it, {fix}"
-            if (
-                own_name in _ANNOTATION_NAMES
-                and not leaf.role
-                and warning not in chain.notes.warnings
-            ):
-                chain.notes.warnings.append(warning)
+    _warn_of_what_stays(chain, name)
     for other, field in annotations.items():
         if field.role == "converted":
             raise SpecError(f"{other!r} can no longer move with the image; put convert_boxes last")
@@ -147,6 +134,22 @@ def add_move(
             )
         changed[other] = _moved(field, size)
     chain.add(Move(name, motion, moves, draws, annotations, chain.limits), changed)
+
+
+def _warn_of_what_stays(chain: Chain, image: str) -> None:
+    """Of the fields and members that are named like annotations, but have no role."""
+    for outer, field in chain.fields.items():
+        if outer == image:
+            continue
+        first = "give it a field of its own, and " if field.members else ""
+        for name, leaf in field.leaves(outer):
+            own_name = name.rpartition(".")[2] if field.members else name
+            if leaf.role or own_name not in _ANNOTATION_NAMES:
+                continue
+            fix = f"{first}declare its role in fields"
+            warning = f"{name!r} does not move with the image; to make it, {fix}"
+            if warning not in chain.notes.warnings:
+                chain.notes.warnings.append(warning)
 
 
 def _moved(field: Field, size: Shape) -> Field:
