@@ -62,6 +62,11 @@ def _check(spec: Path, every_sample: bool, as_json: bool, **site: Any) -> None:
 
 def _print_report(report: dict[str, Any]) -> None:
     print_table(("AFTER", "FIELD", "TYPE", "IN ONE SAMPLE"), _changes(report["stages"]))
+    if left_out := report["left_out"]:
+        print()
+        examples = report["left_out_examples"]
+        counts = ((f"{n:,}", why, ", ".join(examples.get(why, ()))) for why, n in left_out.items())
+        print_table(("LEFT OUT", "WHAT", "SUCH AS"), counts)
     for warning in report["warnings"]:
         print(f"\nWarning: {plain(warning)}")
     if bad := report["bad"]:

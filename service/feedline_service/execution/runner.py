@@ -83,7 +83,9 @@ class Runner:
 
     @property
     def implementations(self) -> list[str]:
-        return sorted([*self.plan.notes.implementations, *reader_revisions(self.reader.source)])
+        corrections = self.index.summary.about.get("corrections", ())
+        revisions = reader_revisions(self.reader.source)
+        return sorted([*self.plan.notes.implementations, *revisions, *corrections])
 
     @property
     def code(self) -> dict[str, object]:

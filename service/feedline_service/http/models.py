@@ -81,6 +81,12 @@ class Description(BaseModel):
     fingerprint: str | None = Field(default=None, description="data-transforms-kernels")
     kernels: list[str] | None = None
     spec: dict[str, Any] | None = None
+    left_out: dict[str, int] | None = Field(
+        default=None, description="How many rows, members and files are no samples, by reason."
+    )
+    left_out_examples: dict[str, list[str]] | None = Field(
+        default=None, description="The first few of them, by reason."
+    )
 
 
 class Listing(BaseModel):

@@ -56,6 +56,8 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
         "stages": stages,
         "example": example and await off_loop(hosted.name_of, example.ids[0]),
         "warnings": hosted.describe().get("warnings", []),
+        "left_out": hosted.summary.about["left_out"],
+        "left_out_examples": hosted.summary.about.get("left_out_examples", {}),
         "bad": [asdict(each) for each in sorted(set(bad), key=lambda each: each.id)],
     }
 

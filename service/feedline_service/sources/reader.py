@@ -3,7 +3,7 @@
 import contextlib
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 from typing import Any, BinaryIO, ClassVar, Generic, TypeVar
 
@@ -16,6 +16,7 @@ from feedline._specs.values import listed
 from feedline._wire.tensors import Array
 from feedline_service.core.discovery import import_all
 from feedline_service.core.failures import BadSampleError
+from feedline_service.core.ledger import Ledger
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Sample
 from feedline_service.order.quotas import Quotas
@@ -38,6 +39,8 @@ class Scan:
     """Like `map(function, items)`: in order, but perhaps on several processes."""
     skips: bool = False
     """Whether the pipeline has `on_error: skip`."""
+    ledger: Ledger = field(default_factory=Ledger)
+    """Each row, member and file that a scan meets becomes a sample, or is entered here."""
 
     @contextlib.contextmanager
     def open(self, path: str) -> Iterator[BinaryIO]:
@@ -61,7 +64,7 @@ class Reader(ABC, Generic[SourceT]):
     """The server makes one too, for names, so making one must be quick and run no user's code."""
 
     revision: ClassVar[int] = 1
-    """Goes up with each correction that changes which samples it finds, or their bytes."""
+    """Goes up if a stored index now gives other bytes. For a scan, see `Ledger.corrected`."""
     runs_user_code: ClassVar[bool] = False
     scan_spreads: ClassVar[bool] = False
     """Whether its scan calls `Scan.spread`, and so is worth lending workers to."""
@@ -148,13 +151,18 @@ class Reader(ABC, Generic[SourceT]):
 
 def index_source(source: Source, scan: Scan, place: Place = ()) -> tuple[Reader[Any], str]:
     """Its reader, and the name of the finished index. `place` is where the spec has the source."""
+    ledger = Ledger()
     with placed_at(*place):
         try:
-            summary = reader_class(source).scan(source, scan)
+            summary = reader_class(source).scan(source, replace(scan, ledger=ledger))
         except BadSampleError as error:
             raise DataError(str(error)) from None
+        summary = replace(summary, about=summary.about | ledger.about())
         if not summary.samples:
-            raise SpecError("; ".join(["it holds no samples", *summary.about.get("warnings", ())]))
+            causes = [f"it left out {n:,} {why}" for why, n in summary.about["left_out"].items()]
+            causes += summary.about.get("warnings", ())
+            raise SpecError("; ".join(["it holds no samples", *causes]))
+    scan.ledger.add(ledger)
     name = scan.index.finish(summary)
     return open_source(source, scan.index.open(), scan.site), name
 

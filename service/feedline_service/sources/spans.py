@@ -102,7 +102,7 @@ def scan_spans(
     """A summary that SpanReader can read by, with no fields yet."""
     count, files = 0, []
     scan.index.extend("spool", [], np.uint8)
-    for base, relative in find_files(listed(paths), scan.site.roots, is_data):
+    for base, relative in find_files(listed(paths), scan.site.roots, is_data, scan.ledger):
         path = os.path.join(base, relative)
         with scan.open(path) as file:
             stretch = Stretch(path, file, 0, size := file.seek(0, os.SEEK_END))

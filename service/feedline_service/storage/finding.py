@@ -11,6 +11,7 @@ from braceexpand import braceexpand
 
 from feedline._errors import SpecError
 from feedline._specs.explain import suggest
+from feedline_service.core.ledger import Ledger
 from feedline_service.storage.roots import Roots, printable
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -32,7 +33,7 @@ def locate(path: str, roots: Roots) -> str:
     return real
 
 
-def entries(folder: str, roots: Roots) -> tuple[list[str], list[str]]:
+def entries(folder: str, roots: Roots, ledger: Ledger | None = None) -> tuple[list[str], list[str]]:
     """The sorted names of a folder's subfolders and files, less hidden ones and system junk."""
     folders: list[str] = []
     files: list[str] = []  # A million DirEntry objects would take 230 MB.
@@ -40,6 +41,9 @@ def entries(folder: str, roots: Roots) -> tuple[list[str], list[str]]:
         for name, is_folder in roots.listing(folder):
             if not name.startswith(".") and name.lower() not in _JUNK_NAMES:
                 (folders if is_folder else files).append(name)
+            elif ledger:
+                reason = f"{'folders' if is_folder else 'files'} that are hidden or the system's"
+                ledger.leave_out(reason, printable(f"{folder}/{name}"))
     except OSError as error:
         raise SpecError(f"cannot list {printable(folder)}: {error.strerror}") from None
     folders.sort()
@@ -48,15 +52,17 @@ def entries(folder: str, roots: Roots) -> tuple[list[str], list[str]]:
 
 
 def walk(
-    folder: str, roots: Roots, ancestors: frozenset[str] = frozenset()
+    folder: str, roots: Roots, ledger: Ledger | None = None, ancestors: frozenset[str] = frozenset()
 ) -> Iterator[tuple[str, list[str]]]:
     """Each folder of a tree with its files. Links are followed, within the roots and once."""
     real = roots.follow(folder)
     if real not in ancestors:
-        folders, files = entries(folder, roots)
+        folders, files = entries(folder, roots, ledger)
         yield folder, files
         for subfolder in folders:
-            yield from walk(os.path.join(folder, subfolder), roots, ancestors | {real})
+            yield from walk(os.path.join(folder, subfolder), roots, ledger, ancestors | {real})
+    elif ledger:
+        ledger.leave_out("links to a folder that they are in", printable(folder))
 
 
 def size_of(path: str, roots: Roots) -> int:
@@ -84,7 +90,7 @@ def _fixed_part(path: str) -> str:
 
 
 def find_files(
-    paths: Sequence[str], roots: Roots, is_data: Callable[[str], bool]
+    paths: Sequence[str], roots: Roots, is_data: Callable[[str], bool], ledger: Ledger
 ) -> list[tuple[str, str]]:
     """Gives each file's base path and its name below that.
 
@@ -99,8 +105,7 @@ def find_files(
             found.append(os.path.split(path))
             continue
         if base == path:
-            files = (f"{folder}/{name}" for folder, names in walk(top, roots) for name in names)
-            names = [os.path.relpath(f, top) for f in files if is_data(os.path.basename(f).lower())]
+            names = [os.path.relpath(file, top) for file in _data_in(top, roots, is_data, ledger)]
         else:
             matches = _matching(top, os.path.relpath(path, base).split("/"), roots)
             names = list({os.path.relpath(match, top) for match in matches})
@@ -110,6 +115,17 @@ def find_files(
             )
         found += ((base, name) for name in sorted(names, key=_natural))
     return found
+
+
+def _data_in(
+    top: str, roots: Roots, is_data: Callable[[str], bool], ledger: Ledger
+) -> Iterator[str]:
+    for folder, names in walk(top, roots, ledger):
+        for name in names:
+            if is_data(name.lower()):
+                yield f"{folder}/{name}"
+            else:
+                ledger.leave_out("files of another format", printable(f"{folder}/{name}"))
 
 
 def _expanded(path: str, roots: Roots) -> list[str]:

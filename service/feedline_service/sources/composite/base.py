@@ -259,7 +259,7 @@ def _about(source: Composite, members: Members, layout: Layout) -> dict[str, Any
             whole[key] = abouts[0].get(key)
     entries = [
         {"type": member.source._name, "samples": member.epoch_length}
-        | {key: value for key, value in about.items() if value != whole.get(key)}
+        | {key: value for key, value in about.items() if value not in ({}, whole.get(key))}
         for member, about in zip(members, abouts, strict=True)
     ]
     for entry, count in zip(entries, layout.per_epoch, strict=False):

@@ -39,7 +39,7 @@ class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
         def classed() -> Iterator[_Group]:
             for name, label in labels.items():
                 # Sorted by whole path, as torchvision does.
-                tree = walk(os.path.join(top, name), scan.site.roots, frozenset([top]))
+                tree = walk(os.path.join(top, name), scan.site.roots, scan.ledger, frozenset([top]))
                 for folder, files in sorted(tree, key=lambda found: found[0]):
                     watched.append(os.path.join(source.path, os.path.relpath(folder, top)))
                     yield label, folder, _images(files)
