@@ -13,6 +13,8 @@ class Ledger:
         self._counts: Counter[str] = Counter()
         self._examples: dict[str, list[str]] = {}
         self._corrections: set[str] = set()
+        self.warnings: list[str] = []
+        """They stay with their own source, and may quote users' text."""
 
     def leave_out(self, reason: str, example: str | None = None, count: int = 1) -> None:
         """The reason follows a number, and begins with what is counted: "rows that are blank"."""
@@ -27,6 +29,11 @@ class Ledger:
         refused needs none.
         """
         self._corrections.add(how)
+
+    def warn(self, doubt: str) -> None:
+        """For input that is read as it stands, though that may not be what the user meant."""
+        if doubt not in self.warnings:
+            self.warnings.append(doubt)
 
     def add(self, other: "Ledger") -> None:
         self._counts += other._counts

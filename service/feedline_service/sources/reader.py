@@ -158,6 +158,8 @@ def index_source(source: Source, scan: Scan, place: Place = ()) -> tuple[Reader[
         except BadSampleError as error:
             raise DataError(str(error)) from None
         summary = replace(summary, about=summary.about | ledger.about())
+        if ledger.warnings:
+            summary.about["warnings"] = [*summary.about.get("warnings", ()), *ledger.warnings]
         if not summary.samples:
             causes = [f"it left out {n:,} {why}" for why, n in summary.about["left_out"].items()]
             causes += summary.about.get("warnings", ())

@@ -20,6 +20,7 @@ from feedline_service.core.digests import digest
 from feedline_service.sources.reader import Reader, Scan, SourceT
 from feedline_service.storage.finding import find_files
 from feedline_service.storage.index import Index, Summary
+from feedline_service.storage.layouts import FoundFile, partition_keys
 from feedline_service.storage.roots import is_remote, printable
 from feedline_service.storage.site import Site
 
@@ -90,6 +91,14 @@ def is_not_a_side_file(name: str) -> bool:
     return not (name.startswith(("_", "readme", "license")) or name.endswith(suffixes))
 
 
+def _warn_of_partitions(files: list[FoundFile], scan: Scan) -> None:
+    if keys := partition_keys(files):
+        scan.ledger.warn(
+            f"the Hive partition folders {', '.join(f'{key}=' for key in keys)} give no field in "
+            "this format, only in Parquet; to use their values, store them in the files too"
+        )
+
+
 def scan_spans(
     paths: str | Sequence[str],
     scan: Scan,
@@ -98,11 +107,16 @@ def scan_spans(
     is_data: Callable[[str], bool],
     split: Callable[[Stretch], Iterable[Spans]],
     is_compressed: Callable[[bytes], bool] = _is_gzip,
+    preview: Callable[[list[FoundFile], Scan], None] = _warn_of_partitions,
 ) -> Summary:
-    """A summary that SpanReader can read by, with no fields yet."""
+    """A summary that SpanReader can read by, with no fields yet.
+
+    `preview` sees the names of all the files before any is split.
+    """
     count, files = 0, []
     scan.index.extend("spool", [], np.uint8)
-    for base, relative in find_files(listed(paths), scan.site.roots, is_data, scan.ledger):
+    preview(found := find_files(listed(paths), scan.site.roots, is_data, scan.ledger), scan)
+    for base, relative in found:
         path = os.path.join(base, relative)
         with scan.open(path) as file:
             stretch = Stretch(path, file, 0, size := file.seek(0, os.SEEK_END))

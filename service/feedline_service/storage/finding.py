@@ -4,7 +4,7 @@ import errno
 import fnmatch
 import os
 import re
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterable, Iterator, Sequence
 from itertools import chain, islice, takewhile
 
 from braceexpand import braceexpand
@@ -12,6 +12,7 @@ from braceexpand import braceexpand
 from feedline._errors import SpecError
 from feedline._specs.explain import suggest
 from feedline_service.core.ledger import Ledger
+from feedline_service.storage.layouts import FoundFile, is_writers_own, one_of_each_split
 from feedline_service.storage.roots import Roots, printable
 
 _WILDCARD = re.compile(r"[*?[]")
@@ -90,42 +91,71 @@ def _fixed_part(path: str) -> str:
 
 
 def find_files(
-    paths: Sequence[str], roots: Roots, is_data: Callable[[str], bool], ledger: Ledger
-) -> list[tuple[str, str]]:
-    """Gives each file's base path and its name below that.
+    paths: Sequence[str],
+    roots: Roots,
+    is_data: Callable[[str], bool],
+    ledger: Ledger,
+    *,
+    end_to_end: bool = True,
+) -> list[FoundFile]:
+    """Each path is a file, a folder or a glob, and braces make several of it.
 
-    Each path is a file, a folder or a glob, and braces make several of it.
     `is_data` picks among a folder's files, by lower-case name. Numbers in names sort by value.
+    `end_to_end` is whether the files' samples will be joined into one run.
     """
-    found: list[tuple[str, str]] = []
+    found: list[FoundFile] = []
     for path in chain.from_iterable(_expanded(path, roots) for path in paths):
         base = path if roots.kind(roots.locate(path)) else _fixed_part(path)
-        top = locate(base, roots)
+        top, passed = locate(base, roots), Ledger()
         if roots.kind(top) == "file":
             found.append(os.path.split(path))
             continue
-        if base == path:
-            names = [os.path.relpath(file, top) for file in _data_in(top, roots, is_data, ledger)]
-        else:
-            matches = _matching(top, os.path.relpath(path, base).split("/"), roots)
-            names = list({os.path.relpath(match, top) for match in matches})
+        pattern = "" if base == path else os.path.relpath(path, base)
+        names = sorted(_data_in(top, pattern, roots, is_data, passed), key=_natural)
         if not names:
+            causes = (f"; it left out {n:,} {why}" for why, n in passed.about()["left_out"].items())
             raise SpecError(
                 f"found no files for this source in {path!r} (looked in {printable(top)})"
+                + "".join(causes)
             )
-        found += ((base, name) for name in sorted(names, key=_natural))
+        ledger.add(passed)
+        ledger.warnings += passed.warnings
+        if end_to_end and len(splits := one_of_each_split(names)) > 1:
+            ledger.warn(
+                f"{printable(path)} seems to hold several splits, which are read as one: "
+                f"{printable(', '.join(splits))}; name the files of one with a pattern such as "
+                "train*, or list the splits in path if you want them all"
+            )
+        found += ((base, name) for name in names)
     return found
 
 
 def _data_in(
-    top: str, roots: Roots, is_data: Callable[[str], bool], ledger: Ledger
+    top: str, pattern: str, roots: Roots, is_data: Callable[[str], bool], ledger: Ledger
 ) -> Iterator[str]:
-    for folder, names in walk(top, roots, ledger):
-        for name in names:
-            if is_data(name.lower()):
-                yield f"{folder}/{name}"
-            else:
-                ledger.leave_out("files of another format", printable(f"{folder}/{name}"))
+    """What a pattern matches is data whatever its extension, or its place if that is spelt out."""
+    files: Iterable[str]
+    if pattern:
+        files = dict.fromkeys(_matching(top, pattern.split("/"), roots))
+    else:
+        files = (f"{folder}/{name}" for folder, names in walk(top, roots, ledger) for name in names)
+    is_asked_for = is_writers_own(pattern)
+    for file in files:
+        name = os.path.relpath(file, top)
+        is_of_format = pattern or is_data(os.path.basename(name).lower())
+        if is_writers_own(name) and not is_asked_for:
+            ledger.leave_out("files that are a writer's temporary or side files", printable(file))
+            if is_of_format:
+                ledger.corrected("writers' temporary and side files are not data")
+            if "/_delta_log/" in file:
+                ledger.warn(
+                    f"{printable(top)} holds a Delta table, whose log is not read, so rows that "
+                    "were changed or deleted may be among the samples; export it as plain Parquet"
+                )
+        elif is_of_format:
+            yield name
+        else:
+            ledger.leave_out("files of another format", printable(file))
 
 
 def _expanded(path: str, roots: Roots) -> list[str]:

@@ -172,7 +172,10 @@ def _in_memory(source: Arrays) -> dict[str, _Stored]:
 
 def _in_files(source: Arrays, scan: Scan) -> dict[str, _Stored]:
     stored: dict[str, _Stored] = {}
-    for base, relative in find_files(listed(source.path), scan.site.roots, _is_numpy, scan.ledger):
+    files = find_files(
+        listed(source.path), scan.site.roots, _is_numpy, scan.ledger, end_to_end=False
+    )
+    for base, relative in files:
         for key, array in _arrays_of(os.path.join(base, relative), scan):
             if stored.setdefault(key, array) is not array:
                 raise SpecError(f"two files hold an array named {key!r}; list only one in path")
