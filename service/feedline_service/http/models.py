@@ -4,6 +4,7 @@ from typing import Annotated, Any, Literal
 
 from pydantic import BaseModel, ConfigDict, Field
 
+from feedline._batch import SkippedSample
 from feedline._errors import UsageError
 from feedline._specs.values import MAX_BATCH_SIZE, MAX_COUNT
 from feedline._wire.address import Address
@@ -87,6 +88,12 @@ class Description(BaseModel):
     left_out_examples: dict[str, list[str]] | None = Field(
         default=None, description="The first few of them, by reason."
     )
+
+
+class BadSampleList(BaseModel):
+    count: int = Field(description="The samples that have failed.")
+    listed: int = Field(description="How many of them the server lists: at most 100,000.")
+    samples: list[SkippedSample]
 
 
 class Listing(BaseModel):

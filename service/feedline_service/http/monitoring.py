@@ -1,24 +1,29 @@
 """The routes that tell how the server is doing."""
 
+import asyncio
+import json
 from collections.abc import Iterator
 from dataclasses import dataclass
-from typing import Any
+from typing import Annotated, Any
 
-from fastapi import FastAPI, Response
+from fastapi import FastAPI, Query, Response
 from prometheus_client import CollectorRegistry, ProcessCollector, generate_latest
 from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metric
 from prometheus_client.registry import Collector
 
+from feedline._batch import SkippedSample
+from feedline_service.http.models import BadSampleList, Whole
 from feedline_service.http.routing import PROBLEMS, Service, TheService, answers, api_router
 from feedline_service.scheduling.meters import Meter
 
 _EXPOSITION = "text/plain; version=0.0.4; charset=utf-8"
+_JSON_LINES = "application/x-ndjson"
 _COUNTERS = {
     "samples": ("samples", "Samples handed to streams, less fillers"),
     "batches": ("batches", "Batches handed to streams"),
     "shared_batches": ("shared_batches", "Batches that a stream took from another's work"),
     "sent_bytes": ("bytes", "Bytes of those batches"),
-    "bad_samples": ("bad_samples", "Samples that failed, whether skipped or not"),
+    "bad_samples": ("bad_samples", "Samples that failed, each counted once"),
     "starved_seconds": ("starved", "Time that streams waited for the workers"),
     "storage_wait_seconds": ("storage_wait", "Time that workers waited for storage"),
     "cache_hits": ("cache_hits", "Samples that came from the cache"),
@@ -38,6 +43,43 @@ def add_routes(app: FastAPI) -> None:
 async def stats(name: str, service: TheService) -> dict[str, Any]:
     """Throughput, time per op, the pool's load, and what they say is the limit."""
     return (await service.catalog.hosted(name)).stats(service.workers)
+
+
+@_api.get(
+    "/pipelines/{name}/bad-samples",
+    tags=["pipelines"],
+    response_class=Response,
+    responses={200: {"model": BadSampleList, "description": "A part of the list"}},
+)
+async def bad_samples(
+    name: str,
+    service: TheService,
+    first: Annotated[Whole, Query(description="The first of the list to give.")] = 0,
+    count: Annotated[int, Query(ge=1, le=1000, description="The most to give.")] = 100,
+) -> Response:
+    """Each sample that failed in this server's streams, once, with its reason."""
+    bad = (await service.catalog.hosted(name)).meter.bad_samples
+    part = [vars(sample) for sample in bad.listed[first : first + count]]
+    answer = {"count": bad.count, "listed": len(bad.listed), "samples": part}
+    # With escapes, since a file's name need not be UTF-8.
+    return Response(json.dumps(answer), media_type="application/json")
+
+
+@_api.get(
+    "/pipelines/{name}/bad-samples.jsonl",
+    tags=["pipelines"],
+    response_class=Response,
+    responses=answers(_JSON_LINES, "A line for each sample"),
+)
+async def bad_samples_file(name: str, service: TheService) -> Response:
+    """The whole list, as a file to download."""
+    listed = (await service.catalog.hosted(name)).meter.bad_samples.listed.copy()
+    headers = {"Content-Disposition": f'attachment; filename="{name}-bad-samples.jsonl"'}
+    return Response(await asyncio.to_thread(_lines, listed), 200, headers, _JSON_LINES)
+
+
+def _lines(samples: list[SkippedSample]) -> bytes:
+    return b"".join(json.dumps(vars(sample)).encode() + b"\n" for sample in samples)
 
 
 async def metrics(service: TheService) -> Response:

@@ -99,7 +99,7 @@ class BatchMaker:
         self._check_size("max_batch_bytes", self._least_bytes * self._rows(address))
         outcomes = await self._outcomes(address, lease, urgent)
         skipped = [outcome for outcome in outcomes if isinstance(outcome, SkippedSample)]
-        hosted.meter.count(bad_samples=len(skipped) * self._counts)
+        hosted.meter.count_bad(skipped if self._counts else ())
         for bad in skipped:
             complaint = f"{bad.name} failed in {bad.op}: {bad.reason}"
             if hosted.spec.on_error == "fail" and bad.op != CRASH:

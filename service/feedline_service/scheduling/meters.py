@@ -3,11 +3,13 @@
 import contextlib
 import time
 from collections import defaultdict, deque
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
+from feedline._batch import SkippedSample
 from feedline._wire.verdict import READING, judge
 from feedline_service.execution.costs import PACKING, Cost
+from feedline_service.scheduling.bad_samples import BadSamples
 from feedline_service.transforms.planner import Plan
 
 _WINDOW_SECONDS = 5.0
@@ -55,6 +57,7 @@ class Meter:
         self._pool, self.load, self.streams = pool, PoolLoad(pool), 0
         self.totals: defaultdict[str, float] = defaultdict(float)
         self.stages: defaultdict[str, float] = defaultdict(float)
+        self.bad_samples = BadSamples()
         self._latest = time.monotonic()
         self._marks = deque([self._mark()])
 
@@ -77,6 +80,10 @@ class Meter:
             cache_hits=cost.cache_hits,
             cache_misses=cost.cache_misses,
         )
+
+    def count_bad(self, samples: Iterable[SkippedSample]) -> None:
+        self.bad_samples.add(samples)
+        self.totals["bad_samples"] = self.bad_samples.count
 
     def count(self, **amounts: float) -> None:
         for name, amount in amounts.items():
