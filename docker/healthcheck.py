@@ -7,7 +7,9 @@ import sys
 
 host = os.environ.get("FEEDLINE_HOST") or "127.0.0.1"
 host = {"0.0.0.0": "127.0.0.1", "::": "::1"}.get(host, host)
-port = int(os.environ.get("FEEDLINE_PORT") or 8750)
+named = os.environ.get("FEEDLINE_PORT")
+# A URL there is what Kubernetes says of a Service, and the server passes over it too.
+port = int(named) if named and "://" not in named else 8750
 
 if os.environ.get("FEEDLINE_TLS_CERT"):
     # The certificate is for the server's public name, and nothing secret is sent.

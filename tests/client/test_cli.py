@@ -9,8 +9,9 @@ import pytest
 import yaml
 from PIL import Image
 
+from feedline._cli import _parser
 from support.data import training, write
-from support.servers import feedline
+from support.servers import feedline, service_links
 
 
 def test_put_list_and_delete(server, photos, tmp_path):
@@ -83,3 +84,12 @@ def test_the_demo_takes_a_folder_and_draws_it(photos, tmp_path):
     assert "epoch 1: 100%" in result.stderr
     sheet = Image.open(tmp_path / result.stdout.split("Contact sheet: ")[1].split()[0])
     assert len(sheet.getcolors(1 << 24)) > 10_000
+
+
+def test_what_kubernetes_says_of_a_service_changes_no_setting(monkeypatch):
+    monkeypatch.setenv("FEEDLINE_DASK", "tcp://127.0.0.1:8786")
+    alone = _parser().parse_args(["serve"])
+    for name, value in service_links(9).items():
+        monkeypatch.setenv(name, value)
+    assert _parser().parse_args(["serve"]) == alone
+    assert (alone.port, alone.dask) == (8750, "tcp://127.0.0.1:8786")

@@ -4,6 +4,7 @@ import contextlib
 import json
 import os
 import re
+import runpy
 import shlex
 import shutil
 import socket
@@ -13,6 +14,7 @@ import subprocess
 import sys
 import threading
 from pathlib import Path
+from unittest.mock import Mock
 
 import httpx
 import numpy as np
@@ -23,7 +25,7 @@ import yaml
 
 from feedline import AccessError, Client
 from support.data import PROJECT, encode, training, write, write_photos
-from support.servers import Server, wait_until
+from support.servers import Server, service_links, wait_until
 from support.tiers import program
 
 pytestmark = pytest.mark.full
@@ -329,6 +331,16 @@ def test_the_health_check_tells_a_live_server_from_a_stopped_one(tmp_path, image
         assert check_health(image, **variables) == 0
         server.stop()
         assert check_health(image, **variables) == 1
+
+
+def test_the_health_check_asks_the_default_port_beside_a_kubernetes_service(monkeypatch):
+    for name, value in service_links(9).items():
+        monkeypatch.setenv(name, value)
+    # A stand-in, since that port may be anyone's here.
+    monkeypatch.setattr("http.client.HTTPConnection", connect := Mock())
+    connect.return_value.getresponse.return_value.status = 200
+    runpy.run_path(str(PROJECT / "docker/healthcheck.py"))
+    assert connect.call_args.args == ("127.0.0.1", 8750)
 
 
 def test_the_health_check_follows_the_server_to_tls(tmp_path, image):

@@ -41,6 +41,20 @@ def feedline(*arguments, cwd=None, **env):
     )
 
 
+def service_links(port):
+    """What Kubernetes sets in every pod beside a Service named feedline."""
+    link, url = f"FEEDLINE_PORT_{port}_TCP", f"tcp://127.0.0.1:{port}"
+    return {
+        "FEEDLINE_PORT": url,
+        "FEEDLINE_SERVICE_HOST": "127.0.0.1",
+        "FEEDLINE_SERVICE_PORT": str(port),
+        link: url,
+        f"{link}_ADDR": "127.0.0.1",
+        f"{link}_PORT": str(port),
+        f"{link}_PROTO": "tcp",
+    }
+
+
 def limited(name, most):
     """A prelude that sets one of `resource`'s limits. Bytecode cut short by it would be kept."""
     return f"""

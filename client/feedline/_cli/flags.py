@@ -46,13 +46,18 @@ def setting(
     """A flag that its FEEDLINE_* variable can also set."""
     variable = "FEEDLINE_" + flag[2:].upper().replace("-", "_")
     summary += f" (default: {default})" if default is not None else ""
-    if text := os.environ.get(variable):
+    if (text := os.environ.get(variable)) and not _is_service_link(variable, text):
         default = re.split(":(?!//)", text) if repeatable else text
         if details.get("action") == "store_true":
             default = text.lower() in ("1", "true", "yes", "on")
     if repeatable:
         details["action"], summary = _Repeat, f"{summary}; repeatable"
     parser.add_argument(flag, default=default, help=f"{summary} [{variable}]", **details)
+
+
+def _is_service_link(variable: str, text: str) -> bool:
+    """Kubernetes tells every pod where a Service named feedline is: FEEDLINE_PORT=tcp://..."""
+    return variable == "FEEDLINE_PORT" and "://" in text
 
 
 class _Repeat(argparse.Action):
