@@ -14,6 +14,7 @@ from feedline._loading.position import Pinned, Position, check_state
 from feedline._loading.prefetch import Prefetcher
 from feedline._loading.ranks import resolve_rank
 from feedline._loading.supply import Supply
+from feedline._loading.turn import Turn
 from feedline._wire.address import Address
 from feedline._wire.verdict import Verdict, judge
 
@@ -33,6 +34,7 @@ class BaseLoader:
         self._loaded_seed: int | None = None
         self._pass: weakref.ref[Running] | None = None
         self._supply = Supply(feed, options)
+        self._turn = Turn()
         self._closed = False
         self._meter = Meter()
         if (description := feed.describe(wait=False))["status"] == "ready":

@@ -4,6 +4,7 @@ import asyncio
 import time
 import weakref
 from collections.abc import AsyncIterator, Iterator
+from functools import cached_property
 
 from feedline._batch import Batch
 from feedline._errors import UsageError
@@ -27,8 +28,9 @@ class _Pass:
         self._skips = SkipCount()
         self._handed_at: float | None = None
         if not endless:
-            loader._stop_pass()
-            loader._position.rewind()
+            with loader._turn.lock:
+                loader._stop_pass()
+                loader._position.rewind()
 
     def stop(self) -> None:
         self._superseded = True
@@ -49,7 +51,10 @@ class _Pass:
         if loader._closed:
             raise UsageError("the loader is closed")
         if self._superseded and not self._endless:
-            raise UsageError("this iterator is stale: its loader was moved or iterated again")
+            raise UsageError(
+                "this iterator is stale: its loader was moved or iterated again (threads that "
+                "share a loader must share one iterator too)"
+            )
         if self.prefetcher and not self.prefetcher.inherited:
             return self.prefetcher
         loader._stop_pass()
@@ -117,15 +122,24 @@ def _add_id_fields(batch: Batch) -> None:
 
 class SyncPass(_Pass, Iterator[Batch]):
     def __next__(self) -> Batch:
-        asked_at = time.perf_counter()
-        if (prefetcher := self._open()) is None:
-            raise StopIteration
-        prefetcher.wait(None)
-        return self._hand_over(prefetcher, asked_at)
+        with self._loader._turn.lock:
+            asked_at = time.perf_counter()
+            if (prefetcher := self._open()) is None:
+                raise StopIteration
+            prefetcher.wait(None)
+            return self._hand_over(prefetcher, asked_at)
 
 
 class AsyncPass(_Pass, AsyncIterator[Batch]):
+    @cached_property
+    def _turn(self) -> asyncio.Lock:
+        return asyncio.Lock()
+
     async def __anext__(self) -> Batch:
+        async with self._turn:
+            return await self._next()
+
+    async def _next(self) -> Batch:
         asked_at = time.perf_counter()
         if self.prefetcher is None:
             await asyncio.to_thread(lambda: self._loader._pinned)
