@@ -1,6 +1,7 @@
 import gzip
 import io
 import json
+import subprocess
 import tarfile
 
 import numpy as np
@@ -16,8 +17,8 @@ from feedline_service.sources.spans import Stretch
 from feedline_service.storage.roots import Roots
 from support.data import by_id, reference_data, write
 from support.datasets import outcomes, write_tar
-from support.scans import reader_of
-from support.tiers import library
+from support.scans import read_all, reader_of
+from support.tiers import library, program
 
 NAMES = st.lists(st.text("aé. ", min_size=1, max_size=60), min_size=1, max_size=3).map("/".join)
 
@@ -211,3 +212,56 @@ def test_a_symbolic_link_loses_no_sample_unseen(tmp_path):
         archive.add(tmp_path / "in", "in")
     with pytest.raises(DataError, match=r"only a link for in/b\.txt"):
         reader_of(WebDataset(tmp_path / "0.tar"))
+
+
+def test_each_member_is_in_a_sample_or_is_counted(tmp_path):
+    passed = ["._a.txt", "__MACOSX/a.txt", "LICENSE", "a.TXT"]
+    for name in [*passed, "a.txt", "set/b.txt"]:
+        write(tmp_path / "in" / name, name)
+    with tarfile.open(path := tmp_path / "s.tar", "w", pax_headers={"comment": "x"}) as archive:
+        for file in sorted((tmp_path / "in").rglob("*")):
+            archive.add(file, file.relative_to(tmp_path / "in"), recursive=False)
+    assert outcomes(WebDataset(path)) == [{"text": "a.txt"}, {"text": "set/b.txt"}]
+    about = reader_of(WebDataset(path)).index.summary.about
+    with tarfile.open(path) as archive:
+        assert 2 + sum(about["left_out"].values()) == len(archive.getmembers())
+    assert "corrections" not in about
+
+
+@pytest.mark.parametrize("name", ["__meta__/info.json", "./__meta__/0.txt", "__index.v1__"])
+def test_a_shards_metadata_is_no_sample(tmp_path, name):
+    path = write_tar(tmp_path / "s.tar", {name: "{}", "__a.txt": "a", "x/__b__/0.txt": "b"})
+    assert outcomes(WebDataset(path)) == [{"text": "a"}, {"text": "b"}]
+    about = reader_of(WebDataset(path)).index.summary.about
+    assert about["left_out"] == {"members that are a shard's metadata": 1}
+    assert about["corrections"]
+
+
+@pytest.mark.full
+@pytest.mark.parametrize(
+    "form", ["--format=gnu", *(f"--sparse-version={n}" for n in (0.0, 0.1, 1.0))]
+)
+@pytest.mark.parametrize("packing", ["-cf", "-czf"])
+def test_sparse_members_give_the_files_that_gnu_tar_packed(tmp_path, form, packing):
+    names = ["0.npy", "1" * 120 + ".npy", "2.npy", "3.npy"]
+    np.save(tmp_path / names[0], np.uint8([1]))
+    holed = np.lib.format.open_memmap(tmp_path / names[1], "w+", np.uint8, (1 << 19,))
+    with (tmp_path / names[1]).open("r+b") as file:
+        for place in range(1, 8):  # More than one of GNU's headers can list.
+            file.seek(place << 16)
+            file.write(b"data")
+    (tmp_path / names[2]).hardlink_to(tmp_path / names[1])
+    np.save(tmp_path / names[3], np.uint8([3]))
+    for shard in ("a.tar", "b.tar"):
+        command = [program("tar"), "--sparse", "--format=posix", form, packing, shard, *names]
+        subprocess.run(command, cwd=tmp_path, check=True)
+    with tarfile.open(tmp_path / "a.tar") as archive:
+        if not any(member.issparse() for member in archive):
+            pytest.skip("needs a file system with holes")
+    source = WebDataset(tmp_path / "*.tar", {"name": "__key__", "x": "npy"})
+    assert [(each["name"], each["x"].tobytes()) for each in read_all(source)] == 2 * [
+        (name[:-4], np.load(tmp_path / name).tobytes()) for name in names
+    ]
+    assert reader_of(source).index.summary.about["corrections"]
+    with pytest.raises(DataError, match="--max-spool-bytes"):
+        reader_of(source, max_spool_bytes=holed.size)

@@ -15,6 +15,7 @@ import numpy as np
 
 from feedline._errors import DataError, SpecError
 from feedline._specs.field_spec import FieldSpec
+from feedline._wire.tensors import Array
 from feedline.sources import WebDataset
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
@@ -32,7 +33,7 @@ from feedline_service.sources.columnar.columns import (
     wanted,
     with_columns,
 )
-from feedline_service.sources.columnar.tar import members_of
+from feedline_service.sources.columnar.tar_samples import EXPANDED, Place, bytes_at, sample_members
 from feedline_service.sources.images.image_folder import IMAGE_EXTENSIONS
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Spans, Stretch, scan_spans, with_extension
@@ -48,6 +49,8 @@ _FORMS = {
     "npy": "npy",
 }
 _MOST_EXTENSIONS = 1000
+_SPARSE = "/sparse"
+"""Ends a sparse member's extension, so that an older server finds none, and not the wrong bytes."""
 _MEMBERS_SURVEYED, _BYTES_SURVEYED = 1000, 4 << 20  # Of each extension.
 _WIDEST_GAP = 1 << 16  # Up to here, reading on costs less than a second read.
 
@@ -69,31 +72,34 @@ class WebDatasetReader(ColumnReader[WebDataset], reads=WebDataset):
         keys, warnings = usual(counts, shards.samples)
         columns = [shards.column(*each) for each in wanted(source.fields, keys, aliases)]
         found.private["extensions"] = extensions = list(shards.extensions)
-        content = [found.content, extensions, scan.index.digest_of("keys", "members")]
+        arrays = ["keys", "members", *[EXPANDED] * any(_SPARSE in each for each in extensions)]
+        content = [found.content, extensions, scan.index.digest_of(*arrays)]
         return with_columns(found, columns, content, warnings=None if source.fields else warnings)
 
     @cached_property
-    def _extensions(self) -> list[tuple[str, bool]]:
-        stored = self.index.summary.private["extensions"]
-        return [(name.removesuffix(".gz"), name.endswith(".gz")) for name in stored]
+    def _extensions(self) -> list[tuple[str, bool, bool]]:
+        return list(map(_parts_of, self.index.summary.private["extensions"]))
 
     def values(self, sample_id: int, columns: list[Column]) -> Iterator[Any]:
         ends = self.index["members.ends"]
         rows = self.index["members"][ends[sample_id - 1] if sample_id else 0 : ends[sample_id]]
-        members = {
-            self._extensions[number][0]: (offset, size, self._extensions[number][1])
-            for number, offset, size in rows.reshape(-1, 3).tolist()
-        }
+        members: dict[str, tuple[int, int, bool]] = {}
+        packed: dict[str, bool] = {}
+        for number, offset, size in rows.reshape(-1, 3).tolist():
+            extension, is_packed, is_expanded = self._extensions[number]
+            members[extension], packed[extension] = (offset, size, is_expanded), is_packed
         chosen = [column.how and _first_of(column.how[0], members) for column in columns]
-        files = self._files(sample_id, sorted({members[name] for name in chosen if name}))
+        in_shard = {members[name] for name in chosen if name and not members[name][2]}
+        files = self._files(sample_id, sorted(in_shard))
         documents: dict[str, Any] = {}
         for column, name in zip(columns, chosen, strict=True):
             if not name:
                 yield printable(self.index.blob("keys", sample_id))
                 continue
-            (offset, _, is_packed), (_, form, inner, wish) = members[name], column.how
+            (offset, size, is_expanded), (_, form, inner, wish) = members[name], column.how
+            data = self._expanded(offset, size) if is_expanded else files[offset]
             try:
-                data = _unpacked(files[offset], self.site.limits) if is_packed else files[offset]
+                data = _unpacked(data, self.site.limits) if packed[name] else data
                 if form == "json":
                     if name not in documents:
                         documents[name] = json_values.parse(data)
@@ -102,6 +108,9 @@ class WebDatasetReader(ColumnReader[WebDataset], reads=WebDataset):
                     yield _parsed(data, form)
             except BadSampleError as error:
                 raise BadSampleError(f"in its .{name} member, {error}") from None
+
+    def _expanded(self, offset: int, size: int) -> bytes:
+        return self.index[EXPANDED][offset : offset + size].tobytes()
 
     def _files(self, sample_id: int, members: list[tuple[int, int, bool]]) -> dict[int, bytes]:
         """The members' bytes by their offsets. Neighbours take one read."""
@@ -116,6 +125,12 @@ class WebDatasetReader(ColumnReader[WebDataset], reads=WebDataset):
     def name(self, sample_id: int) -> str:
         key = printable(self.index.blob("keys", sample_id))
         return f"{self.spans.place(sample_id)[0]}, sample {key}"
+
+
+def _parts_of(stored: str) -> tuple[str, bool, bool]:
+    """The extension that a field goes by, whether the member is gzip, and whether it is sparse."""
+    extension = stored.removesuffix(_SPARSE)
+    return extension.removesuffix(".gz"), extension.endswith(".gz"), extension != stored
 
 
 def _first_of(extensions: list[str], members: dict[str, Any]) -> str:
@@ -172,30 +187,19 @@ class _Shards:
         """A sample's members need not be neighbours: tar packs a folder in any order."""
         keys: list[bytes] = []
         sample_of: dict[bytes, int] = {}
-        row_of: dict[bytes, int] = {}
+        last_sample_of: dict[tuple[bytes, bytes], int] = {}
         rows = array("q")  # For each member: its sample, extension, offset and size.
-        for name, offset, size, same_as in members_of(shard):
-            folder, slash, base = name.rpartition(b"/")
-            stem, _, extension = base.partition(b".")
-            if not (stem and extension) or name.startswith(b"__MACOSX/"):
-                continue
-            if same_as is not None:
-                if (row := row_of.get(same_as)) is None:
-                    raise DataError(
-                        f"{shard.name} holds only a link for {printable(name)}; "
-                        "pack it with tar --dereference --hard-dereference"
-                    )
-                offset, size = rows[row + 2 : row + 4]
-            key, row = folder + slash + stem, row_of.get(name)
-            if key not in sample_of or (row is not None and rows[row] == sample_of[key]):
+        for key, extension, place in sample_members(shard, self._scan):
+            if key not in sample_of or last_sample_of.get((key, extension)) == sample_of[key]:
                 sample_of[key] = len(keys)
                 keys.append(key)
                 self._scan.report(self.samples + len(keys))
-            row_of[name] = len(rows)
-            number = self._note(printable(extension).lower(), shard, offset, size)
-            rows.extend((sample_of[key], number, offset, size))
+            last_sample_of[key, extension] = sample_of[key]
+            number = self._note(printable(extension).lower(), shard, place)
+            rows.extend((sample_of[key], number, place.offset, place.size))
         table = np.array(rows, np.int64).reshape(-1, 4)
         table = table[np.argsort(table[:, 0], kind="stable")]
+        self._count_shadowed(table, shard, keys)
         ends = np.cumsum(np.bincount(table[:, 0])) * 3
         self._scan.index.extend_blobs("keys", keys)
         self._scan.index.extend("members", table[:, 1:])
@@ -203,8 +207,20 @@ class _Shards:
         self.samples, self._members = self.samples + len(keys), self._members + 3 * len(table)
         yield Spans.of_rows(np.arange(len(keys)))
 
-    def _note(self, extension: str, shard: Stretch, offset: int, size: int) -> int:
-        number = self.extensions.setdefault(extension, len(self.extensions))
+    def _count_shadowed(self, table: Array, shard: Stretch, keys: list[bytes]) -> None:
+        """Of a.JPG and a.jpg, or a.txt and a.txt.gz, only the later one is read."""
+        plain = [_parts_of(stored)[0] for stored in self.extensions]
+        numbers = np.unique(plain, return_inverse=True)[1]
+        pairs = np.sort(table[:, 0] * _MOST_EXTENSIONS + numbers[table[:, 1]])
+        for sample in pairs[1:][pairs[1:] == pairs[:-1]] // _MOST_EXTENSIONS:
+            self._scan.ledger.leave_out(
+                "members whose extension comes again in their sample",
+                f"{shard.name}, sample {printable(keys[sample])}",
+            )
+
+    def _note(self, extension: str, shard: Stretch, place: Place) -> int:
+        stored = extension + _SPARSE * place.is_expanded
+        number = self.extensions.setdefault(stored, len(self.extensions))
         if number == _MOST_EXTENSIONS:
             raise DataError(
                 f"{shard.name} has over {_MOST_EXTENSIONS:,} extensions, such as .{extension}; a "
@@ -215,11 +231,11 @@ class _Shards:
         if (
             self._counts[plain] <= _MEMBERS_SURVEYED
             and self._example_bytes[plain] < _BYTES_SURVEYED
-            and size <= self._scan.site.limits.max_record_bytes
+            and place.size <= self._scan.site.limits.max_record_bytes
             and _form_of(plain) in ("json", "npy")
         ):
             with contextlib.suppress(BadSampleError):
-                data = shard.read(offset, size)
+                data = bytes_at(place, shard, self._scan)
                 data = data if plain == extension else _unpacked(data, self._scan.site.limits)
                 self._examples[plain].append(data)
                 self._example_bytes[plain] += len(data)
