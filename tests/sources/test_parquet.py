@@ -1,5 +1,6 @@
 import datetime
 import decimal
+import itertools
 import json
 import random
 import sys
@@ -29,7 +30,8 @@ def test_hugging_faces_files_read_as_pyarrow_reads_them():
         for row in pq.read_table(path).to_pylist()
     ]
     assert reader_of(Parquet(path), max_spool_bytes=1000).index.summary.about == {
-        "classes": {"jpeg": 0, "other": 1}
+        "classes": {"jpeg": 0, "other": 1},
+        "left_out": {},
     }
     (path,) = folder.glob("detection*")
     assert outcomes(Parquet(path)) == [
@@ -177,3 +179,76 @@ def test_a_later_file_is_not_rounded_to_the_type_of_the_first(tmp_path, first, l
         write_parquet(tmp_path / f"{number}.parquet", {"x": values})
     with pytest.raises(DataError, match=r"another type in .*1\.parquet.*it is wider"):
         reader_of(Parquet(tmp_path))
+
+
+def about(source):
+    return reader_of(source).index.summary.about
+
+
+def test_partition_folders_give_what_pyarrow_gives(tmp_path):
+    columns = {"x": [0, 1, 2], "year": [9, 10, -1], "kind": ["a/b é", "7", "a=%20"]}
+    pq.write_to_dataset(pa.table(columns), folder := tmp_path / "run=1", ["year", "kind"])
+    theirs = sorted(pq.read_table(folder).select(columns).to_pylist(), key=lambda row: row["x"])
+    for path in (folder, folder / "*/*/*", f"{folder}/year={{9,10,-1}}"):
+        assert sorted(outcomes(Parquet(path)), key=lambda row: row["x"]) == theirs
+        assert about(Parquet(path))["corrections"]
+    assert about(Parquet(folder, ["x"])) == {"left_out": {}}
+    typed = {"run": {"dtype": "float32"}, "year": {"dtype": "text"}}
+    assert outcomes(Parquet(folder / "year=9", typed)) == [{"run": 1.0, "year": "9"}]
+    with pytest.raises(DataError, match="the folder kind= of"):
+        reader_of(Parquet(folder, {"kind": {"dtype": "int8"}}))
+
+
+def test_a_null_partition_is_null_and_a_files_own_column_wins(tmp_path):
+    pq.write_to_dataset(pa.table({"x": [0, 1], "y": [5, None]}), tmp_path / "a", ["y"])
+    good, bad = outcomes(Parquet(tmp_path / "a"))
+    assert (good, bad.endswith("'y' is null")) == ({"x": 0, "y": 5}, True)
+    write_parquet(tmp_path / "b/y=1/0.parquet", {"y": [1.5]})
+    assert outcomes(Parquet(tmp_path / "b")) == [{"y": 1.5}]
+    assert "corrections" not in about(Parquet(tmp_path / "b"))
+
+
+@pytest.mark.parametrize("order", list(itertools.permutations(range(3))))
+def test_a_shard_with_only_empty_lists_fixes_no_type(tmp_path, order):
+    shards = [
+        {"tags": [[]], "grid": [[]], "boxes": [[]], "note": [None]},
+        {"tags": [[]], "grid": [[[]]], "boxes": [[]], "note": ["a"]},
+        {"tags": [["x"]], "grid": [[[1.5]]], "boxes": [[{"w": 1}]], "note": ["b"]},
+    ]
+    paths = [write_parquet(tmp_path / f"{number}.parquet", shards[number]) for number in order]
+    theirs = pa.concat_tables(map(pq.read_table, paths), promote_options="default").to_pylist()
+    assert outcomes(Parquet(paths, ["tags", "grid", "boxes.w"])) == [
+        {"tags": row["tags"], "grid": row["grid"], "boxes.w": [box["w"] for box in row["boxes"]]}
+        for row in theirs
+    ]
+    assert list(reader_of(Parquet(paths)).index.summary.fields) == [
+        "tags",
+        "grid",
+        "boxes.w",
+        "note",
+    ]
+    assert ("corrections" in about(Parquet(paths))) == (order[0] != 2)
+
+
+def test_lists_that_are_all_empty_take_the_declared_type(tmp_path):
+    path = write_parquet(tmp_path / "0.parquet", {"x": [[]]})
+    (sample,) = read_all(Parquet(path, {"x": {"dtype": "float32", "shape": [None, 4]}}))
+    assert (sample["x"].shape, sample["x"].dtype) == ((0, 4), np.float32)
+    with pytest.raises(DataError, match="another type"):
+        reader_of(Parquet([write_parquet(tmp_path / "1.parquet", {"x": [1]}), path]))
+
+
+def test_a_column_that_the_first_file_lacks_is_warned_of(tmp_path):
+    write_parquet(tmp_path / "0.parquet", {"x": [1]})
+    write_parquet(tmp_path / "1.parquet", {"x": [2], "y": [3]})
+    (warning,) = about(Parquet(tmp_path))["warnings"]
+    assert f"'y' of {tmp_path}/1.parquet is left out" in warning
+    assert "warnings" not in about(Parquet(tmp_path, ["x"]))
+
+
+def test_labels_that_name_no_class_are_kept_and_warned_of(tmp_path):
+    path = write_image_parquet(tmp_path / "a.parquet", [b""] * 5, [0, -1, 1, -1, 2], ["no", "yes"])
+    assert [sample["label"] for sample in outcomes(Parquet(path))] == [0, -1, 1, -1, 2]
+    (warning,) = about(Parquet(path))["warnings"]
+    assert warning.startswith("3 value(s) of 'label' name no class: -1, 2.")
+    assert "warnings" not in about(Parquet(path, ["image"]))

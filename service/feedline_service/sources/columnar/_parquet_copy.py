@@ -3,6 +3,7 @@
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
+from itertools import islice
 from typing import Any
 
 import numpy as np
@@ -11,31 +12,39 @@ import pyarrow.compute as pc
 import pyarrow.parquet as pq
 import xxhash
 
-from feedline._errors import DataError, SpecError
+from feedline._errors import DataError
 from feedline._wire.tensors import Array
 from feedline.sources import Parquet
 from feedline_service.core.digests import digest
 from feedline_service.fields.field import Field
-from feedline_service.fields.values import declare
-from feedline_service.sources.columnar._parquet_schema import Leaf, aliases_of, is_list, leaves_of
-from feedline_service.sources.columnar.columns import Column, no_such_key, wanted
+from feedline_service.sources.columnar._parquet_columns import Choice
+from feedline_service.sources.columnar._parquet_schema import is_list, leaves_of
+from feedline_service.sources.columnar.columns import Column, usual, with_columns
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Spans, Stretch, refuse_other_format
+from feedline_service.storage.index import Summary
+from feedline_service.storage.layouts import FoundFile, partitions_of
 
 _BATCH_BYTES, _BATCH_ROWS = 8 << 20, 8192
 _SMALLEST_IN_PLACE = 512
+_MOST_NAMED = 5
 _PAGE_HEADER_BYTES = 1 << 16  # At most, with its statistics and its marks for nulls.
 
 
 class Copier:
+    _choice: Choice
+    """Made at the first file that has rows."""
+
     def __init__(self, source: Parquet, scan: Scan) -> None:
         self._source, self._scan, self._rows = source, scan, 0
-        self._first, self._leaves = "", dict[str, Leaf]()
+        self._files: list[FoundFile] = []
         self._totals: Counter[str] = Counter()
         self._hashes: dict[str, xxhash.xxh3_128] = defaultdict(xxhash.xxh3_128)
-        self.columns: list[Column] = []
-        self.usable: dict[str, int] = {}
-        """How many rows have a value for each key."""
+        self._usable: Counter[str] = Counter()  # How many rows have a value for each key.
+        self._classless: dict[str, Counter[int]] = defaultdict(Counter)
+
+    def preview(self, files: list[FoundFile], scan: Scan) -> None:
+        self._files = files
 
     def split(self, file: Stretch) -> Iterator[Spans]:
         try:
@@ -44,20 +53,34 @@ class Copier:
             refuse_other_format(file)
             raise DataError(f"{file.name} is not a whole Parquet file: {error}") from None
 
-    def digest(self) -> str:
-        """Of the values, whether they are kept in the index or read in place."""
-        return digest({name: each.hexdigest() for name, each in self._hashes.items()})
-
-    def classes(self, columns: list[Column]) -> dict[str, int]:
-        """Those of `label`, or else of the only field that has any."""
-        named = {
-            c.name: names for c in columns if (names := self._leaves[c.key].feature.get("names"))
+    def summary(self, found: Summary) -> Summary:
+        choice, columns, warnings = self._choice, self._choice.columns, list[str]()
+        if not self._source.fields:
+            counts = {
+                key: self._usable[key] for key, leaf in choice.leaves.items() if leaf.is_usual
+            }
+            keys, warnings = usual(counts, found.samples)
+            columns = [column for column in columns if column.key in keys]
+            for key in choice.added.intersection(column.key for column in columns):
+                self._scan.ledger.corrected(
+                    "Hive partition folders give fields"
+                    if key in choice.partitions
+                    else "a column that is blank in the first file is a field"
+                )
+            warnings += [
+                f"the column {key!r} of {file} is left out, since the first file lacks it"
+                for key, file in islice(choice.late.items(), _MOST_NAMED)
+            ]
+        warnings += [_about_classless(c, n) for c in columns if (n := self._classless[c.how[0]])]
+        unused = {c.how[0] for c in choice.columns if c.key in choice.added and c not in columns}
+        # Of the values, whether they are kept in the index or read in place.
+        hashes = {
+            name: each.hexdigest()
+            for name, each in self._hashes.items()
+            if name.partition(".")[0] not in unused
         }
-        names = named.get("label") or (next(iter(named.values())) if len(named) == 1 else [])
-        classes: dict[str, int] = {}
-        for label, name in enumerate(map(str, names)):
-            classes[f"{name} ({label})" if name in classes else name] = label
-        return classes
+        content, classes = [found.content, digest(hashes)], choice.classes(columns)
+        return with_columns(found, columns, content, classes=classes, warnings=warnings)
 
     def _copy(self, file: Stretch) -> Iterator[Spans]:
         parquet = pq.ParquetFile(
@@ -65,8 +88,13 @@ class Copier:
         )
         if not parquet.metadata.num_rows:
             return
-        leaves, row = self._match(leaves_of(parquet.schema_arrow), file.name), 0
-        tops = list(dict.fromkeys(leaf.path[0] for leaf in leaves))
+        offered, row = leaves_of(parquet.schema_arrow), 0
+        if not self._rows:
+            self._choice = Choice(self._source.fields, file.name, offered, self._files, self._scan)
+        choice, in_path = self._choice, partitions_of(file.path)
+        leaves = choice.match(offered, file.name)
+        constants = {key: pa.scalar(in_path.get(key), pa.string()) for key in choice.partitions}
+        tops = list(dict.fromkeys(leaf.path[0] for leaf in leaves if leaf.path[0] not in constants))
         places = {parquet.schema.column(n).path: n for n in range(len(parquet.schema))}
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)
@@ -76,51 +104,25 @@ class Copier:
             for batch in parquet.iter_batches(rows, [number], tops, use_threads=False):
                 if self._source.limit:
                     batch = batch.slice(0, self._source.limit - self._rows)
-                for column, leaf, finder in zip(self.columns, leaves, finders, strict=True):
+                for column, leaf, finder in zip(choice.columns, leaves, finders, strict=True):
+                    if (top := leaf.path[0]) in constants:
+                        values = pa.repeat(constants[top], batch.num_rows)
+                    else:
+                        values = batch.column(top)
                     try:
-                        self._store(column, batch.column(leaf.path[0]), leaf.path[1:], finder)
+                        self._store(column, values, leaf.path[1:], finder)
                     except pa.ArrowInvalid as error:
-                        raise self._mismatch(file.name, column.key, f": {error}") from None
+                        if top in constants:
+                            raise DataError(f"the folder {top}= of {file.name}: {error}") from None
+                        raise choice.mismatch(file.name, column.key, f": {error}") from None
                 self._scan.check_spool()
                 yield Spans.of_rows(np.arange(row, row := row + batch.num_rows))
                 self._rows += batch.num_rows
 
-    def _match(self, leaves: dict[str, Leaf], file: str) -> list[Leaf]:
-        """The first file settles the fields. Gives each one's place in this file."""
-        if not self._first:
-            self._first, self._leaves = file, leaves
-            self._choose()
-        for column in self.columns:
-            if not (leaf := leaves.get(column.key)):
-                raise DataError(f"{file} has no column {column.key!r}, as {self._first} has")
-            if leaf.field and [str(leaf.field.kind), len(leaf.field.shape or ())] != column.how[1:]:
-                raise self._mismatch(file, column.key)
-            if _would_round(leaf.field, self._leaves[column.key].field):
-                raise self._mismatch(file, column.key, ": it is wider, so list that file first")
-            if leaf.feature.get("names") != self._leaves[column.key].feature.get("names"):
-                raise self._mismatch(file, column.key, ": the class names differ")
-        return [leaves[column.key] for column in self.columns]
-
-    def _mismatch(self, file: str, key: str, detail: str = "") -> DataError:
-        return DataError(f"{key!r} has another type in {file} than in {self._first}{detail}")
-
-    def _choose(self) -> None:
-        self.usable = {key: 0 for key, leaf in self._leaves.items() if leaf.is_usual}
-        keys = [key for key in self.usable if self._leaves[key].field]
-        for name, key, spec in wanted(self._source.fields, keys, aliases_of(self._leaves)):
-            if key not in self._leaves:
-                raise no_such_key(f"{self._first} has no column", key, self._leaves)
-            if not (stored := self._leaves[key].field):
-                raise SpecError(f"the column {key!r} is not numbers, text, bytes or lists of them")
-            how = [f"column{len(self.columns)}", str(stored.kind), len(stored.shape or ())]
-            self.columns.append(Column(name, key, declare(stored, spec), how))
-        if not self.columns:
-            raise SpecError(f"{self._first} has no column of numbers, text or bytes")
-
     def _store(self, column: Column, rows: Any, path: tuple[str, ...], finder: "_Finder") -> None:
         name, kind, axes = column.how
         values, lengths, nulls = _flattened(rows, path)
-        self.usable[column.key] = self.usable.get(column.key, 0) + len(nulls) - int(nulls.sum())
+        self._usable[column.key] += len(nulls) - int(nulls.sum())
         self._extend(f"{name}.nulls", nulls, "bool")
         for axis in range(axes):
             # A column of nothing but nulls may have no type, and so no lists.
@@ -131,12 +133,16 @@ class Copier:
             self._totals[bounds] += int(sides.sum())
             values = values if axis < len(lengths) else values[:0]
         if kind == "array":
-            dtype = (self._leaves[column.key].field or Field(None)).dtype
+            dtype = (self._choice.leaves[column.key].field or Field(None)).dtype
             values = values.cast(pa.from_numpy_dtype(np.dtype(dtype)))
             numbers = np.zeros(len(values), dtype)
             present = values.is_valid().to_numpy(zero_copy_only=False)
             numbers[present] = values.drop_null().to_numpy(zero_copy_only=False)
             self._extend(name, numbers, numbers.dtype.name)
+            if names := self._choice.class_names(column.key):
+                self._classless[name].update(
+                    numbers[(numbers < 0) | (numbers >= len(names))].tolist()
+                )
             return
         values = values.cast(pa.large_string()) if kind == "text" else values
         values = values.cast(pa.large_binary()).fill_null(b"")
@@ -157,12 +163,12 @@ class Copier:
         self._scan.index.extend(name, values, dtype)
 
 
-def _would_round(stored: Field | None, first: Field | None) -> bool:
-    """Arrow checks each value that it casts to an integer, but not to a bool or a lesser float."""
-    if not (stored and stored.dtype and first and first.dtype):
-        return False
-    kinds = np.dtype(stored.dtype).kind + np.dtype(first.dtype).kind
-    return kinds in ("ff", "fb", "ib", "ub") and not np.can_cast(stored.dtype, first.dtype)
+def _about_classless(column: Column, counts: Counter[int]) -> str:
+    labels = ", ".join(map(str, sorted(counts)[:_MOST_NAMED]))
+    return (
+        f"{counts.total():,} value(s) of {column.name!r} name no class: {labels}. Hugging Face "
+        "writes -1 for no label; filter such rows out, or have the loss ignore them"
+    )
 
 
 def _bytes_of(strings: Any) -> tuple[Array, Array]:
@@ -191,7 +197,7 @@ def _flattened(values: Any, path: tuple[str, ...]) -> tuple[Any, list[Array], Ar
         elif is_list(values.type):
             lengths.append(values.value_lengths().fill_null(0).to_numpy().astype(np.int64))
             values = values.flatten()
-        elif path:
+        elif path and not pa.types.is_null(values.type):
             values, path = pc.struct_field(values, [path[0]]), path[1:]
         else:
             return values, lengths, nulls

@@ -20,6 +20,8 @@ class Leaf(NamedTuple):
     feature: dict[str, Any]
     """Hugging Face's description."""
     is_usual: bool = True
+    blank_axes: int | None = None
+    """If the file has only nulls and empty lists here, and so no type: how deep the lists are."""
 
 
 def leaves_of(schema: Any) -> dict[str, Leaf]:
@@ -48,6 +50,29 @@ def aliases_of(leaves: dict[str, Leaf]) -> dict[str, str]:
     return aliases
 
 
+def is_within(key: str, outer: str) -> bool:
+    return f"{key}.".startswith(f"{outer}.")
+
+
+def leaf_for(key: str, leaves: dict[str, Leaf]) -> Leaf | None:
+    """A blank stands for any members that it would have had."""
+    blanks = (each for outer, each in leaves.items() if is_within(key, outer) and is_blank(each))
+    return leaves.get(key) or next(blanks, None)
+
+
+def is_blank(leaf: Leaf) -> bool:
+    return leaf.blank_axes is not None
+
+
+def filled_in(leaves: dict[str, Leaf], later: dict[str, Leaf]) -> dict[str, Leaf]:
+    """Each blank gives way to what a later file has in its place."""
+    filled: dict[str, Leaf] = {}
+    for key, leaf in leaves.items():
+        theirs = {k: each for k, each in later.items() if is_blank(leaf) and is_within(k, key)}
+        filled |= theirs or {key: leaf}
+    return filled
+
+
 def is_list(kind: Any) -> bool:
     return bool(
         pa.types.is_list(kind) or pa.types.is_large_list(kind) or pa.types.is_fixed_size_list(kind)
@@ -66,7 +91,8 @@ def _leaves(
         side = getattr(kind, "list_size", None)
         yield from _leaves(path, kind.value_type, (*shape, side), feature)
     elif not pa.types.is_struct(kind):
-        yield key, Leaf(path, _field_of(kind, shape), feature, not key.startswith("__"))
+        blank_axes = len(shape) if pa.types.is_null(kind) else None
+        yield key, Leaf(path, _field_of(kind, shape), feature, not key.startswith("__"), blank_axes)
     elif sorted(member.name for member in kind) == ["bytes", "path"]:
         # How Hugging Face stores a file, be it an image or a sound.
         file, name = (_field_of(kind.field(part).type, shape) for part in ("bytes", "path"))

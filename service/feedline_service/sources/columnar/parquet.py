@@ -12,11 +12,12 @@ from feedline._errors import SpecError
 from feedline._wire.tensors import Array
 from feedline.sources import Parquet
 from feedline_service.core.failures import BadSampleError
-from feedline_service.sources.columnar.columns import Column, ColumnReader, usual, with_columns
+from feedline_service.sources.columnar.columns import Column, ColumnReader
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import scan_spans
 from feedline_service.sources.text.lines import decoded
 from feedline_service.storage.index import Summary
+from feedline_service.storage.layouts import PARQUET_EXTENSIONS
 
 
 class ParquetReader(ColumnReader[Parquet], reads=Parquet):
@@ -34,19 +35,12 @@ class ParquetReader(ColumnReader[Parquet], reads=Parquet):
             source.path,
             scan,
             source.limit,
-            is_data=lambda name: name.endswith((".parquet", ".parq", ".pq")),
+            is_data=lambda name: name.endswith(PARQUET_EXTENSIONS),
             is_compressed=lambda head: False,
             split=copier.split,
+            preview=copier.preview,
         )
-        if not found.samples:
-            return found
-        columns, warnings = copier.columns, None
-        if not source.fields:
-            keys, warnings = usual(copier.usable, found.samples)
-            columns = [column for column in columns if column.key in keys]
-        content = [found.content, copier.digest()]
-        classes = copier.classes(columns)
-        return with_columns(found, columns, content, classes=classes, warnings=warnings)
+        return copier.summary(found) if found.samples else found
 
     def values(self, sample_id: int, columns: list[Column]) -> Iterator[Any]:
         for column in columns:
