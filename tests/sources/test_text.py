@@ -1,6 +1,7 @@
 """The text source, vocabularies and text ops."""
 
 import gzip
+import io
 import re
 
 import numpy as np
@@ -37,6 +38,19 @@ def test_lines_and_their_numbers_are_pythons_own(tmp_path, monkeypatch, content,
     assert [sample["text"] for sample in read_all(sources.Text(file))] == list(lines.values())
     reader = reader_of(sources.Text(file))
     assert [reader.name(n) for n in range(len(lines))] == [f"{file}, line {n}" for n in lines]
+    blank = len(io.StringIO(content, newline=None).readlines()) - len(lines)
+    assert reader.index.summary.about["left_out"] == (
+        {"lines that are blank": blank} if blank else {}
+    )
+
+
+@pytest.mark.parametrize(("limit", "blank"), [(1, 1), (2, 3), (3, 3), (4, 4), (None, 5)])
+def test_blank_lines_are_counted_up_to_the_limit(tmp_path, limit, blank):
+    write(tmp_path / "1.txt", "\na\n\n")
+    write(tmp_path / "2.txt", "\nb\nc\n\nd\n\n")
+    about = reader_of(sources.Text(tmp_path, limit=limit)).index.summary.about
+    assert about["left_out"] == {"lines that are blank": blank}
+    assert about["left_out_examples"]["lines that are blank"][0] == f"{tmp_path}/1.txt, line 1"
 
 
 def test_other_encodings_and_empty_files_are_named(tmp_path, client, host):

@@ -42,7 +42,7 @@ class Parquet(_ColumnFiles, name="parquet"):
 class Jsonl(_ColumnFiles, name="jsonl"):
     """One JSON object a line, plain or gzip. Each key is a field, and a nested one is named `a.b`.
 
-    `fields` picks, renames and types them. What it leaves open follows the first lines.
+    `fields` picks, renames and types them. What it leaves open follows the lines.
     """
 
 
@@ -58,7 +58,8 @@ class Csv(_ColumnFiles, name="csv"):
     """A table of image paths and labels (`image`, `label`), whose other columns are fields too.
 
     Paths are relative to the table, or to `root`. Class names are numbered in sorted order, or by
-    `class_indexing`. The `separator` and the `decimal` mark are told by content unless given.
+    `class_indexing`. The `separator`, the `decimal` mark and whether `quotes` enclose cells are
+    told by content unless given.
     """
 
     # YAML reads a class named 7 as a number.
@@ -69,9 +70,11 @@ class Csv(_ColumnFiles, name="csv"):
         "delimiter": "use separator",
         "field_delim": "use separator",
         "header": "the header is told by content",
+        "quoting": "use quotes: true or false",
     }
 
     root: DataPath | None = Field(default=None, kw_only=True)
     class_indexing: ClassIndexing = Field(default=None, kw_only=True)
     separator: _Separator | None = Field(default=None, kw_only=True)
     decimal: Literal[".", ","] | None = Field(default=None, kw_only=True)
+    quotes: bool | None = Field(default=None, kw_only=True)

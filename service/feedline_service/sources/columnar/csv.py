@@ -7,7 +7,7 @@ from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
 from functools import cache, cached_property, lru_cache
-from itertools import islice
+from itertools import compress, islice
 from typing import Any
 
 import numpy as np
@@ -29,18 +29,15 @@ from feedline_service.sources.columnar.columns import (
     wanted,
     with_columns,
 )
+from feedline_service.sources.columnar.csv_labels import Repeats, doubts_about_classes
+from feedline_service.sources.columnar.csv_layout import is_image_path, letters_of
 from feedline_service.sources.columnar.csv_numbers import Tally, number_in
-from feedline_service.sources.columnar.csv_tables import (
-    Row,
-    Table,
-    is_image_path,
-    letters_of,
-    open_table,
-)
+from feedline_service.sources.columnar.csv_rows import OPEN_QUOTE, QUOTE_ADVICE, Row
+from feedline_service.sources.columnar.csv_tables import SPACES_KEPT, Table
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Spans, Stretch, scan_spans, with_extension
 from feedline_service.storage.finding import locate, size_if_file
-from feedline_service.storage.index import Index, Summary
+from feedline_service.storage.index import Index, IndexWriter, Summary
 from feedline_service.storage.roots import is_remote, joined, printable
 from feedline_service.storage.site import Site
 
@@ -49,10 +46,11 @@ _FILE_NAMES = ("filename", "file", "imagename")
 _LABEL_NAMES = ("label", "labels", "class", "classname", "classid", "category", "target")
 _PROSE_NAMES = ("caption", "text", "title", "description", "prompt", "comment")
 _TEXT_NAMES = (*_PROSE_NAMES, "split")
-_ROWS_AT_ONCE = 4096
+_ROWS_AT_ONCE, _BYTES_AT_ONCE = 4096, 1 << 22
 _MOST_CLASSES = 1_000_000
 _WINDOWS_PATH = re.compile(r"[A-Za-z]:/|//")
 _MISSING = -1
+_MOST_WARNINGS = 10
 
 
 class CsvReader(ColumnReader[Csv], reads=Csv):
@@ -80,8 +78,8 @@ class CsvReader(ColumnReader[Csv], reads=Csv):
         return bool(self.index.summary.private["is_remote"])
 
     def values(self, sample_id: int, columns: list[Column]) -> Iterator[Any]:
-        if fault := self.index.blob("faults", sample_id):
-            raise BadSampleError(fault.decode())
+        if fault := self.index.blob("faults", sample_id).decode():
+            raise BadSampleError(QUOTE_ADVICE if fault == OPEN_QUOTE else fault)
         for column in columns:
             name, form, detail = column.how
             cell = self.index.blob(name, sample_id).decode()
@@ -143,6 +141,10 @@ class _Cells:
     filled: int = 0
     tally: Tally = field(default_factory=Tally)
     distinct: set[str] = field(default_factory=set)
+    used: set[str] = field(default_factory=set)
+    """Those of `distinct` that are in a row whose files exist."""
+    spaced: str | None = None
+    """Once a cell has spaces within its quotes: the array that keeps them, as text needs."""
     missing: int = 0
     first_missing: str = ""
 
@@ -154,6 +156,11 @@ class _Cells:
     def is_label(self) -> bool:
         return self.name == "label" and self.spec.dtype not in ("text", "bytes")
 
+    @property
+    def is_surely_text(self) -> bool:
+        is_prose = self.key in _PROSE_NAMES and self.name not in ("image", "label")
+        return self.spec.dtype == "text" or (is_prose and not self.spec.dtype)
+
 
 class _Tables:
     def __init__(self, source: Csv, scan: Scan) -> None:
@@ -161,25 +168,22 @@ class _Tables:
         self._columns: list[_Cells] = []
         self._real_folder = lru_cache(1 << 16)(scan.site.roots.locate)
         self._is_remote = False
+        self._warnings: list[str] = []
+        self._repeats = Repeats()
 
     def split(self, file: Stretch) -> Iterator[Spans]:
         keys = [spec.key or name for name, spec in (self._source.fields or {}).items()]
         known = {*map(letters_of, keys), *_PATH_NAMES, *_FILE_NAMES, *_LABEL_NAMES, *_TEXT_NAMES}
-        table = open_table(file, self._source.separator, known)
-        if not table.first_rows:
-            return
-        self._columns = self._columns or self._choose(table, file.name)
-        places = [_place_of(column.key, table, file.name) for column in self._columns]
-        left = self._source.limit and self._source.limit - self._rows
-        kept = islice(table.rows, left)
+        table = Table(file, self._source, known, self._scan.ledger)
+        kept = islice(table.rows(), self._source.limit and self._source.limit - self._rows)
         while rows := list(islice(kept, _ROWS_AT_ONCE)):
-            for column, place in zip(self._columns, places, strict=True):
-                cells = [row.cells[place] if place < len(row.cells) else "" for row in rows]
-                self._store(column, cells, rows, table, file)
-            self._scan.index.extend_blobs("faults", (row.fault.encode() for row in rows))
-            self._scan.check_spool()
+            self._columns = self._columns or self._choose(table, file.name)
+            self._store(rows, table, file)
             self._rows += len(rows)
+            if self._rows == self._source.limit:  # The scan will not ask for more.
+                self._warnings += table.warnings()
             yield Spans.of_rows(np.array([row.line for row in rows]))
+        self._warnings += table.warnings()
 
     def _choose(self, table: Table, file: str) -> list[_Cells]:
         chosen = wanted(self._source.fields, table.names, _aliases(table))
@@ -188,24 +192,59 @@ class _Tables:
             for number, (name, key, spec) in enumerate(chosen)
         ]
 
-    def _store(
-        self, column: _Cells, cells: list[str], rows: list[Row], table: Table, file: Stretch
-    ) -> None:
-        if column.is_files:
-            cells = [cell.replace("\\", "/") for cell in cells]
-            sizes = [
-                self._size(column, cell, file, row.line) if cell and not row.fault else _MISSING
-                for cell, row in zip(cells, rows, strict=True)
-            ]
-            self._scan.index.extend(f"{column.array}.sizes", sizes)
-        elif column.spec.dtype != "text":
-            cells = list(map(_composed, cells)) if column.is_label else cells
-            good = [cell for cell, row in zip(cells, rows, strict=True) if not row.fault]
-            column.tally.add(good, table.separator)
-            if column.is_label and len(column.distinct) <= _MOST_CLASSES:
-                column.distinct.update(filter(None, good))
-        column.filled += sum(map(bool, cells))
-        self._scan.index.extend_blobs(column.array, (cell.encode() for cell in cells))
+    def _store(self, rows: list[Row], table: Table, file: Stretch) -> None:
+        index, has_files = self._scan.index, np.ones(len(rows), bool)
+        labels: list[tuple[_Cells, list[str]]] = []
+        for column in self._columns:
+            place = _place_of(column.key, table, file.name)
+            cells = [row.cell(place) for row in rows]
+            if column.is_files:
+                cells = [cell.replace("\\", "/") for cell in cells]
+                has_files &= self._store_sizes(column, cells, rows, file)
+            elif column.is_surely_text:
+                spaced = [row.text(place) for row in rows]
+                column.spaced = column.array if spaced != cells else column.spaced
+                cells = spaced
+            else:
+                self._store_spaced(column, cells, [row.text(place) for row in rows])
+                cells = list(map(_composed, cells)) if column.is_label else cells
+                good = ["" if row.fault else cell for cell, row in zip(cells, rows, strict=True)]
+                column.tally.add(good, table.separator)
+                labels += [(column, good)] if column.is_label else []
+            column.filled += sum(map(bool, cells))
+            index.extend_blobs(column.array, (cell.encode() for cell in cells))
+        for column, cells in labels:
+            if len(column.distinct) <= _MOST_CLASSES:
+                column.distinct.update(filter(None, cells))
+                column.used.update(compress(cells, has_files))
+        index.extend_blobs("faults", (row.fault.encode() for row in rows))
+        self._scan.check_spool()
+
+    def _store_sizes(
+        self, column: _Cells, cells: list[str], rows: list[Row], file: Stretch
+    ) -> list[bool]:
+        """Gives which of the files exist."""
+        sizes = [
+            self._size(column, cell, file, row.line) if cell and not row.fault else _MISSING
+            for cell, row in zip(cells, rows, strict=True)
+        ]
+        self._scan.index.extend(f"{column.array}.sizes", sizes)
+        exist = [size != _MISSING for size in sizes]
+        # A picture with several captions is rightly listed several times.
+        if column.name == "image" and any(each.is_label for each in self._columns):
+            folder = _folder(self._source, file.path)
+            paths = [os.path.normpath(f"{folder}/{cell}") for cell in compress(cells, exist)]
+            self._repeats.add(file.name, [row.line for row in compress(rows, exist)], paths)
+        return exist
+
+    def _store_spaced(self, column: _Cells, cells: list[str], spaced: list[str]) -> None:
+        """Beside the plain cells, since only the last row settles whether the column is text."""
+        if not column.spaced and spaced != cells:
+            column.spaced = f"{column.array}.spaced"
+            if self._rows:
+                _copy_blobs(self._scan.index, column.array, column.spaced)
+        if column.spaced:
+            self._scan.index.extend_blobs(column.spaced, (cell.encode() for cell in spaced))
 
     def _size(self, column: _Cells, cell: str, file: Stretch, line: int) -> int:
         path, size = cell, None
@@ -226,18 +265,24 @@ class _Tables:
         return _MISSING if size is None else size
 
     def summary(self, found: Summary) -> Summary:
-        chosen, warnings = self._columns, list[str]()
+        chosen, warnings = self._columns, self._warnings[:_MOST_WARNINGS]
         if not self._source.fields:
-            keys, warnings = usual({each.key: each.filled for each in chosen}, found.samples)
+            keys, rare = usual({each.key: each.filled for each in chosen}, found.samples)
+            warnings += rare
             chosen = [each for each in chosen if each.key in keys]
         columns, arrays, classes = [], ["faults.ends"], dict[str, int]()
         for cells in chosen:
             form, detail, stored = self._settle(cells, warnings)
-            how = [cells.array, form, detail]
+            array = cells.array
+            if form == "text" and cells.spaced:
+                array = cells.spaced
+                self._scan.ledger.corrected(SPACES_KEPT)
+            how = [array, form, detail]
             columns.append(Column(cells.name, cells.key, declare(stored, cells.spec), how))
-            arrays += [cells.array, f"{cells.array}.ends"]
-            arrays += [f"{cells.array}.sizes"] if form == "file" else []
+            arrays += [array, f"{array}.ends"]
+            arrays += [f"{array}.sizes"] if form == "file" else []
             classes = detail if form == "class" else classes
+        warnings += self._repeats.warnings()
         if self._source.class_indexing and not classes:
             raise SpecError("class_indexing needs a field named label; pick its column in fields")
         found.private["is_remote"] = self._is_remote
@@ -270,6 +315,13 @@ class _Tables:
             )
         mark = self._source.decimal or tally.decimal_mark()
         return "number", mark, Field(ARRAY, tally.dtype(mark, is_label=cells.is_label))
+
+
+def _copy_blobs(index: IndexWriter, name: str, copy: str) -> None:
+    for suffix, dtype in (("", np.uint8), (".ends", np.int64)):
+        with index.reopen(name + suffix) as file:
+            while block := file.read(_BYTES_AT_ONCE):
+                index.extend(copy + suffix, np.frombuffer(block, dtype), dtype)
 
 
 def _place_of(key: str, table: Table, file: str) -> int:
@@ -306,7 +358,8 @@ def _about_missing_files(cells: _Cells) -> list[str]:
     if cells.missing and cells.missing == cells.filled:
         raise SpecError(
             f"none of the files in the column {cells.key!r} exists, from {cells.first_missing} on; "
-            "paths are relative to the table's folder, or to root if you give one"
+            "paths are relative to the table's folder, or to root if you give one. "
+            "If they are not paths, declare dtype: text for the column in fields"
         )
     warning = f"{cells.missing:,} file(s) do not exist, such as that of {cells.first_missing}"
     return [warning] if cells.missing else []
@@ -321,9 +374,4 @@ def _about_classes(cells: _Cells, given: dict[str, int]) -> list[str]:
         return []
     if len(cells.distinct) > _MOST_CLASSES:
         raise SpecError(f"{cells.key!r} has over {_MOST_CLASSES:,} classes; declare dtype: text")
-    spellings: dict[str, str] = {}
-    for name in sorted(cells.distinct):
-        letters = re.sub(r"[\W_]", "", unicodedata.normalize("NFKC", name).casefold())
-        if (other := spellings.setdefault(letters or name, name)) != name:
-            return [f"{other!r} and {name!r} are two classes; class_indexing can make them one"]
-    return []
+    return list(doubts_about_classes(cells.key, cells.distinct, cells.used))

@@ -1,173 +1,153 @@
-"""The table in a CSV file, as spreadsheets and people save one."""
+"""The table in a CSV file, as spreadsheets and people save one. Other rows go to the ledger."""
 
-import csv
-import io
+import contextlib
 import re
-from collections import Counter
-from collections.abc import Collection, Iterable, Iterator
-from itertools import chain, islice, takewhile
-from typing import NamedTuple
+from collections.abc import Collection, Iterator
+from itertools import chain, islice
 
 from feedline._errors import DataError
-from feedline_service.sources.images.image_folder import IMAGE_EXTENSIONS
-from feedline_service.sources.spans import Stretch, refuse_other_format
+from feedline.sources import Csv
+from feedline_service.core.ledger import Ledger
+from feedline_service.sources.columnar.csv_layout import (
+    ListsPictures,
+    find_layout,
+    find_separator,
+    first_rows,
+    has_path,
+    letters_of,
+    may_be_remark,
+    most_have_paths,
+    some_have_paths,
+    sparse_separator,
+)
+from feedline_service.sources.columnar.csv_rows import QUOTE_ADVICE, Quoting, Row, lines_of, rows_of
+from feedline_service.sources.spans import Stretch
 
-_SEPARATORS = ",;\t| "
-_LINES_SURVEYED = 200
-_MOST_TITLES = 5
-_MAX_CELL = 1 << 24
+SPACES_KEPT = "CSV texts keep the spaces within their quotes"
+_LINES_SURVEYED, _MOST_LINES_SURVEYED = 200, 200_000
 _HINT = re.compile(r'"?sep=(.)"?\s*', re.IGNORECASE)
+_UNLIKE_A_NAME = re.compile(r"-?\d+|.*\w\.[A-Za-z]\w{1,3}|# .*")
+"""A whole number, a file's name or a remark."""
 
 
-class Row(NamedTuple):
-    line: int
-    cells: list[str]
-    """Less the spaces around each, and the empty ones at the end."""
-    fault: str = ""
+class Table:
+    def __init__(self, file: Stretch, source: Csv, known: Collection[str], ledger: Ledger) -> None:
+        """`known` holds the `letters_of` names that would mark a row as the header."""
+        self._file, self._source, self._known, self._ledger = file, source, known, ledger
+        head = self._head(count := _LINES_SURVEYED)
+        self._hint = _HINT.fullmatch(head[0]) if head else None
+        self._given_separator = source.separator or (self._hint and self._hint[1])
+        self._quotes = source.quotes is not False
+        self._survey(head)
+        # Blank lines, or one long cell, may take up all of the first lines.
+        while not self._layout.first_rows and len(head) == count < _MOST_LINES_SURVEYED:
+            self._survey(head := self._head(count := count * 10))
+        if self._layout.first_rows and count > _LINES_SURVEYED:
+            ledger.corrected("a CSV table is read even if its first row ends far down")
+        self.names, self.first_rows = self._layout.names, self._layout.first_rows
+        self._quoting = Quoting(self.separator)
 
+    def _head(self, count: int) -> list[str]:
+        with contextlib.closing(lines_of(self._file)) as lines:
+            return list(islice(lines, count))
 
-class Table(NamedTuple):
-    names: list[str]
-    """The header's, as `plain_name` gives them. With no header, they are column_1 and so on."""
-    separator: str
-    first_rows: list[Row]
-    rows: Iterator[Row]
+    def _unhinted(self, lines: Iterator[str]) -> Iterator[str]:
+        return chain(["\n"], islice(lines, 1, None)) if self._hint else lines
 
+    def _survey(self, head: list[str]) -> None:
+        head = list(self._unhinted(iter(head)))
+        best = self._separator_of(head, most_have_paths)
+        self.separator = self._given_separator or sparse_separator(head, best) or best
+        self._quotes_seem_text = self._source.quotes is None and self._are_quotes_text()
+        rows = first_rows(head, self.separator, self._quotes and not self._quotes_seem_text)
+        self._layout = find_layout(rows, self._known, most_have_paths, self._file.name)
+        self._some_paths = some_have_paths(self._layout.first_rows)
+        if not self._layout.has_paths and self._was_taken_for_pictures(head, rows, best):
+            self._ledger.corrected("a few CSV texts that end in .jpg make no table of pictures")
+        if self.separator != best:
+            self._ledger.corrected("a CSV table's separator is found though most cells are empty")
 
-def plain_name(name: str) -> str:
-    return re.sub(r"[\s_-]+", "_", name.lstrip("#").strip().lower())
+    def _separator_of(self, head: list[str], lists_pictures: ListsPictures) -> str:
+        return self._given_separator or find_separator(head, self._quotes, lists_pictures)
 
+    def _was_taken_for_pictures(self, head: list[str], rows: list[Row], separator: str) -> bool:
+        """Whether a release, for which one path sufficed, cut the table otherwise."""
+        return (
+            self._separator_of(head, some_have_paths) != separator
+            or find_layout(rows, self._known, some_have_paths, "").top != self._layout.top
+        )
 
-def letters_of(name: str) -> str:
-    """What two spellings of a column's name have in common."""
-    return plain_name(name).replace("_", "")
+    def _are_quotes_text(self) -> bool:
+        """Many programs write tabs with no quoting at all. Any row may be the one that shows it."""
+        if self.separator != "\t":
+            return False
+        quoting, most = Quoting("\t"), self._source.limit and self._source.limit + _LINES_SURVEYED
+        with contextlib.closing(lines_of(self._file)) as lines:
+            for row in islice(rows_of(self._unhinted(lines), "\t"), most):
+                quoting.add(row)
+                if quoting.are_needed:
+                    break
+        return quoting.are_text
 
-
-def is_image_path(cell: str) -> bool:
-    return cell.lower().endswith(IMAGE_EXTENSIONS)
-
-
-def open_table(file: Stretch, separator: str | None, known: Collection[str]) -> Table:
-    """`known` holds the `letters_of` names that would mark a row as the header."""
-    csv.field_size_limit(_MAX_CELL)
-    lines = _lines(file)
-    head = list(islice(lines, _LINES_SURVEYED))
-    if head and (hint := _HINT.fullmatch(head[0])):
-        head[0], separator = "\n", separator or hint[1]
-    separator = separator or max(_SEPARATORS, key=lambda each: _merit(head, each))
-    first = _first_rows(head, separator)
-    header, top = _find_header(first, known, file.name)
-    first = [row for row in first if row.line > top]
-    names = list(map(plain_name, header)) or [f"column_{n + 1}" for n in range(_usual_width(first))]
-    has_paths = any(map(_has_path, first))
-
-    def rows() -> Iterator[Row]:
-        for row in _rows(chain(head, lines), separator, file.name):
-            is_header = len(header) > 1 and row.cells == header  # Joined files repeat it.
-            is_remark = _is_remark(row, len(names)) or (has_paths and _is_long_remark(row))
-            if row.line > top and not is_header and not is_remark:
-                if len(row.cells) > len(names):
-                    fault = f"it has {len(row.cells)} cells, not {len(names)}"
-                    row = row._replace(fault=f"{fault}; quote cells that hold {separator!r}")
+    def rows(self) -> Iterator[Row]:
+        """Those of the data, bad ones included."""
+        layout, width = self._layout, len(self.names)
+        if self._quotes_seem_text:
+            self._ledger.corrected("quotes that a TSV file does not escape are text")
+        lines = self._unhinted(lines_of(self._file))
+        for row in rows_of(lines, self.separator, self._quotes and not self._quotes_seem_text):
+            if row.is_runaway or (row.fault and not width):
+                raise DataError(f"{self._place(row)}: {QUOTE_ADVICE}")
+            self._quoting.add(row)
+            if layout.header and row.line == layout.top:
+                continue
+            if reason := self._why_no_data(row, width):
+                self._ledger.leave_out(reason, self._place(row))
+            elif not width:
+                raise DataError(f"{self._place(row)} is too far down; remove the lines above it")
+            elif len(row.cells) > width:
+                fault = f"it has {len(row.cells)} cells, not {width}"
+                yield row._replace(fault=f"{fault}; quote cells that hold {self.separator!r}")
+            else:
                 yield row
 
-    return Table(names, separator, first, rows())
+    def _why_no_data(self, row: Row, width: int) -> str | None:
+        header, top, _, has_paths = self._layout
+        if row.line <= max(top, bool(self._hint)):
+            return "rows above the table"
+        if not (row.cells or row.fault):
+            if has_paths or not any(row.quoted.values()):
+                return "rows that are blank"
+            self._ledger.corrected(SPACES_KEPT)
+        if header and width > 1 and row.cells == header.cells:  # As joined files do.
+            return "rows that repeat the header"
+        if may_be_remark(row, width, self._some_paths):
+            is_data = has_path(row) if has_paths else row.width >= width or 0 in row.quoted
+            if not is_data:
+                return "rows that are remarks"
+            self._ledger.corrected("full CSV rows that begin with # are data")
+        return None
 
+    def _place(self, row: Row) -> str:
+        return f"{self._file.name}, line {row.line}"
 
-def _lines(file: Stretch) -> Iterator[str]:
-    file.file.seek(file.start)
-    with io.TextIOWrapper(file.file, "utf-8", "surrogateescape", newline="") as text:
-        for number, line in enumerate(text, 1):
-            if "\0" in line or not (line.isascii() or _is_unicode(line)):
-                refuse_other_format(file)
-                fault = "holds a zero byte, as UTF-16 does" if "\0" in line else "is not UTF-8"
-                raise DataError(f"{file.name}, line {number} {fault}; save it as CSV UTF-8")
-            yield line.removeprefix("\ufeff")
-
-
-def _is_unicode(line: str) -> bool:
-    return not re.search("[\udc80-\udcff]", line)
-
-
-def _rows(lines: Iterable[str], separator: str, file: str) -> Iterator[Row]:
-    reader = csv.reader(lines, delimiter=separator, skipinitialspace=True, strict=True)
-    while True:
-        line = reader.line_num + 1
-        try:
-            cells = [cell.strip() for cell in next(reader)]
-        except StopIteration:
-            return
-        except csv.Error:
-            fault = 'a quote is not closed where its cell ends; write a quote in a cell as ""'
-            if reader.line_num > line:  # There is no telling how many rows it has swallowed.
-                raise DataError(f"{file}, line {line}: {fault}") from None
-            yield Row(line, [], fault)
-            continue
-        while cells and not cells[-1]:
-            cells.pop()
-        if cells:
-            yield Row(line, cells)
-
-
-def _first_rows(head: list[str], separator: str) -> list[Row]:
-    rows = []
-    try:
-        for row in _rows(head, separator, ""):
-            rows += [row] if row.cells else []
-    except DataError:  # The lines end within a cell, or this is not the separator.
-        pass
-    return rows
-
-
-def _merit(head: list[str], separator: str) -> tuple[int, bool, int]:
-    """How well a separator frees paths, and cuts rows to one width. Ties go to the first."""
-    rows = _first_rows(head, separator)
-    paths = sum(map(_has_path, rows))
-    if separator == " ":  # Names and sentences hold spaces too, so only a path's end shows it.
-        return paths - 1, False, 0
-    width = _usual_width(rows)
-    return paths, width > 1, sum(len(row.cells) == width for row in rows)
-
-
-def _usual_width(rows: list[Row]) -> int:
-    widths = Counter(len(row.cells) for row in rows)
-    return max(widths, key=lambda width: (widths[width], width), default=0)
-
-
-def _is_remark(row: Row, width: int) -> bool:
-    return width > 1 and len(row.cells) == 1 and row.cells[0].startswith("#")
-
-
-def _is_long_remark(row: Row) -> bool:
-    """One that holds the separator. In a table of texts, this would be a row."""
-    return bool(row.cells) and row.cells[0].startswith("# ") and not _has_path(row)
-
-
-def _has_path(row: Row) -> bool:
-    return any(map(is_image_path, row.cells))
-
-
-def _find_header(rows: list[Row], known: Collection[str], file: str) -> tuple[list[str], int]:
-    """The header's cells, if there is one, and the last line above the data, titles included."""
-    width = _usual_width(rows)
-    above = list(takewhile(lambda row: not _has_path(row), rows))
-    has_paths = len(above) < len(rows)
-    several = [row for row in above if sum(map(bool, row.cells)) >= min(2, width)]
-    wide = [row for row in several if len(row.cells) >= width]
-    rival = next((row.line for row in wide if not _is_long_remark(row)), None)
-    for row in several if has_paths else several[:_MOST_TITLES]:
-        if count := sum(letters_of(cell) in known for cell in row.cells):
-            if not has_paths and rival and rival < row.line and count * 2 <= len(row.cells):
-                raise DataError(
-                    f"{file}: line {rival} or line {row.line} could be the header; "
-                    "name its columns in fields, or remove any lines above it"
+    def warnings(self) -> Iterator[str]:
+        """For once the rows have been read."""
+        if self._quotes_seem_text:
+            yield (
+                f"the quotes in {self._file.name} are read as text, since they do not enclose its "
+                "cells; to settle that, set quotes to false or true"
+            )
+        lone = self._quoting.first_lone
+        if lone and self._quoting.may_swallow and self._source.quotes is None:
+            yield (
+                f"{self._place(lone)}: a quote makes one row of {len(lone.lines):,} lines that "
+                "look like rows; set quotes: false if quotes are only text, or else true"
+            )
+        header = self._layout.header
+        if header and not any(letters_of(cell) in self._known for cell in header.cells):
+            for cell in islice(filter(_UNLIKE_A_NAME.fullmatch, header.cells), 1):
+                yield (
+                    f"{self._place(header)} is taken for the header, though {cell[:40]!r} is an "
+                    "odd name; add a header above a row of data, or remove a remark"
                 )
-            return row.cells, row.line
-    # With no path to tell a row from a header, only a key such as column_1 says there is none.
-    if wide and not has_paths and not any(re.fullmatch(r"column\d+", name) for name in known):
-        return wide[0].cells, wide[0].line
-    if wide and has_paths and not any(map(str.isdigit, wide[-1].cells)):
-        return wide[-1].cells, wide[-1].line
-    # A row that lacks its path must show as a bad one, and not pass for a title.
-    titles = list(takewhile(lambda row: len(row.cells) < width or _is_remark(row, width), above))
-    return [], titles[-1].line if titles else 0

@@ -19,7 +19,7 @@ from feedline_service.sources.columnar.columns import (
 )
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Spans, Stretch, scan_spans, with_extension
-from feedline_service.sources.text.lines import split_lines
+from feedline_service.sources.text.lines import LineSplitter
 from feedline_service.storage.index import Summary
 
 _LINES_SURVEYED = 1000
@@ -30,10 +30,10 @@ _SIDE_FILES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "
 class JsonlReader(ColumnReader[Jsonl], reads=Jsonl):
     @classmethod
     def scan(cls, source: Jsonl, scan: Scan) -> Summary:
-        first = _FirstLines()
+        first, lines = _FirstLines(), LineSplitter(scan.ledger, source.limit, keep_spaces=False)
 
         def split(text: Stretch) -> Iterator[Spans]:
-            for spans in split_lines(text, keep_spaces=False):
+            for spans in lines.split(text):
                 first.take(text, spans)
                 yield spans
 

@@ -10,6 +10,7 @@ from feedline._errors import DataError
 from feedline._wire.tensors import Array
 from feedline.sources import Text
 from feedline_service.core.failures import BadSampleError
+from feedline_service.core.ledger import Ledger
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.kinds.strings import TEXT
@@ -31,9 +32,8 @@ _CR, _LF, _SPACE, _TAB = b"\r\n \t"
 class TextReader(SpannedReader[Text], reads=Text):
     @classmethod
     def scan(cls, source: Text, scan: Scan) -> Summary:
-        found = scan_spans(
-            source.path, scan, source.limit, is_data=is_not_a_side_file, split=split_lines
-        )
+        split = LineSplitter(scan.ledger, source.limit).split
+        found = scan_spans(source.path, scan, source.limit, is_data=is_not_a_side_file, split=split)
         return replace(found, fields={"text": Field(TEXT)})
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
@@ -53,8 +53,25 @@ def decoded(text: bytes) -> str:
         raise BadSampleError(f"it is not UTF-8 ({error.reason}); save it as UTF-8") from None
 
 
-def split_lines(text: Stretch, *, keep_spaces: bool = True) -> Iterator[Spans]:
-    """The lines that are not empty. LF, CRLF and CR all end a line."""
+class LineSplitter:
+    """Finds the lines that are samples, and counts the blank ones that come before the limit."""
+
+    def __init__(self, ledger: Ledger, limit: int | None, *, keep_spaces: bool = True) -> None:
+        self._ledger, self._wanted, self._keep_spaces = ledger, limit, keep_spaces
+
+    def split(self, text: Stretch) -> Iterator[Spans]:
+        for spans, blank in _lines(text, self._keep_spaces):
+            if self._wanted:
+                self._wanted -= len(numbers := np.asarray(spans.places)[: self._wanted])
+                blank = blank if self._wanted else blank[blank < numbers[-1]]
+            for number in blank[:1]:
+                example = f"{text.name}, line {number}"
+                self._ledger.leave_out("lines that are blank", example, len(blank))
+            yield spans
+
+
+def _lines(text: Stretch, keep_spaces: bool) -> Iterator[tuple[Spans, Array]]:
+    """Those that are not blank, and the others' numbers. LF, CRLF and CR all end a line."""
     start = len(codecs.BOM_UTF8) if text.read(0, 3) == codecs.BOM_UTF8 else 0
     lines_before, last_byte = 0, 0
     for offset in range(start, text.size + 1, _BLOCK_BYTES):
@@ -68,13 +85,15 @@ def split_lines(text: Stretch, *, keep_spaces: bool = True) -> Iterator[Spans]:
         block = np.frombuffer(raw if len(raw) == _BLOCK_BYTES else raw + b"\n", np.uint8)
         breaks = np.flatnonzero((block == _LF) | (block == _CR))
         before = np.where(breaks, block[breaks - 1], last_byte)
-        numbers = lines_before + np.cumsum((block[breaks] == _CR) | (before != _CR))
+        ends_line = (block[breaks] == _CR) | (before != _CR)
+        numbers = lines_before + np.cumsum(ends_line)
         starts = np.concatenate([[start], offset + breaks + 1])
         lengths = offset + breaks - starts[:-1]
         kept = lengths > 0
         if not keep_spaces:
             for line in np.flatnonzero(kept & ((before == _SPACE) | (before == _TAB))):
                 kept[line] = not text.read(starts[line], lengths[line]).isspace()
-        yield Spans(starts[:-1][kept], lengths[kept], numbers[kept])
+        is_blank = ends_line & ~kept & (starts[:-1] < text.size)
+        yield Spans(starts[:-1][kept], lengths[kept], numbers[kept]), numbers[is_blank]
         start, last_byte = int(starts[-1]), int(block[-1])
         lines_before = int(numbers[-1]) if len(numbers) else lines_before
