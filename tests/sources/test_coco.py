@@ -1,5 +1,8 @@
 """The COCO source, through a real server and against pycocotools."""
 
+import json
+from math import inf, nan
+
 import numpy as np
 import pytest
 import safetensors.numpy
@@ -9,6 +12,7 @@ from pycocotools.coco import COCO
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from support.annotated import write_coco
 from support.data import encode, frozen, picture, reference_data, write
+from support.scans import read_all, reader_of
 from support.tiers import full
 
 
@@ -118,6 +122,10 @@ def test_masks_travel_packed_and_either_side_may_expand_them(server, host, tmp_p
         ({"bbox": [5, 5, 0, 9]}, "degenerate boxes"),
         ({"bbox": [500, 5, 9, 9]}, "degenerate boxes"),
         ({"bbox": []}, "degenerate boxes"),
+        ({"bbox": [5, 5, nan, 9]}, "degenerate boxes"),
+        ({"bbox": [5, 5, inf, 9]}, "degenerate boxes"),
+        ({"segmentation": [[1, 1, 9, 1, 9, -inf]]}, "degenerate masks"),
+        ({"keypoints": [nan, 2, 2] * 3}, "degenerate keypoints"),
         ({"segmentation": [[1, 2, 3, 4]]}, "degenerate masks"),
         ({"segmentation": [[0, 0, 1e12, 0, 5, 5]]}, "degenerate masks"),
         ({"segmentation": {"size": [100, 71], "counts": [5, 5]}}, "degenerate masks"),
@@ -203,3 +211,69 @@ def test_a_lone_pad_value_spares_the_annotations(client, host, tmp_path):
         1,
         3,
     )
+
+
+@pytest.mark.parametrize("encoding", ["utf-8", "utf-8-sig", "utf-16"])
+def test_what_pythons_json_writes_reads_as_the_strict_file(tmp_path, encoding):
+    images, file = write_coco(tmp_path, 4, lambda d: d["categories"][0].update(name="NaN, é"))
+    source = sources.Coco(images, file, masks=True, keypoints=True)
+    strict, document = reader_of(source).index.summary, json.loads(file.read_text())
+    document["info"] = {"scores": [nan, inf, -inf]}
+    document["images"][0].update(height=nan, id=103.0)
+    for annotation, unlabelled in zip(document["annotations"], [0, nan] * 3, strict=True):
+        annotation.update(area=nan, iscrowd=annotation["iscrowd"] or nan)
+        annotation["keypoints"][:3] = nan, nan, unlabelled
+    file.write_text(json.dumps(document, ensure_ascii=False), encoding)
+    assert reader_of(source).index.summary == strict
+
+
+def test_json_that_is_cut_short_says_where(tmp_path):
+    images, file = write_coco(tmp_path, 1)
+    file.write_text('{"info": NaN,\n"images": [')
+    with pytest.raises(DataError, match=r"instances\.json is malformed JSON.*line 2"):
+        reader_of(sources.Coco(images, file))
+
+
+def test_lvis_images_are_found_in_the_split_that_their_address_names(tmp_path):
+    def as_lvis(document):
+        for image in document["images"]:
+            split = "train2017" if image["id"] == 103 else "val2017"
+            image["coco_url"] = f"http://images.invalid/{split}/{image.pop('file_name')}"
+        for annotation in document["annotations"]:
+            del annotation["iscrowd"]
+
+    images, file = write_coco(tmp_path, 4, as_lvis)
+    pictures = [(images / f"{number}.png").read_bytes() for number in range(4)]
+    write(tmp_path / "train2017/3.png", pictures[3])
+    write(images.rename(tmp_path / "val2017") / "3.png", b"another picture")
+    samples = read_all(sources.Coco(tmp_path, file))
+    assert [sample["image"] for sample in samples] == pictures
+    assert samples[1]["boxes"].tolist() == [[5, 10, 21, 40]]
+    assert len(read_all(sources.Coco(tmp_path / "val2017", file, limit=3))) == 3
+    with pytest.raises(SpecError, match=r"cannot read .*train2017/3\.png"):
+        reader_of(sources.Coco(tmp_path / "val2017", file))
+
+
+@pytest.mark.parametrize(
+    "options", [{}, {"crowd": False}, {"skip_empty": True}, {"skip_empty": True, "limit": 2}]
+)
+def test_every_image_annotation_and_file_is_accounted_for(tmp_path, options):
+    def spoil(document):
+        changes = [{"iscrowd": 1}, {"bbox": [1, 1, -1, 1]}, {}, {"ignore": 1}, {"image_id": 9}]
+        for annotation, change in zip(document["annotations"], changes, strict=False):
+            annotation.update(change)
+
+    images, file = write_coco(tmp_path, 8, spoil)
+    for stray in ("unlisted.png", "notes.txt", ".DS_Store"):
+        write(images / stray, b"")
+    source, document = sources.Coco(images, file, **options), json.loads(file.read_text())
+    samples, about = read_all(source), reader_of(source).index.summary.about
+
+    def left_out(what):
+        return sum(n for reason, n in about["left_out"].items() if reason.startswith(what))
+
+    assert len(samples) + left_out("images") == len(document["images"])
+    kept = sum(len(sample["boxes"]) for sample in samples)
+    assert kept + left_out("annotations") == len(document["annotations"])
+    assert left_out("files") == (0 if source.limit else 3)
+    assert sum(about["dropped"].values()) == len(about["warnings"]) == 3

@@ -4,6 +4,7 @@ import pytest
 
 from feedline import DataError, Pipeline, SpecError, sources
 from support.data import reference_data, write
+from support.scans import read_all, reader_of
 from support.tiers import library
 
 TREE = [
@@ -67,6 +68,33 @@ def test_class_indexing_picks_folders_and_labels(tmp_path, listed):
     assert len(listed(tmp_path, class_indexing={})[0].ids) == len(TREE)
     with pytest.raises(SpecError, match="did you mean 'Zebra'"):
         listed(tmp_path, class_indexing={"zebra": 0})
+
+
+def test_class_indexing_may_name_a_class_that_has_no_folder(tmp_path, listed):
+    classes = {"cat": 0, "dog": 1, "été": 2}
+    make(tmp_path, ["cat/1.jpg", "e\u0301te\u0301/2.jpg"])  # As macOS may spell it.
+    batch, description = listed(tmp_path, class_indexing=classes)
+    assert (batch["label"].tolist(), description["classes"]) == ([0, 2], classes)
+    assert not description.get("warnings")
+    (warning,) = listed(make(tmp_path, ["dogs/3.jpg"]), class_indexing=classes)[1]["warnings"]
+    assert "such as 'dog', and leaves out 1 folder(s), such as 'dogs'" in warning
+    with pytest.raises(SpecError, match="did you mean 'Dog'"):
+        listed(make(tmp_path, ["Dog/4.jpg"]), class_indexing=classes)
+
+
+@pytest.mark.parametrize(
+    ("names", "options"),
+    [
+        ([*TREE, *JUNK, "cover.jpg"], {}),
+        ([*TREE, *JUNK, "cover.jpg"], {"class_indexing": {"ant": 0, "Zebra": 1}}),
+        (["a.jpg", "b.png", "c.txt", "docs/d.txt", "docs/e.txt", ".hidden"], {}),
+    ],
+)
+def test_every_file_is_accounted_for(tmp_path, names, options):
+    """Each folder that is left out whole holds one file, and so counts as that."""
+    source = sources.ImageFolder(make(tmp_path, names), **options)
+    left_out = reader_of(source).index.summary.about["left_out"]
+    assert len(read_all(source)) + sum(left_out.values()) == len(names)
 
 
 @pytest.mark.parametrize(("limit", "labels"), [(3, [0, 0, 1]), (99, [0, 0, 1, 1, 1, 1, 1, 1, 2])])

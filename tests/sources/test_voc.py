@@ -5,6 +5,7 @@ from PIL import Image
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from support.annotated import write_voc
 from support.data import frozen, reference_data, write
+from support.scans import read_all, reader_of
 
 
 @pytest.fixture
@@ -89,3 +90,68 @@ def test_broken_xml_is_named(served, tmp_path):
     write(tmp_path / "Annotations/a.xml", "<annotation>")
     with pytest.raises(DataError, match=r"a\.xml is not valid XML.*line 1"):
         served(sources.Voc(tmp_path))
+
+
+def declared_as(folder, name, declared, encoding):
+    write_voc(folder, "a", [(name, 3, 3, 6, 6)])
+    file = folder / "Annotations/a.xml"
+    declaration = f"<?xml version='1.0' encoding='{declared}'?>\n" if declared else ""
+    file.write_bytes((declaration + file.read_text("utf-8")).encode(encoding))
+    return sources.Voc(folder)
+
+
+@pytest.mark.parametrize(
+    ("name", "encoding"),
+    [
+        *(("犬", each) for each in ("GB2312", "gbk", "Big5", "Shift_JIS", "utf8", "UTF-16")),
+        ("고양이", "EUC-KR"),
+        ("кошка", "windows-1251"),
+        ("chèvre", "ISO-8859-1"),
+    ],
+)
+def test_xml_is_read_in_the_encoding_that_it_declares(tmp_path, name, encoding):
+    source = declared_as(tmp_path, name, encoding, encoding)
+    assert reader_of(source).index.summary.about["classes"] == {name: 1}
+    assert read_all(source)[0]["boxes"].tolist() == [[2, 2, 6, 6]]
+
+
+@pytest.mark.parametrize(
+    ("declared", "encoding"),
+    [(None, "gbk"), ("UTF-8", "gbk"), ("GB2312", "utf-8-sig"), ("klingon", "utf-8")],
+)
+def test_xml_in_another_encoding_than_it_declares_is_named(tmp_path, declared, encoding):
+    with pytest.raises(DataError, match=r"a\.xml is not valid XML"):
+        reader_of(declared_as(tmp_path, "山羊", declared, encoding))
+
+
+def test_an_image_set_that_is_numbered_unlike_the_rest_is_warned_of(tmp_path):
+    write_voc(tmp_path, "1", [("dog", 1, 1, 5, 5)])
+    write_voc(tmp_path, "2", [("cat", 1, 1, 5, 5)])
+    write(tmp_path / "ImageSets/Main/val.txt", "1")
+    assert "warnings" not in reader_of(sources.Voc(tmp_path, "val")).index.summary.about
+    write_voc(tmp_path, "3", [("zebra", 1, 1, 5, 5)])
+    (warning,) = reader_of(sources.Voc(tmp_path, "val")).index.summary.about["warnings"]
+    assert "'zebra'" in warning
+
+
+@pytest.mark.parametrize("masks", [False, True])
+@pytest.mark.parametrize(
+    "options", [{}, {"image_set": "Main/val"}, {"skip_empty": True}, {"limit": 1}]
+)
+def test_every_file_and_object_is_accounted_for(tmp_path, masks, options):
+    good, inside_out = ("dog", 1, 1, 5, 5), ("dog", 9, 1, 5, 5)
+    for stem, objects in {"a": [good, inside_out], "b": [], "c": [good], "d": [good] * 2}.items():
+        write_voc(tmp_path, stem, objects)
+    strays = ["JPEGImages/a.bmp", "JPEGImages/bare.jpg", "JPEGImages/notes.txt"]
+    for name in [*strays, "JPEGImages/.DS_Store", "Annotations/lost.xml", "Annotations/a.xml~"]:
+        write(tmp_path / name, "<annotation/>")
+    write(tmp_path / "SegmentationClass/lost.png", b"")
+    write(tmp_path / "ImageSets/Main/val.txt", "a\nb\n")
+    source = sources.Voc(tmp_path, masks=masks, **options)
+    samples, counts = read_all(source), reader_of(source).index.summary.about["left_out"]
+    folders = ["JPEGImages", "Annotations", "SegmentationClass"][: 2 + masks]
+    files = [file for folder in folders for file in (tmp_path / folder).iterdir()]
+    objects = sum(n for reason, n in counts.items() if reason.startswith("annotations "))
+    assert len(samples) * len(folders) + sum(counts.values()) - objects == len(files)
+    kept = sum(len(sample["boxes"]) for sample in samples)
+    assert kept + objects == (2 if source.image_set else 5)

@@ -7,7 +7,7 @@ from feedline._specs.values import DataPath, Whole
 
 
 class Coco(Source, name="coco"):
-    """Images under `path` with a COCO `annotations` file, in order of id.
+    """Images under `path` with a COCO or LVIS `annotations` file, in order of id.
 
     Gives `image`, `image_id`, `original_size`, `boxes`, `labels` and `iscrowd`, and on request
     `masks` and `keypoints`. Labels count the categories from 1, or with `raw_labels` are their ids.

@@ -18,7 +18,8 @@ class ImageFolder(Source, name="image_folder"):
     """A folder of class folders (`image`, `label`), or a flat folder of images (`image`).
 
     Labels are int64 and count the class folders in sorted order, as torchvision's do.
-    `class_indexing` maps folder names to labels instead, and leaves out the other folders.
+    `class_indexing` maps names to labels instead, and leaves out the other folders. It may name
+    classes that have no folder.
     """
 
     # YAML reads a class folder named 7 as a number.

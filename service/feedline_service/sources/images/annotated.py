@@ -1,7 +1,6 @@
 """What COCO and VOC share: an index of image files, each with a run of instances."""
 
 import os
-from collections import Counter
 from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass, field
 from functools import cached_property
@@ -15,6 +14,7 @@ from feedline._wire.tensors import Array
 from feedline.sources import Coco, Voc
 from feedline_service.core.digests import digest
 from feedline_service.core.failures import BadSampleError
+from feedline_service.core.ledger import Ledger
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields, Sample, SizedFile
 from feedline_service.fields.kinds.arrays import ARRAY
@@ -60,17 +60,22 @@ def size_from_file(path: str, scan: Scan) -> tuple[int, int]:
     return shape[0], shape[1]
 
 
+def leave_out_image(ledger: Ledger, which: str, file: str, annotations: int) -> None:
+    ledger.leave_out(f"images {which}", printable(file))
+    ledger.leave_out(f"annotations of images {which}", printable(file), annotations)
+
+
 def write_pictures(
     pictures: Iterable[Picture],
     top: str,
     fields: Fields,
     scan: Scan,
-    limit: int | None,
     about: Mapping[str, Any],
-    dropped: Counter[str],
+    faults: Ledger,
 ) -> Summary:
+    """`faults` is what was left out though the spec did not ask for that, and so is warned of."""
     index, count, instance_count = scan.index, 0, 0
-    remaining, ids_are_text = islice(pictures, limit), False
+    remaining, ids_are_text = iter(pictures), False
     while some := list(islice(remaining, _IMAGES_AT_ONCE)):
         instances = [instance for picture in some for instance in picture.instances]
         index.extend_blobs("names", (os.fsencode(picture.file) for picture in some))
@@ -96,8 +101,10 @@ def write_pictures(
         "image_id": Field(TEXT) if ids_are_text else Field(ARRAY, "int64"),
         "original_size": Field(ARRAY, "int64", (2,)),
     }
+    scan.ledger.add(faults)
+    dropped = faults.about()["left_out"]
     warnings = [f"left out {number:,} {what}" for what, number in dropped.items()]
-    about = {**about, "dropped": dict(dropped), **({"warnings": warnings} if warnings else {})}
+    about = {**about, "dropped": dropped, **({"warnings": warnings} if warnings else {})}
     pairs = [declared.flip_pairs for declared in fields.values() if declared.flip_pairs]
     return Summary(count, common | fields, digest([index.digest_of_all(), pairs]), about)
 

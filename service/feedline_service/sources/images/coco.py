@@ -1,79 +1,53 @@
-"""COCO's instance and keypoint annotations."""
+"""COCO's instance and keypoint annotations, and LVIS's."""
 
-import codecs
+import contextlib
 import os
 import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator, Sequence
 from dataclasses import replace
+from json import JSONDecodeError
 from typing import Any
 
 import msgspec
 
 from feedline._errors import DataError, SpecError
 from feedline.sources import Coco
+from feedline_service.core.ledger import Ledger
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.kinds.masks import MASKS
 from feedline_service.media.images.masks import Masks, Patch
-from feedline_service.sources.images import coco_masks
+from feedline_service.sources.images import coco_file, coco_masks
 from feedline_service.sources.images.annotated import (
     BOXES,
     PER_INSTANCE,
     AnnotatedReader,
     Picture,
     clipped,
+    leave_out_image,
     size_from_file,
     write_pictures,
 )
+from feedline_service.sources.images.coco_file import Annotation, Category, Image
 from feedline_service.sources.reader import Scan
 from feedline_service.storage.finding import locate
 from feedline_service.storage.index import Summary
+from feedline_service.storage.roots import printable
 
-_NULL = msgspec.Raw(b"null")
 _OTHER_SIDE = {"left": "right", "right": "left", "l": "r", "r": "l"}
-
-
-class _Image(msgspec.Struct, gc=False):
-    id: int | str
-    file_name: str
-    height: int | None = None
-    width: int | None = None
-
-
-class _Annotation(msgspec.Struct, gc=False):
-    image_id: int | str
-    category_id: int
-    bbox: list[float] | None
-    iscrowd: int | bool | None = 0
-    ignore: int | bool | None = 0
-    # Left as text until their turn: as Python objects, COCO's polygons take gigabytes.
-    segmentation: msgspec.Raw = _NULL
-    keypoints: msgspec.Raw = _NULL
-
-
-class _Category(msgspec.Struct):
-    id: int
-    name: str
-    keypoints: list[str] | None = None
-
-
-class _File(msgspec.Struct):
-    images: list[_Image]
-    annotations: list[_Annotation] = []
-    categories: list[_Category] | None = None
 
 
 class CocoReader(AnnotatedReader[Coco], reads=Coco):
     @classmethod
     def scan(cls, source: Coco, scan: Scan) -> Summary:
         top = locate(source.path, scan.site.roots)
-        text = scan.site.read_file(source.annotations).removeprefix(codecs.BOM_UTF8)
+        text = scan.site.read_file(source.annotations)
         try:
-            return _CocoScan(
-                source, scan, msgspec.json.decode(text, type=_File, strict=False)
-            ).write(top)
-        except (msgspec.MsgspecError, UnicodeDecodeError, OverflowError) as error:
+            return _CocoScan(source, scan, coco_file.parse(text)).write(top)
+        except JSONDecodeError as error:
+            raise DataError(f"{source.annotations} is malformed JSON: {error}") from None
+        except (msgspec.MsgspecError, UnicodeError, OverflowError, RecursionError) as error:
             raise DataError(
                 f"{source.annotations} is not COCO instance annotations: {error}"
             ) from None
@@ -94,11 +68,11 @@ class CocoReader(AnnotatedReader[Coco], reads=Coco):
 
 
 class _CocoScan:
-    def __init__(self, source: Coco, scan: Scan, file: _File) -> None:
+    def __init__(self, source: Coco, scan: Scan, file: coco_file.File) -> None:
         self._source, self._scan, self._file = source, scan, file
-        self._dropped: Counter[str] = Counter()
+        self._faults = Ledger()
         used = {annotation.category_id for annotation in file.annotations}
-        listed = file.categories or [_Category(number, str(number)) for number in used]
+        listed = file.categories or [Category(number, str(number)) for number in used]
         self._categories = sorted(listed, key=lambda category: category.id)
         self._labels = {
             category.id: category.id if source.raw_labels else label
@@ -113,14 +87,11 @@ class _CocoScan:
     def write(self, top: str) -> Summary:
         source = self._source
         fields = {"boxes": BOXES, "labels": PER_INSTANCE, "iscrowd": PER_INSTANCE}
-        about: dict[str, Any] = {
-            "classes": {category.name: self._labels[category.id] for category in self._categories},
-            "category_ids": {category.name: category.id for category in self._categories},
-        }
-        if len(about["classes"]) < len(self._categories):  # Names repeat, so ids tell them apart.
-            names = [f"{category.name} ({category.id})" for category in self._categories]
-            about["classes"] = dict(zip(names, self._labels.values(), strict=False))
-            about["category_ids"] = dict(zip(names, self._labels, strict=False))
+        ids = {str(category.name): category.id for category in self._categories}
+        if len(ids) < len(self._categories):  # Names repeat, so ids tell them apart.
+            ids = {f"{category.name} ({category.id})": category.id for category in self._categories}
+        classes = {name: self._labels[number] for name, number in ids.items()}
+        about: dict[str, Any] = {"classes": classes, "category_ids": ids}
         if source.masks:
             fields["masks"] = Field(MASKS, "uint8", (None, None, None), role="masks", on="image")
         if source.keypoints:
@@ -128,76 +99,106 @@ class _CocoScan:
             pairs = (_sides_of(names) or None) if source.flip_pairs is None else source.flip_pairs
             shape = (None, self._keypoint_count, 3)
             fields["keypoints"] = replace(BOXES, shape=shape, role="keypoints", flip_pairs=pairs)
-        return write_pictures(
-            self._pictures(), top, fields, self._scan, source.limit, about, self._dropped
-        )
+        return write_pictures(self._pictures(top), top, fields, self._scan, about, self._faults)
 
     def _keypoint_names(self) -> list[str]:
         kinds = {tuple(category.keypoints) for category in self._categories if category.keypoints}
         if len(kinds) > 1:
             raise SpecError("the categories have different keypoints; keep one kind in a file")
         names = list(next(iter(kinds), ()))
-        lengths = (
-            len(_numbers(annotation.keypoints)) // 3 for annotation in self._file.annotations
-        )
+        lengths = (len(annotation.keypoint_numbers) // 3 for annotation in self._file.annotations)
         self._keypoint_count = len(names) or next(filter(None, lengths), 0)
         if not self._keypoint_count:
             raise SpecError(f"{self._source.annotations} has no keypoints")
         return names
 
-    def _pictures(self) -> Iterator[Picture]:
-        source, by_image = self._source, defaultdict(list)
+    def _pictures(self, top: str) -> Iterator[Picture]:
+        source, ledger, by_image = self._source, self._scan.ledger, defaultdict(list)
         for annotation in self._file.annotations:
             by_image[annotation.image_id].append(annotation)
         ids = Counter(image.id for image in self._file.images)
         for image_id in (image_id for image_id, count in ids.items() if count > 1):
             raise DataError(f"{source.annotations} lists two images with the id {image_id!r}")
-        if strays := sum(len(by_image[image_id]) for image_id in by_image.keys() - ids.keys()):
-            self._dropped["annotations of images that are not listed"] = strays
-        for image in sorted(
-            self._file.images, key=lambda image: (isinstance(image.id, str), image.id)
-        ):
-            file, size = image.file_name.replace("\\", "/"), (image.height or 0, image.width or 0)
-            if min(size) < 1:
-                size = size_from_file(os.path.join(source.path, file), self._scan)
-            instances = [
-                self._instance(annotation, size) for annotation in by_image.pop(image.id, ())
-            ]
-            picture = Picture(
-                file, image.id, size, [instance for instance in instances if instance]
-            )
-            if not source.skip_empty or any(not each["iscrowd"] for each in picture.instances):
+        for image_id in (image_id for image_id in by_image if image_id not in ids):
+            reason = "annotations of images that are not listed"
+            self._faults.leave_out(reason, f"image {image_id!r}", len(by_image[image_id]))
+        images = sorted(self._file.images, key=lambda image: (isinstance(image.id, str), image.id))
+        files, count = [self._file_of(image, top) for image in images], 0
+        for image, file in zip(images, files, strict=True):
+            annotations = by_image.pop(image.id, [])
+            if count == source.limit:
+                leave_out_image(ledger, "past the limit", file, len(annotations))
+                continue
+            picture = self._picture(image, file, annotations)
+            if source.skip_empty and all(each["iscrowd"] for each in picture.instances):
+                leave_out_image(ledger, "that skip_empty skips", file, len(picture.instances))
+            else:
+                count += 1
                 yield picture
+        if count != source.limit:
+            self._count_unlisted(top, files)
 
-    def _instance(self, annotation: _Annotation, size: tuple[int, int]) -> dict[str, Any] | None:
-        if annotation.iscrowd and not self._source.crowd:
-            return None
-        x, y, width, height = (
-            annotation.bbox if annotation.bbox and len(annotation.bbox) == 4 else [0] * 4
-        )
+    def _file_of(self, image: Image, top: str) -> str:
+        if image.file_name:
+            return image.file_name.replace("\\", "/")
+        if not image.coco_url:
+            raise DataError(f"{self._source.annotations} gives image {image.id!r} no file_name")
+        # LVIS draws on several of COCO's splits, and only the address tells which.
+        return "/".join(image.coco_url.split("/")[-2:]).removeprefix(f"{os.path.basename(top)}/")
+
+    def _count_unlisted(self, top: str, files: list[str]) -> None:
+        """The other files in the images' folders."""
+        roots, ledger = self._scan.site.roots, self._scan.ledger
+        listed = {os.path.join(top, os.path.normpath(file)) for file in files}
+        for folder in sorted({os.path.dirname(path) for path in listed}):
+            with contextlib.suppress(OSError, SpecError):  # It may be read without being listed.
+                for name in sorted(n for n, is_folder in roots.listing(folder) if not is_folder):
+                    if (path := os.path.join(folder, name)) not in listed:
+                        ledger.leave_out("files that the annotations do not list", printable(path))
+
+    def _picture(self, image: Image, file: str, annotations: list[Annotation]) -> Picture:
+        size = (image.height or 0, image.width or 0)
+        if min(size) < 1:
+            size = size_from_file(os.path.join(self._source.path, file), self._scan)
+        picture = Picture(file, image.id, size)
+        for annotation in annotations:
+            if annotation.iscrowd and not self._source.crowd:
+                self._scan.ledger.leave_out("annotations of crowds", printable(file))
+                continue
+            instance = self._instance(annotation, size)
+            faults = [f"with degenerate {name}" for name in instance if instance[name] is None]
+            if faults := faults + ["marked ignore"] * bool(annotation.ignore):
+                self._faults.leave_out(f"annotations {faults[0]}", printable(file))
+            else:
+                picture.instances.append(instance)
+        return picture
+
+    def _instance(self, annotation: Annotation, size: tuple[int, int]) -> dict[str, Any]:
+        """None stands for a value that cannot be used."""
         instance: dict[str, Any] = {
             "labels": self._labels[annotation.category_id],
             "iscrowd": int(bool(annotation.iscrowd)),
-            "boxes": clipped((x, y, x + width, y + height), size),
+            "boxes": (corners := annotation.corners) and clipped(corners, size),
         }
         if self._source.masks:
             instance["masks"] = coco_masks.checked_segmentation(annotation.segmentation, size)
         if self._source.keypoints:
-            points = _numbers(annotation.keypoints) or [0.0] * 3 * self._keypoint_count
-            instance["keypoints"] = points if len(points) == 3 * self._keypoint_count else None
-        faults = [
-            f"annotations with degenerate {name}"
-            for name, value in instance.items()
-            if value is None
-        ]
-        if faults := faults + ["annotations marked ignore"] * bool(annotation.ignore):
-            self._dropped[faults[0]] += 1
-            return None
+            instance["keypoints"] = _keypoints(annotation.keypoint_numbers, self._keypoint_count)
         return instance
 
 
-def _numbers(text: msgspec.Raw) -> list[float]:
-    return msgspec.json.decode(text, type=list[float] | None) or []
+def _keypoints(numbers: list[float | None], count: int) -> list[float | None] | None:
+    """A point that is not labelled need not have a place."""
+    if not numbers:
+        return [0.0 for _ in range(3 * count)]
+    if len(numbers) != 3 * count:
+        return None
+    for start in range(0, len(numbers), 3):
+        if None in (point := numbers[start : start + 3]):
+            if point[2] != 0 and point != [None] * 3:
+                return None
+            numbers[start : start + 3] = 0.0, 0.0, 0.0
+    return numbers
 
 
 def _sides_of(names: Sequence[str]) -> tuple[tuple[int, int], ...]:

@@ -1,6 +1,7 @@
 """Class folders or a flat folder of images."""
 
 import os
+import unicodedata
 from collections.abc import Iterable, Iterator
 from functools import cached_property
 
@@ -10,6 +11,7 @@ from feedline._errors import SpecError
 from feedline._specs.explain import suggest
 from feedline._wire.tensors import Array
 from feedline.sources import ImageFolder
+from feedline_service.core.ledger import Ledger
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.kinds.arrays import ARRAY
@@ -30,37 +32,44 @@ _Group = tuple[int, str, list[str]]  # A label, a folder, and the names in it.
 class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
     @classmethod
     def scan(cls, source: ImageFolder, scan: Scan) -> Summary:
-        top = locate(source.path, scan.site.roots)
-        folders, files = entries(top, scan.site.roots)
-        labels = _labels(folders, source.class_indexing)
-        loose = [] if source.class_indexing else _images(files)
+        top, ledger = locate(source.path, scan.site.roots), scan.ledger
+        folders, files = entries(top, scan.site.roots, ledger)
+        loose = with_extension(IMAGE_EXTENSIONS, top, files, ledger)
+        if chosen := source.class_indexing:
+            labels, classes = _choose(chosen, folders, ledger), dict(sorted(chosen.items()))
+        else:
+            labels = {name: label for label, name in enumerate(folders)}
+            classes = {printable(name): label for name, label in labels.items()}
         watched = [source.path]
 
         def classed() -> Iterator[_Group]:
             for name, label in labels.items():
                 # Sorted by whole path, as torchvision does.
-                tree = walk(os.path.join(top, name), scan.site.roots, scan.ledger, frozenset([top]))
+                tree = walk(os.path.join(top, name), scan.site.roots, ledger, frozenset([top]))
                 for folder, files in sorted(tree, key=lambda found: found[0]):
                     watched.append(os.path.join(source.path, os.path.relpath(folder, top)))
-                    yield label, folder, _images(files)
+                    yield label, folder, with_extension(IMAGE_EXTENSIONS, folder, files, ledger)
 
         fields = {"image": Field(BYTES), "label": Field(ARRAY, "int64")}
-        about: dict[str, object] = {"classes": {printable(k): v for k, v in labels.items()}}
+        about: dict[str, object] = {"classes": classes}
         count = _write(classed(), top, scan, source.limit)
-        if not count:
+        if not count and not chosen:
             count = _write([(0, top, loose)], top, scan, source.limit)
             fields, about = {"image": Field(BYTES)}, {}
-        elif len(loose) > count != source.limit:
+        elif len(loose) > count != source.limit and not chosen:
             raise SpecError(
                 f"{source.path!r} has {len(loose):,} images of its own and only {count:,} in "
                 "subfolders, so it is neither flat nor class folders; move the one kind away, or "
                 "name the class folders in class_indexing"
             )
         elif loose:
-            about["warnings"] = [
-                f"{len(loose):,} image(s) outside any class folder are left out, "
-                f"such as {printable(loose[0])}"
-            ]
+            first = printable(loose[0])
+            ledger.leave_out("images outside any class folder", first, len(loose))
+            if not chosen:
+                ledger.warn(
+                    f"{len(loose):,} image(s) outside any class folder are left out, "
+                    f"such as {first}"
+                )
         if not count:
             raise SpecError(
                 f"{source.path!r} holds no images (looked in {printable(top)} "
@@ -93,17 +102,50 @@ class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
         return os.path.join(self.source.path, printable(self.index.blob("names", sample_id)))
 
 
-def _labels(folders: list[str], chosen: dict[str, int] | None) -> dict[str, int]:
-    if not chosen:
-        return {name: label for label, name in enumerate(folders)}
-    for name in sorted(chosen.keys() - folders):
-        hint = suggest(name, map(printable, folders))
-        raise SpecError(f"class_indexing names {name!r}, which is not a class folder; {hint}")
-    return {name: chosen[name] for name in folders if name in chosen}
+def _match_folders(chosen: dict[str, int], folders: list[str]) -> dict[str, str]:
+    """The class of each folder that is named, however its accents are encoded."""
+    spelt = {_composed(folder): folder for folder in folders}
+    exact, found = set(folders), {}
+    for name in chosen:
+        if folder := name if name in exact else spelt.get(_composed(name)):
+            found[folder] = name
+    others = {_composed(folder).casefold() for folder in exact - found.keys()}
+    for name in sorted(chosen.keys() - found.values()):
+        if not found or _composed(name).casefold() in others:
+            hint = suggest(name, (printable(folder) for folder in folders if folder not in found))
+            raise SpecError(f"class_indexing names {name!r}, which is not a class folder; {hint}")
+    return found
 
 
-def _images(names: list[str]) -> list[str]:
-    return [name for name in names if name.lower().endswith(IMAGE_EXTENSIONS)]
+def _composed(name: str) -> str:
+    return unicodedata.normalize("NFC", printable(name))
+
+
+def _choose(chosen: dict[str, int], folders: list[str], ledger: Ledger) -> dict[str, int]:
+    """The label of each folder that class_indexing names."""
+    classes = _match_folders(chosen, folders)
+    unnamed = [printable(folder) for folder in folders if folder not in classes]
+    for folder in unnamed:
+        ledger.leave_out("folders that class_indexing does not name", folder)
+    # Either alone is usual. Together they may be one class that is spelt in two ways.
+    if unnamed and (absent := sorted(chosen.keys() - classes.values())):
+        ledger.warn(
+            f"class_indexing names {len(absent):,} class(es) with no folder, such as "
+            f"{absent[0]!r}, and leaves out {len(unnamed):,} folder(s), such as {unnamed[0]!r}"
+        )
+    return {folder: chosen[classes[folder]] for folder in folders if folder in classes}
+
+
+def with_extension(
+    extensions: tuple[str, ...], folder: str, names: list[str], ledger: Ledger
+) -> list[str]:
+    kept = []
+    for name in names:
+        if name.lower().endswith(extensions):
+            kept.append(name)
+        else:
+            ledger.leave_out("files of another format", printable(f"{folder}/{name}"))
+    return kept
 
 
 def _write(groups: Iterable[_Group], top: str, scan: Scan, limit: int | None) -> int:

@@ -1,8 +1,9 @@
 """PASCAL VOC: an XML file of boxes for each image, and palette PNGs of classes."""
 
+import contextlib
 import io
 import os
-from collections import Counter
+import re
 from collections.abc import Iterator
 from functools import cache
 from xml.etree import ElementTree
@@ -15,6 +16,7 @@ from feedline._specs.explain import suggest
 from feedline._wire.tensors import Array
 from feedline.sources import Voc
 from feedline_service.core.failures import BadSampleError
+from feedline_service.core.ledger import Ledger
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.kinds.arrays import ARRAY
@@ -25,10 +27,11 @@ from feedline_service.sources.images.annotated import (
     Picture,
     clipped,
     file_size,
+    leave_out_image,
     size_from_file,
     write_pictures,
 )
-from feedline_service.sources.images.image_folder import IMAGE_EXTENSIONS
+from feedline_service.sources.images.image_folder import IMAGE_EXTENSIONS, with_extension
 from feedline_service.sources.reader import Scan
 from feedline_service.storage.finding import entries, locate
 from feedline_service.storage.index import Summary
@@ -39,6 +42,7 @@ _VOC_CLASSES = (
     "diningtable", "dog", "horse", "motorbike", "person", "pottedplant", "sheep", "sofa", "train",
     "tvmonitor",
 )  # fmt: skip
+_ENCODING = re.compile(rb"""<\?xml[^>]*\sencoding\s*=\s*["']([\w.-]+)""")
 
 
 class VocReader(AnnotatedReader[Voc], reads=Voc):
@@ -68,17 +72,24 @@ class _VocScan:
     def __init__(self, source: Voc, scan: Scan) -> None:
         self._source, self._scan = source, scan
         self._top = locate(source.path, scan.site.roots)
-        self._dropped: Counter[str] = Counter()
+        self._faults = Ledger()
         self._images = self._by_stem("JPEGImages", IMAGE_EXTENSIONS)
         self._masks = self._by_stem("SegmentationClass", (".png",)) if source.masks else {}
         has_boxes = not source.masks or scan.site.roots.kind(f"{self._top}/Annotations")
         self._annotations = self._by_stem("Annotations", (".xml",)) if has_boxes else {}
+        self._stems = self._listed() if source.image_set else list(self._images)
 
     def _by_stem(self, folder: str, extensions: tuple[str, ...]) -> dict[str, str]:
-        roots = self._scan.site.roots
-        _, files = entries(locate(f"{self._source.path}/{folder}", roots), roots)
-        kept = (name for name in files if name.lower().endswith(extensions))
-        return {os.path.splitext(name)[0]: f"{folder}/{name}" for name in kept}
+        roots, ledger = self._scan.site.roots, self._scan.ledger
+        folders, files = entries(locate(f"{self._source.path}/{folder}", roots), roots, ledger)
+        for name in folders:
+            ledger.leave_out("subfolders, which VOC has none of", printable(f"{folder}/{name}"))
+        found: dict[str, str] = {}
+        for name in with_extension(extensions, folder, files, ledger):
+            if twin := found.get(stem := os.path.splitext(name)[0]):
+                self._faults.leave_out("files named as another but for the ending", printable(twin))
+            found[stem] = f"{folder}/{name}"
+        return found
 
     def write(self) -> Summary:
         source, pictures = self._source, []
@@ -100,35 +111,63 @@ class _VocScan:
         fields = {"boxes": BOXES, "labels": PER_INSTANCE, "difficult": PER_INSTANCE}
         if source.masks:
             fields["mask"] = Field(ARRAY, "uint8", (None, None), role="mask", on="image")
-        kept = (picture for picture in pictures if picture.instances or not source.skip_empty)
-        return write_pictures(
-            kept, self._top, fields, self._scan, source.limit, {"classes": labels}, self._dropped
-        )
+        if source.image_set and not source.classes and found < {*_VOC_CLASSES}:
+            self._warn_of_other_classes()
+        kept, about = list(self._kept(pictures)), {"classes": labels}
+        self._count_unused_files(kept)
+        return write_pictures(kept, self._top, fields, self._scan, about, self._faults)
 
     def _all_classes(self) -> list[str]:
         """From every annotation, so that all image sets of one folder get the same labels."""
         roots = map(self._parse, self._annotations.values())
         return sorted({_text(each, "name") for root in roots for each in root.findall("object")})
 
+    def _warn_of_other_classes(self) -> None:
+        with contextlib.suppress(DataError):  # In a file that this image set has no need of.
+            if others := {*self._all_classes()} - {*_VOC_CLASSES}:
+                self._scan.ledger.warn(
+                    f"this image set has VOC's own labels, but one that holds {min(others)!r} is "
+                    "numbered otherwise; give each the same classes"
+                )
+
+    def _kept(self, pictures: list[Picture]) -> Iterator[Picture]:
+        ledger, count = self._scan.ledger, 0
+        for picture in pictures:
+            if count == self._source.limit:
+                leave_out_image(ledger, "past the limit", picture.file, len(picture.instances))
+            elif self._source.skip_empty and not picture.instances:
+                leave_out_image(ledger, "that skip_empty skips", picture.file, 0)
+            else:
+                count += 1
+                yield picture
+
     def _pictures(self) -> Iterator[Picture]:
         source = self._source
-        for stem in self._listed() if source.image_set else self._images:
+        for stem in self._stems:
             if stem not in self._images or (
                 source.masks and source.image_set and stem not in self._masks
             ):
                 lacking = "mask" if stem in self._images else "image"
                 raise DataError(f"the image set lists {printable(stem)}, which has no {lacking}")
-            if source.masks and stem not in self._masks:
-                self._dropped["images with no mask"] += 1
-                continue
-            if not (source.masks or stem in self._annotations):  # Unlabelled is not empty.
-                self._dropped["images with no annotation file"] += 1
+            # Unlabelled is not empty.
+            if stem not in (self._masks if source.masks else self._annotations):
+                reason = f"images with no {'mask' if source.masks else 'annotation file'}"
+                self._faults.leave_out(reason, printable(self._images[stem]))
                 continue
             picture = self._picture(stem)
             if source.masks:
                 size = file_size(f"{self._top}/{self._masks[stem]}", self._scan)
                 picture.extras["mask_file"] = os.fsencode(f"{size} {self._masks[stem]}")
             yield picture
+
+    def _count_unused_files(self, kept: list[Picture]) -> None:
+        ledger, used = self._scan.ledger, {picture.image_id for picture in kept}
+        for stem in sorted(self._images.keys() - self._stems):
+            ledger.leave_out("images outside the image set", printable(self._images[stem]))
+        for what, files in [("annotation files", self._annotations), ("masks", self._masks)]:
+            for stem in sorted(files.keys() - used):
+                why = "of images that are left out" if stem in self._images else "with no image"
+                ledger.leave_out(f"{what} {why}", printable(files[stem]))
 
     def _listed(self) -> list[str]:
         name = str(self._source.image_set).removesuffix(".txt")
@@ -139,14 +178,18 @@ class _VocScan:
         return [line if line in self._images else line.split()[0] for line in lines if line]
 
     def _parse(self, file: str) -> ElementTree.Element:
+        data = self._scan.site.read_file(f"{self._source.path}/{file}")
         try:
-            return ElementTree.fromstring(self._scan.site.read_file(f"{self._source.path}/{file}"))
-        except (ElementTree.ParseError, LookupError) as error:
+            # The parser itself knows no encoding of several bytes but Unicode's.
+            declared = _ENCODING.match(data)
+            return ElementTree.fromstring(data.decode(declared[1].decode()) if declared else data)
+        except (ElementTree.ParseError, LookupError, ValueError) as error:
             raise DataError(f"{printable(file)} is not valid XML: {error}") from None
 
     def _picture(self, stem: str) -> Picture:
         file = self._annotations.get(stem)
         root = self._parse(file) if file else ElementTree.Element("annotation")
+        name = printable(str(file))
         try:
             height, width = (
                 int(float(_text(root, f"size/{side}") or 0)) for side in ("height", "width")
@@ -169,13 +212,12 @@ class _VocScan:
                         {"boxes": box, "labels": _text(each, "name"), "difficult": difficult}
                     )
                 else:
-                    self._dropped["annotations with degenerate boxes"] += 1
+                    self._faults.leave_out("annotations with degenerate boxes", name)
+            self._scan.ledger.leave_out("parts of objects", name, len(root.findall("object/part")))
         except FeedlineError:
             raise
         except (ValueError, OverflowError) as error:
-            raise DataError(
-                f"{printable(str(file))} has a size or box that is no number: {error}"
-            ) from None
+            raise DataError(f"{name} has a size or box that is no number: {error}") from None
         return picture
 
 
