@@ -3,7 +3,7 @@
 import contextlib
 import os
 import warnings
-from collections.abc import Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import replace
 from pathlib import Path
 from typing import Any
@@ -11,6 +11,8 @@ from typing import Any
 from feedline._errors import DataError, SpecError
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.op import Op
+from feedline._specs.ops.flow import Combinator, Constant, Rename, Select
+from feedline._specs.user_bases import UserOp
 from feedline._wire.nested import map_leaves
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
@@ -25,7 +27,7 @@ from feedline_service.transforms.vocabularies import VocabularyMaker
 
 def apply(ops: Sequence[Op], data: Any, seed: int, declared: Mapping[str, FieldSpec]) -> Any:
     by_name = isinstance(data, Mapping)
-    given = data if by_name else {_first_field(ops) or "image": data}
+    given = data if by_name else {_first_field(ops): data}
     likes = {name: declare(OPEN, spec) for name, spec in declared.items()}
     sample = {name: _value_of(value, likes.get(name, OPEN)) for name, value in given.items()}
     fields = {name: _type_of(given[name], value) for name, value in sample.items()}
@@ -50,13 +52,32 @@ def _type_of(given: Any, value: Any) -> Field:
     return replace(layout_of(given, field_of(value)), members=learnt(OPEN, given, value).members)
 
 
-def _first_field(ops: Sequence[Op]) -> str | None:
-    names = (
-        _first_field(op._members()) or getattr(op, "field", None)
-        for op in ops
-        if op._name != "constant"
-    )
-    return next(filter(None, names), None)
+def _first_field(ops: Sequence[Op]) -> str:
+    """The field that a bare value stands for: the first that the chain reads and did not make."""
+    made: set[str] = set()
+    for op in _flattened(ops):
+        if isinstance(op, Constant):
+            made.add(op.field)
+        elif names := [name for name in _fields_read_by(op) if name not in made]:
+            return names[0]
+        elif isinstance(op, Rename):
+            made.update(op.fields.values())
+    return "image"
+
+
+def _flattened(ops: Sequence[Op]) -> Iterator[Op]:
+    for op in ops:
+        if isinstance(op, Combinator):
+            yield from _flattened(op._members())
+        yield op
+
+
+def _fields_read_by(op: Op) -> Iterable[str]:
+    if isinstance(op, Rename | Select):
+        return op.fields
+    if isinstance(op, UserOp) and op.inputs:
+        return op.inputs
+    return filter(None, [getattr(op, "field", None)])
 
 
 def _value_of(given: Any, like: Field) -> Any:

@@ -35,7 +35,7 @@ class Field:
     shape: Shape | None = ()
     layout: Layout | None = None
     color: str | None = None
-    """The decoder's mode, for ops that tell red from blue."""
+    """The decoder's mode, for ops that tell red from blue, or "palette" for indices into one."""
     role: Role | Literal["converted"] | None = None
     """What it is to the image `on` which it lies, and so how it moves with that image."""
     on: str | None = None

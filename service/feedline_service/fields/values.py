@@ -113,11 +113,11 @@ def layout_of(given: Any, field: Field) -> Field:
     """The field with a layout, if it came as Pillow's images do, or shaped as PyTorch's are."""
     if is_tensor(given) and given.ndim == 3 and given.shape[0] in (1, 3):
         return replace(field, layout="chw")
-    return (
-        replace(field, layout="hwc")
-        if isinstance(given, Image.Image) and len(given.getbands()) > 1
-        else field
-    )
+    if not isinstance(given, Image.Image):
+        return field
+    if given.mode == "P":
+        return replace(field, color="palette")
+    return replace(field, layout="hwc") if len(given.getbands()) > 1 else field
 
 
 def is_blank(value: Any) -> bool:

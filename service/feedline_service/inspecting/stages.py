@@ -71,6 +71,7 @@ def follow(runner: Runner, stages: Sequence[Stage], rng: Rng, sample_id: int) ->
 def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
     summary, source = runner.index.summary, runner.reader.source
     chain = Chain(summary.fields, runner.reader.site.limits, runner.vocabularies)
+    chain.notes.masks_are_pictures = runner.plan.notes.masks_are_pictures
     classes = {label: name for name, label in summary.about.get("classes", {}).items()}
     meanings = {
         name: Meaning(classes=classes if name in _CLASS_FIELDS or field.role == "mask" else None)

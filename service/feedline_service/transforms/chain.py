@@ -83,6 +83,8 @@ class Notes:
     about: dict[str, Any] = dataclasses.field(default_factory=dict)
     """Shown in the pipeline's description."""
     vocabularies: list[Any] = dataclasses.field(default_factory=list)
+    masks_are_pictures: bool = False
+    """Whether `decode` makes plain images of masks, since a later op takes one as such."""
 
 
 class Chain:
@@ -170,6 +172,11 @@ class Chain:
             shape = (None, None, None) if field.shape is None else field.shape
             if len(shape) not in (2, 3):
                 raise SpecError(f"{name!r} has {len(shape)} axes, so it is not an image")
+            if field.color == "palette":
+                self.notes.warnings.append(
+                    f"{name!r} holds a palette's indices, which {self.origin.label} takes as grey "
+                    "levels; convert the Pillow image to RGB, or declare role: mask in fields"
+                )
             layout = field.layout or "hwc"
             shape = (1, *shape)[-3:] if layout == "chw" else (*shape, 1)[:3]
             image = replace(field, kind=IMAGE, shape=shape, layout=layout)

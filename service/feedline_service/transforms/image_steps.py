@@ -13,7 +13,8 @@ from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields, Sample, Shape, SizedFile
-from feedline_service.media.images.decode import open_image
+from feedline_service.fields.kinds.strings import BYTES
+from feedline_service.media.images.decode import decode_mask, open_image
 from feedline_service.media.images.jpeg import Jpeg
 from feedline_service.media.images.lazy import Lazy, undecoded
 from feedline_service.media.images.resize import OPENCV
@@ -66,6 +67,17 @@ class Decode(OnField):
 class DecodeLazily(Decode, Postponing):
     def _result(self, jpeg: Jpeg) -> Lazy | Array:
         return undecoded(jpeg, may_reduce=self.reduced)
+
+
+@dataclass(frozen=True)
+class DecodeMask(OnField):
+    mode: str
+    upright: bool
+    limits: Limits = dataclasses.field(repr=False)
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        file = bytes(sample[self.field])
+        sample[self.field] = decode_mask(file, self.mode, self.limits, upright=self.upright)
 
 
 @dataclass(frozen=True)
@@ -128,6 +140,8 @@ def add_move(
     for other, field in annotations.items():
         if field.role == "converted":
             raise SpecError(f"{other!r} can no longer move with the image; put convert_boxes last")
+        if field.role == "mask" and field.kind is BYTES:
+            raise SpecError(f"{other!r} is still a file; put decode with field: {other} before it")
         if Moves.FLIP in moves and field.role == "keypoints" and field.flip_pairs is None:
             raise SpecError(
                 f"a flip must swap left and right in {other!r}; give its source flip_pairs, or []"

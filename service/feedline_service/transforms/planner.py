@@ -5,13 +5,21 @@ from dataclasses import dataclass, replace
 
 import numpy as np
 
+from feedline._errors import SpecError
 from feedline._specs.op import Op
 from feedline._wire.finishing import FinishingStep
 from feedline._wire.tensors import Array
 from feedline_service.core.limits import Limits
 from feedline_service.fields.field import Field, Fields
 from feedline_service.transforms.chain import Chain, Notes, Vocabularies
-from feedline_service.transforms.image_steps import Decode, DecodeLazily, Move, MoveLazily, Moves
+from feedline_service.transforms.image_steps import (
+    Decode,
+    DecodeLazily,
+    DecodeMask,
+    Move,
+    MoveLazily,
+    Moves,
+)
 from feedline_service.transforms.steps import (
     CHANNEL_AXIS,
     Arithmetic,
@@ -51,8 +59,7 @@ class Plan:
 def plain_plan(
     ops: Sequence[Op], fields: Fields, limits: Limits, vocabularies: Vocabularies
 ) -> Plan:
-    chain = Chain(fields, limits, vocabularies)
-    chain.extend(ops)
+    chain = _lowered(ops, fields, limits, vocabularies)
     plan = Plan(chain.steps, {}, chain.fields, chain.notes)
     reducing = [position for position, step in enumerate(plan.steps) if reduces(step)]
     plan.notes.warnings += [
@@ -63,6 +70,28 @@ def plain_plan(
     ]
     # There, fusing is no rewrite but what the spec asks for.
     return _fuse_geometry(plan) if reducing else plan
+
+
+def _lowered(
+    ops: Sequence[Op], fields: Fields, limits: Limits, vocabularies: Vocabularies
+) -> Chain:
+    """A chain that runs only if its decoded masks are plain images gets that, with a warning."""
+    chain = Chain(fields, limits, vocabularies)
+    try:
+        chain.extend(ops)
+    except SpecError as refusal:
+        masks = [repr(step.field) for step in chain.steps if isinstance(step, DecodeMask)]
+        if not masks:
+            raise
+        chain = Chain(fields, limits, vocabularies)
+        chain.notes.masks_are_pictures = True
+        chain.extend(ops)
+        chain.notes.warnings.insert(
+            0,
+            f"decode makes a plain picture of {', '.join(masks)}, which loses its role and any "
+            f"palette indices or 16-bit values, because an op takes it as one ({refusal})",
+        )
+    return chain
 
 
 def make_plan(

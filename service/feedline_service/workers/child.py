@@ -14,6 +14,8 @@ import warnings
 from collections.abc import Callable, Sequence
 from typing import Any
 
+from PIL import Image
+
 from feedline._errors import FeedlineError
 from feedline._specs.precedence import TakenNameWarning
 from feedline_service.workers import channel
@@ -34,6 +36,7 @@ def main() -> None:
             os.nice(_NICENESS)
             os.sched_setscheduler(0, os.SCHED_BATCH, os.sched_param(0))
     keep_freed_memory()
+    Image.MAX_IMAGE_PIXELS = None  # The process is ours, and users' code may open any picture.
     warnings.simplefilter("ignore", TakenNameWarning)  # The parent has given it already.
     connection = socket.socket(fileno=int(sys.argv[1]))
     connection.set_inheritable(False)

@@ -24,6 +24,7 @@ class Decode(FieldOp, name="decode"):
     """Turns an image file's bytes into uint8 pixels, HWC. The format is told by content.
 
     `orientation: apply` turns the picture upright by its EXIF tag. `gray` gives one channel.
+    A field with the role `mask` keeps that role and the file's own numbers, as `[H, W]`.
     `reduced` lets a large JPEG be decoded at a half, a quarter or an eighth of its size, where a
     resize follows that would not then enlarge it. That is quicker, and changes pixels slightly.
     """

@@ -1,20 +1,20 @@
-"""Any image file to uint8 HWC pixels."""
-
-import io
-import warnings
+"""Any image file to uint8 HWC pixels, or to the numbers of a mask."""
 
 import numpy as np
-from PIL import Image, ImageOps, UnidentifiedImageError
+from PIL import ExifTags, Image
+from PIL.TiffImagePlugin import TiffImageFile
 
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 from feedline_service.media.images.jpeg import SIGNATURE, Jpeg
+from feedline_service.media.images.opening import load_image
 
-# Pillow decodes these, since OpenCV misreads some of their orientations, alphas and depths. The
-# list is closed because Pillow hands some other formats to outside programs.
-_FORMATS = ("PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
-Image.MAX_IMAGE_PIXELS = None  # Limits.max_pixels takes its place.
+# Pillow decodes all but JPEG pictures, since OpenCV misreads some of their orientations, alphas and
+# depths. The list is closed because Pillow hands some other formats to outside programs.
+_FORMATS = ("JPEG", "PNG", "WEBP", "BMP", "GIF", "TIFF", "PPM", "AVIF")
+_DARKEST_PICTURE = 32
+"""Where a file's type gives no scale, a picture that stays below this level is on another one."""
 
 
 def open_image(
@@ -25,26 +25,50 @@ def open_image(
         jpeg = Jpeg(file, mode, upright=upright, op=op)
         limits.check_pixels(*jpeg.shape[:2])
         return jpeg
-    try:
-        with warnings.catch_warnings(action="ignore"):
-            return _decode_other(file, mode, limits, upright)
-    except (BadSampleError, MemoryError):
-        raise
-    except UnidentifiedImageError:
-        formats = ", ".join(("JPEG", *_FORMATS))
-        raise BadSampleError(f"not an image ({formats})" if file else "the file is empty") from None
-    except Exception as error:  # Pillow's decoders raise many types for damaged files.
-        raise BadSampleError(f"the image is truncated or damaged: {error}") from None
-
-
-def _decode_other(file: bytes, mode: str, limits: Limits, upright: bool) -> Array:
-    image: Image.Image = Image.open(io.BytesIO(file), formats=_FORMATS)
-    limits.check_pixels(image.height, image.width)
-    image.load()
-    if upright:
-        ImageOps.exif_transpose(image, in_place=True)
+    image, turn = load_image(file, _FORMATS, limits, upright=upright)
+    if _has_no_scale(image):
+        _check_scale(np.asarray(image))
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
-        image = Image.fromarray((np.asarray(image).clip(0, 65535) >> 8).astype(np.uint8))
-    pixels = np.asarray(image.convert("L" if mode == "gray" else "RGB"))
-    pixels = pixels.reshape(image.height, image.width, -1)
-    return np.ascontiguousarray(pixels[..., ::-1]) if mode == "bgr" else pixels
+        image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
+    return turn.upright(_pixels(image, mode))
+
+
+def decode_mask(file: bytes, mode: str, limits: Limits, *, upright: bool) -> Array:
+    """A file of one channel gives its numbers, HW. `mode` is for a file of colours."""
+    image, turn = load_image(file, _FORMATS, limits, upright=upright)
+    if image.mode in ("LA", "PA"):
+        image = image.getchannel(0)
+    if len(image.getbands()) > 1:
+        return turn.upright(_pixels(image, mode)[..., 0 if mode == "gray" else slice(None)])
+    values = np.asarray(image)
+    dtype = np.uint8 if image.mode == "1" else values.dtype.newbyteorder("=")
+    return turn.upright(values.astype(dtype, copy=False))
+
+
+def _pixels(image: Image.Image, mode: str) -> Array:
+    image.info.pop("transparency", None)  # Alpha is dropped, of which Pillow would warn.
+    try:
+        pixels = np.atleast_3d(np.asarray(image.convert("L" if mode == "gray" else "RGB")))
+    except ValueError as error:
+        raise BadSampleError(f"the image cannot become {mode}: {error}") from None
+    return pixels[..., ::-1] if mode == "bgr" else pixels
+
+
+def _has_no_scale(image: Image.Image) -> bool:
+    """Floats, and TIFFs of signed, 32-bit or 12-bit numbers."""
+    if not isinstance(image, TiffImageFile):
+        return image.mode == "F"
+    return image.mode in ("F", "I") or image.tag_v2.get(ExifTags.Base.BitsPerSample) == (12,)
+
+
+def _check_scale(values: Array) -> None:
+    """Floats are taken as levels, and whole numbers as 16-bit, if that keeps the picture."""
+    is_float = values.dtype.kind == "f"
+    level, low, high = 1 if is_float else 256, values.min(), values.max()
+    fits = low >= 0 and high < 256 * level
+    if not (fits and (high >= _DARKEST_PICTURE * level or not (values % level).any())):
+        raise BadSampleError(
+            f"its pixels are {'floats' if is_float else 'signed, 12-bit or 32-bit numbers'} from "
+            f"{low:g} to {high:g}, which would be lost in 8 bits; save it with 8 or 16 bits, or "
+            "read it with an op of your own"
+        )

@@ -1,6 +1,7 @@
 """EXIF orientation: how stored pixels turn into the upright picture."""
 
 import warnings
+from collections.abc import Callable
 from typing import NamedTuple
 
 import numpy as np
@@ -25,6 +26,10 @@ class Orientation(NamedTuple):
     flip_rows: bool = False
     flip_columns: bool = False
     transpose: bool = False
+
+    @property
+    def inverse(self) -> "Orientation":
+        return Orientation(self.flip_columns, self.flip_rows, True) if self.transpose else self
 
     def upright(self, stored: Array) -> Array:
         flipped = stored[:: -1 if self.flip_rows else 1, :: -1 if self.flip_columns else 1]
@@ -55,12 +60,18 @@ _BY_TAG = {
 
 
 def read_orientation(exif: bytes | None) -> Orientation:
-    if not exif:
-        return AS_STORED
+    return orientation_in(lambda: _parsed(exif)) if exif else AS_STORED
+
+
+def _parsed(exif: bytes) -> Image.Exif:
     tags = Image.Exif()
+    tags.load(exif)
+    return tags
+
+
+def orientation_in(read_tags: Callable[[], Image.Exif]) -> Orientation:
     try:
         with warnings.catch_warnings(action="ignore"):
-            tags.load(exif)
-            return _BY_TAG.get(tags.get(ExifTags.Base.Orientation, 1), AS_STORED)
+            return _BY_TAG.get(read_tags().get(ExifTags.Base.Orientation, 1), AS_STORED)
     except Exception:  # Cameras write broken EXIF around good pictures.
         return AS_STORED

@@ -7,6 +7,7 @@ import cv2
 import numpy as np
 
 from feedline._wire.tensors import Array
+from feedline_service.core.failures import BadSampleError
 from feedline_service.media.images.resize import OPENCV_FILTERS, saturate
 
 _FROM_CENTRES = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
@@ -24,9 +25,10 @@ def warp(
         ]
         return np.concatenate(planes, axis=2)
     if pixels.dtype not in (np.uint8, np.float32):
-        return saturate(
-            warp(pixels.astype(np.float32), matrix, size, interpolation, fill), pixels.dtype
-        )
+        floats = pixels.astype(np.float32)
+        if interpolation == "nearest" and pixels.dtype.kind in "iu" and (floats != pixels).any():
+            raise BadSampleError("a warp cannot keep whole numbers beyond 2**24; number them lower")
+        return saturate(warp(floats, matrix, size, interpolation, fill), pixels.dtype)
     centred = _TO_CENTRES @ matrix @ _FROM_CENTRES
     is_affine = not centred[2, :2].any() and centred[2, 2] == 1
     warped = (cv2.warpAffine if is_affine else cv2.warpPerspective)(

@@ -1,7 +1,6 @@
 """PASCAL VOC: an XML file of boxes for each image, and palette PNGs of classes."""
 
 import contextlib
-import io
 import os
 import re
 from collections.abc import Iterator
@@ -9,7 +8,6 @@ from functools import cache
 from xml.etree import ElementTree
 
 import numpy as np
-from PIL import Image
 
 from feedline._errors import DataError, FeedlineError, SpecError
 from feedline._specs.explain import suggest
@@ -17,9 +15,11 @@ from feedline._wire.tensors import Array
 from feedline.sources import Voc
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.ledger import Ledger
+from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.media.images.opening import load_image
 from feedline_service.sources.images.annotated import (
     BOXES,
     PER_INSTANCE,
@@ -64,7 +64,9 @@ class VocReader(AnnotatedReader[Voc], reads=Voc):
             name, size = self._mask_file(sample_id)
             self.site.limits.check_pixels(*sample["image"].size)
             file = self.site.roots.read(f"{self.top}/{name}", size)
-            sample["mask"] = _read_mask(file, printable(name), sample["image"].size)
+            sample["mask"] = _read_mask(
+                file, printable(name), sample["image"].size, self.site.limits
+            )
         return sample
 
 
@@ -225,9 +227,9 @@ def _text(element: ElementTree.Element, path: str) -> str:
     return (element.findtext(path) or "").strip()
 
 
-def _read_mask(file: bytes, name: str, size: tuple[int, int]) -> Array:
+def _read_mask(file: bytes, name: str, size: tuple[int, int], limits: Limits) -> Array:
     try:
-        image = Image.open(io.BytesIO(file), formats=["PNG"])
+        image, _ = load_image(file, ["PNG"], limits, upright=False)
         if image.size[::-1] != size:
             raise ValueError(f"it is {image.height}x{image.width}, not {size[0]}x{size[1]}")
         if image.mode in ("P", "L", "1"):
@@ -240,7 +242,7 @@ def _read_mask(file: bytes, name: str, size: tuple[int, int]) -> Array:
                 "its colours are not VOC's; save class numbers as a palette or 8-bit grey PNG"
             )
         return np.asarray(order[places])
-    except (OSError, ValueError, SyntaxError) as error:
+    except (ValueError, BadSampleError) as error:
         raise BadSampleError(f"the mask {name} cannot be used: {error}") from None
 
 

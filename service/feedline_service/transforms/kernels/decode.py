@@ -1,19 +1,34 @@
+from dataclasses import replace
+
 from feedline import ops
 from feedline_service.fields.field import Field
 from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.media.images.resize import OPENCV, PILLOW
 from feedline_service.transforms.chain import Chain, kernel
-from feedline_service.transforms.image_steps import Decode
+from feedline_service.transforms.image_steps import Decode, DecodeMask
 
 
 @kernel(ops.Decode)
 def decode(op: ops.Decode, chain: Chain) -> None:
-    chain.require(op.field, _unless_a_file)
-    chain.notes.implementations |= {OPENCV, PILLOW}
+    file, notes = chain.require(op.field, _unless_a_file), chain.notes
+    upright = op.orientation == "apply"
+    notes.implementations |= {OPENCV, PILLOW}
+    if not upright:
+        notes.implementations.add("decode leaves a TIFF as stored")
+    if file.role == "mask" and not notes.masks_are_pictures:
+        notes.implementations.add("decode keeps a mask's role and values")
+        shape = (None, None) if op.mode == "gray" else None
+        mask = replace(file, kind=ARRAY, dtype=None, shape=shape, layout=None)
+        chain.add(DecodeMask(op.field, op.mode, upright, chain.limits), {op.field: mask})
+        return
+    if file.role not in (None, "mask"):
+        notes.warnings.append(
+            f"{op.field!r} loses its role in decode, and will not move with {file.on!r}; "
+            "only the role mask is for an image file"
+        )
     image = Field(IMAGE, "uint8", (None, None, 1 if op.mode == "gray" else 3), "hwc", op.mode)
-    step = Decode(op.field, op.mode, op.orientation == "apply", op.reduced, chain.limits)
-    chain.add(step, {op.field: image})
+    chain.add(Decode(op.field, op.mode, upright, op.reduced, chain.limits), {op.field: image})
 
 
 def _unless_a_file(field: Field) -> str | None:

@@ -1,0 +1,121 @@
+"""A mask that comes as a file, or as a Pillow image, keeps its numbers and follows its image."""
+
+import numpy as np
+import pytest
+from PIL import Image
+
+import feedline
+from feedline import DataError, Pipeline, SpecError, ops, sources
+from support.data import encode, picture, write
+
+CLASSES = (np.indices((12, 20)) // 3).sum(axis=0).astype(np.uint8)
+ROLE = {"mask": {"role": "mask"}}
+DECODES = [ops.Decode(), ops.Decode(field="mask")]
+FLIP = ops.RandomHorizontalFlip(1)
+
+
+def with_palette(indices):
+    image = Image.fromarray(indices)
+    image.putpalette(picture(16, 16).tobytes())
+    return image
+
+
+def applied(chain, mask):
+    sample = {"image": encode(picture(12, 20)), "mask": mask}
+    return feedline.apply(chain, sample, fields=ROLE)["mask"]
+
+
+WIDE = CLASSES * np.uint16(5000)
+FILES = {
+    "grey": (encode(CLASSES, "PNG"), CLASSES),
+    "palette": (encode(with_palette(CLASSES), "PNG", transparency=0), CLASSES),
+    "palette of 4 bits": (encode(with_palette(CLASSES), "PNG", bits=4), CLASSES),
+    "palette in a GIF": (encode(with_palette(CLASSES), "GIF", optimize=False), CLASSES),
+    "alpha": (encode(Image.fromarray(CLASSES).convert("LA"), "PNG"), CLASSES),
+    "1 bit": (encode(CLASSES > 3, "PNG"), np.uint8(CLASSES > 3)),
+    "16 bits": (encode(WIDE, "PNG"), WIDE),
+    "16 bits, big-endian": (encode(WIDE.astype(">u2"), "TIFF"), WIDE),
+    "32 bits": (encode(np.int32(WIDE) * 301 - 1, "TIFF"), np.int32(WIDE) * 301 - 1),
+    "floats": (encode(np.float32(CLASSES / 7), "TIFF"), np.float32(CLASSES / 7)),
+}
+
+
+@pytest.mark.parametrize("mode", ["rgb", "gray"])
+@pytest.mark.parametrize(("file", "values"), FILES.values(), ids=FILES)
+def test_a_decoded_mask_keeps_its_numbers_and_moves_with_its_image(file, values, mode):
+    chain = [ops.Decode(mode, field="mask"), ops.Decode(), ops.Resize([24, 40]), FLIP]
+    expected = values.repeat(2, axis=0).repeat(2, axis=1)[:, ::-1]
+    np.testing.assert_array_equal(applied(chain, file), expected, strict=True)
+    turned = applied([*chain, ops.RandomRotation((180, 180))], file)
+    np.testing.assert_array_equal(turned, np.rot90(expected, 2), strict=True)
+
+
+def test_a_warp_does_not_round_a_masks_numbers():
+    with pytest.raises(DataError, match="cannot keep whole numbers"):
+        applied([ops.Decode(), ops.RandomRotation(9)], np.int64(CLASSES) + 2**24)
+
+
+def test_a_mask_of_three_channels_is_made_grey_or_left_to_a_users_op():
+    file = encode(np.dstack([CLASSES] * 3), "PNG")
+    red = ops.Function(lambda mask: mask[..., 0], field="mask")
+    for chain in ([ops.Decode(), ops.Decode("gray", field="mask")], [*DECODES, red]):
+        np.testing.assert_array_equal(applied([*chain, FLIP], file), CLASSES[:, ::-1])
+    with pytest.raises(DataError, match=r"'mask' has shape \[12, 20, 3\]"):
+        applied([*DECODES, FLIP], file)
+
+
+def test_a_mask_that_is_still_a_file_cannot_be_left_behind():
+    with pytest.raises(SpecError, match="put decode with field: mask before"):
+        applied([ops.Decode(), FLIP], FILES["grey"][0])
+
+
+def test_another_role_is_not_lost_unremarked():
+    with pytest.warns(UserWarning, match="'m' loses its role in decode"):
+        feedline.apply(
+            [ops.Decode(field="m")], {"m": FILES["grey"][0]}, fields={"m": {"role": "masks"}}
+        )
+
+
+@pytest.fixture
+def table(tmp_path):
+    write(tmp_path / "i.jpg", encode(picture(12, 20)))
+    for name in ("grey", "16 bits"):
+        write(tmp_path / f"{name}.png", FILES[name][0])
+    path = write(tmp_path / "a.csv", "image,mask\ni.jpg,grey.png\ni.jpg,16 bits.png\n")
+    fields = {"image": "image", "mask": {"dtype": "bytes", "role": "mask"}}
+    return Pipeline(sources.Csv(path, fields=fields))
+
+
+def test_masks_of_two_depths_are_served_cached_and_previewed(server, host, table):
+    name = host(table.map(*DECODES, FLIP, ops.Cast("int64", field="mask")).cache().batch(2))
+    loader = server.client.loader(name)
+    for _ in range(2):
+        (batch,) = loader
+        np.testing.assert_array_equal(batch["mask"], np.int64([CLASSES, WIDE])[..., ::-1])
+    assert server.get(f"/v1/pipelines/{name}/preview.png").status_code == 200
+
+
+def test_a_chain_that_moves_the_mask_by_itself_still_runs_with_a_warning(server, host, table):
+    own = [ops.Decode("gray", field="mask"), ops.RandomHorizontalFlip(1, field="mask")]
+    name = host(table.map(ops.Decode(), own[0], FLIP, own[1]).batch(2))
+    assert "makes a plain picture of 'mask'" in server.client.describe(name)["warnings"][0]
+    (batch,) = server.client.loader(name)
+    np.testing.assert_array_equal(batch["mask"][0], CLASSES[:, ::-1, None])
+    assert server.get(f"/v1/pipelines/{name}/trace").status_code == 200
+
+
+@pytest.mark.full
+def test_pillow_masks_from_a_dataset_keep_their_numbers():
+    item = (Image.fromarray(picture(12, 20)), with_palette(CLASSES), Image.fromarray(WIDE))
+    fields = {"image": {}, **ROLE, "wide": {"role": "mask"}}
+    with feedline.local(
+        Pipeline(sources.Dataset([item], fields=fields)).map(FLIP), workers=1
+    ) as it:
+        (batch,) = it
+    np.testing.assert_array_equal(batch["mask"][0], CLASSES[:, ::-1], strict=True)
+    np.testing.assert_array_equal(batch["wide"][0], WIDE[:, ::-1], strict=True)
+
+
+def test_a_palettes_indices_are_not_taken_for_a_picture_unremarked():
+    with pytest.warns(UserWarning, match="'image' holds a palette's indices, which resize"):
+        feedline.apply([ops.Resize(6)], with_palette(CLASSES))
