@@ -47,7 +47,8 @@ def counting_seconds(cost: Cost) -> float:
         for _ in range(TASKS_A_BATCH):
             with load.task(2):
                 meter.count_task(BATCH, cost)
-        for name in ("bad_samples", "sending", "starved", "batches"):
+        meter.count_bad(())
+        for name in ("sending", "starved", "batches"):
             meter.count(**{name: 1})
 
     return timeit.timeit(count_one_batch, number=1000) / 1000

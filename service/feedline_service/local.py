@@ -6,6 +6,7 @@ import contextlib
 import math
 import os
 import threading
+import time
 import warnings
 import weakref
 from collections.abc import Coroutine
@@ -70,6 +71,8 @@ class _EngineThread:
 
 
 class LocalFeed:
+    listeners = ()
+
     def __init__(self, spec: PipelineSpec, workers: int | None) -> None:
         self._thread = _EngineThread(spec, workers)
         self._finalizer = weakref.finalize(self, self._thread.close)
@@ -107,14 +110,16 @@ class _LocalStream:
 
     def __init__(self, thread: _EngineThread, batches: Lookahead, allocate: Allocate) -> None:
         self._thread, self._batches, self._allocate = thread, batches, allocate
-        self._interrupted = False
+        self._interrupted, self.starved = False, 0.0
 
     def read(self) -> NDArray[np.uint8]:
+        started = time.monotonic()
         while not self._interrupted:
             step = self._thread.submit(self._batches.next(self._PATIENCE))
             while not (self._interrupted or concurrent.futures.wait([step], self._PATIENCE).done):
                 pass
             if not self._interrupted and (payload := step.result()):
+                self.starved += time.monotonic() - started  # There is no network to blame.
                 whole = self._allocate((payload.size,), np.uint8)
                 return np.concatenate(
                     [np.frombuffer(piece, np.uint8) for piece in payload.pieces], out=whole

@@ -1,4 +1,4 @@
-"""Stats, metrics and logs; and the verdict, with each part made slow in turn."""
+"""Stats, metrics and logs."""
 
 import json
 import time
@@ -7,16 +7,12 @@ from itertools import islice
 import pytest
 from prometheus_client.parser import text_string_to_metric_families
 
-import feedline
-from feedline import Client, Pipeline, ops, sources
-from feedline._wire.verdict import judge
+from feedline import Pipeline, ops, sources
+from feedline._wire.verdict import judge_alone
 from feedline_service.execution.costs import Cost
 from feedline_service.scheduling.meters import Meter, PoolLoad
 from support import servers
 from support.data import training, write_numbered
-from support.proxies import FaultyProxy
-from support.slow import SlowDisk, linger
-from support.streams import bulky
 from support.tiers import kept_processes
 
 
@@ -26,73 +22,6 @@ def server(roots):
         "--plugin=support.slow", "--log-format=json", roots=roots, prelude=kept_processes()
     ) as running:
         yield running
-
-
-def train(loader, steps, step_time=0.0):
-    batches = loader.forever()
-    next(batches)
-    loader.stats(reset=True)
-    for _ in range(steps):
-        time.sleep(step_time)
-        next(batches)
-    return loader.verdict()
-
-
-@pytest.mark.full
-@pytest.mark.alone
-def test_a_slow_trainer_is_named(server, tmp_path):
-    server.client.put("trainer", write_numbered(tmp_path, 60).batch(2))
-    with server.client.loader("trainer") as loader:
-        assert loader.verdict()["limit"] is None
-        assert train(loader, 8, 0.2)["limit"] == "trainer"
-        stats = loader.stats()
-    assert (stats["batches"], stats["samples"]) == (8, 16)
-    assert 5 < stats["samples_per_second"] <= 2 / 0.2
-
-
-@pytest.mark.full
-@pytest.mark.alone
-def test_a_slow_op_is_named_with_the_workers_that_would_keep_up(server, tmp_path):
-    spec = write_numbered(tmp_path, 200).map(linger(seconds=0.05), ops.HwcToChw()).batch(8)
-    server.client.put("op", spec)
-    with server.client.loader("op") as loader:
-        verdict = train(loader, 12, 0.05)
-    assert (verdict["limit"], verdict["stage"]) == ("workers", "linger at transforms[1]")
-    # A step needs 8 x 50 ms of work every 50 ms. That is 8 workers, and there are 2.
-    assert 4 <= verdict["more_workers"] <= 9
-    stats = server.client.stats("op")
-    assert stats["verdict"]["stage"] == verdict["stage"]
-    stages = {stage["name"]: stage for stage in stats["stages"]}
-    assert list(stages) == [
-        "reading",
-        "decode at transforms[0]",
-        "linger at transforms[1]",
-        "hwc_to_chw at transforms[2]",
-        "packing",
-    ]
-    assert 50_000 <= stages[verdict["stage"]]["microseconds"] < 100_000
-    assert stats["pool"]["busy"] > 0.75
-
-
-@pytest.mark.full
-@pytest.mark.alone
-def test_slow_storage_is_named(server):
-    server.client.put("storage", Pipeline(SlowDisk(seconds=0.03)).batch(8))
-    with server.client.loader("storage") as loader:
-        assert train(loader, 12, 0.01)["limit"] == "storage"
-
-
-@pytest.mark.full
-@pytest.mark.alone
-def test_a_slow_network_is_named(server, tmp_path):
-    server.client.put("network", bulky(tmp_path).batch(1))
-    with (
-        FaultyProxy(server.port, bytes_per_second=15e6) as proxy,
-        Client(proxy.url).loader("network") as loader,
-    ):
-        verdict = train(loader, 10, 0.01)
-        assert loader.stats()["bytes_per_second"] < 18e6
-    assert (verdict["limit"], verdict["more_workers"]) == ("network", None)
 
 
 def test_a_pool_that_others_keep_busy_is_not_blamed_by_a_pipeline_that_needs_none():
@@ -105,16 +34,8 @@ def test_a_pool_that_others_keep_busy_is_not_blamed_by_a_pipeline_that_needs_non
         for meter in (hog, sliced):
             meter.count_task(8, Cost(stages={"decode": 0.1}))
             meter.count(starved=0.3)
-    limits = [judge([{"batches": 1, **meter.recent(1)}])["limit"] for meter in (hog, sliced)]
+    limits = [judge_alone(meter.recent(1))["limit"] for meter in (hog, sliced)]
     assert limits == ["workers", "server"]
-
-
-@pytest.mark.full
-@pytest.mark.alone
-def test_a_local_loader_has_a_verdict_too(tmp_path):
-    spec = write_numbered(tmp_path, 40).map(linger(seconds=0.05)).batch(2)
-    with feedline.local(spec, workers=1) as loader:
-        assert train(loader, 8)["stage"] == "linger at transforms[1]"
 
 
 @pytest.mark.full

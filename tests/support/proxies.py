@@ -28,7 +28,10 @@ class Fault:
 
 
 class FaultyProxy:
-    """Each new connection takes the next of `faults`, if there is one."""
+    """Each new connection takes the next of `faults`, if there is one.
+
+    A loader's reports come at any moment, so they take none and are not counted.
+    """
 
     def __init__(self, port, bytes_per_second=None):
         self._bytes_per_second = bytes_per_second
@@ -46,12 +49,18 @@ class FaultyProxy:
         with contextlib.suppress(OSError):
             while True:
                 client = self._listener.accept()[0]
-                self.connections += 1
-                fault = self.faults.popleft() if self.faults else None
-                threading.Thread(target=self._relay, args=(client, fault), daemon=True).start()
+                threading.Thread(target=self._relay, args=(client,), daemon=True).start()
 
-    def _relay(self, client, fault):
+    def _fault_for(self, client):
+        if b"/reports?" in client.recv(256, socket.MSG_PEEK):
+            return None
+        self.connections += 1
+        with contextlib.suppress(IndexError):
+            return self.faults.popleft()
+
+    def _relay(self, client):
         with client, socket.socket() as server, contextlib.suppress(OSError):
+            fault = self._fault_for(client)
             server.connect(("127.0.0.1", self._port))
             self._sockets.add(client)
             up, down = (fault, None) if fault and fault.upstream else (None, fault)

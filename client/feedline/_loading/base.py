@@ -2,17 +2,19 @@
 
 import weakref
 from collections.abc import Mapping
+from copy import copy
 from dataclasses import replace
 from functools import cached_property
 from typing import Any, Protocol, Self
 
 from feedline._errors import StateError, UsageError
 from feedline._loading.feed import Device, Feed
-from feedline._loading.meter import LoaderStats, Meter
+from feedline._loading.meter import LoaderStats, Meter, Totals
 from feedline._loading.options import whole_number
 from feedline._loading.position import Pinned, Position, check_state
 from feedline._loading.prefetch import Prefetcher
 from feedline._loading.ranks import resolve_rank
+from feedline._loading.reporter import Reporter
 from feedline._loading.supply import Supply
 from feedline._loading.turn import Turn
 from feedline._wire.address import Address
@@ -36,7 +38,8 @@ class BaseLoader:
         self._supply = Supply(feed, options)
         self._turn = Turn()
         self._closed = False
-        self._meter = Meter()
+        self._meter, self._counted_from = Meter(), Totals()
+        self._reporter = Reporter(feed, self._meter)
         if (description := feed.describe(wait=False))["status"] == "ready":
             self._pinned = Pinned.of(description)
 
@@ -69,14 +72,14 @@ class BaseLoader:
 
     def stats(self, *, reset: bool = False) -> LoaderStats:
         """The rate so far, and the share of time that the trainer waited. `reset` starts anew."""
-        stats = self._meter.stats()
+        stats = self._meter.totals.since(self._counted_from).stats()
         if reset:
-            self._meter = Meter()
+            self._counted_from = copy(self._meter.totals)
         return stats
 
     def verdict(self) -> Verdict:
         """What holds training back, from `stats()` and the server's own, which it asks for."""
-        return judge(self._feed.stats(), self.stats())
+        return judge(self._feed.stats(), self._meter.totals.since(self._counted_from).report())
 
     def set_epoch(self, epoch: int) -> None:
         """Moves to the start of an epoch. Naming the current one changes nothing."""
@@ -109,6 +112,7 @@ class BaseLoader:
         self._closed = True
         self._stop_pass()
         self._supply.close()
+        self._reporter.close()
         self._feed.close()
 
     def __enter__(self) -> Self:

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from feedline._batch import Batch
 from feedline._wire.address import Address
 from feedline._wire.buffers import Allocate
+from feedline._wire.reports import Report
 from feedline._wire.tensors import Array
 
 CheckSize = Callable[[Sequence[int], Any], None]
@@ -38,6 +39,9 @@ class Terms:
 
 
 class Stream(Protocol):
+    starved: float
+    """The seconds so far for which its maker had no batch ready to send."""
+
     def read(self) -> NDArray[np.uint8]:
         """Blocks for the next batch's payload. Raises UnavailableError if the stream is lost."""
 
@@ -47,7 +51,16 @@ class Stream(Protocol):
     def close(self) -> None: ...
 
 
+class Listener(Protocol):
+    def report(self, loader: str, fingerprint: str, report: Report | None) -> float:
+        """The seconds until it wants the next. None means the loader has ended. Never raises."""
+
+
 class Feed(Protocol):
+    @property
+    def listeners(self) -> Sequence[Listener]:
+        """The servers that should hear how the trainer fares."""
+
     def describe(self, *, wait: bool) -> Mapping[str, Any]:
         """The pipeline's description; with `wait`, once it is ready."""
 

@@ -37,6 +37,12 @@ class _Pass:
         self._release()
 
     def _release(self) -> None:
+        if self.prefetcher or self._handed_at is not None:
+            self._loader._meter.rest()
+        self._handed_at = None
+        self._stop_fetching()
+
+    def _stop_fetching(self) -> None:
         if self.prefetcher:
             self.prefetcher.close()
         self.prefetcher = None
@@ -47,6 +53,9 @@ class _Pass:
         """Where the next batch will come from, or None at the end."""
         loader = self._loader
         if self._done:
+            if self._handed_at is not None:  # The trainer has just finished with the last batch.
+                loader._meter.totals.trained += time.perf_counter() - self._handed_at
+            self._release()
             return None
         if loader._closed:
             raise UsageError("the loader is closed")
@@ -56,6 +65,7 @@ class _Pass:
                 "share a loader must share one iterator too)"
             )
         if self.prefetcher and not self.prefetcher.inherited:
+            loader._meter.ask()
             return self.prefetcher
         loader._stop_pass()
         loader._pass, self._superseded = weakref.ref(self), False
@@ -70,6 +80,7 @@ class _Pass:
         self.prefetcher = loader._supply.take(
             loader._pinned, loader._address(), self._device, endless=self._endless
         )
+        loader._meter.ask()
         return self.prefetcher
 
     def _check_wrappers(self) -> None:
@@ -80,15 +91,12 @@ class _Pass:
             self._claim = self._claim or Claim(worker)
 
     def _take(self, prefetcher: Prefetcher, asked_at: float) -> Batch:
-        (batch, size, finishing_seconds), meter = prefetcher.take(), self._loader._meter
-        meter.trained += asked_at - (self._handed_at or asked_at)
+        arrival, loader = prefetcher.take(), self._loader
+        trained = None if self._handed_at is None else asked_at - self._handed_at
         self._handed_at = time.perf_counter()
-        meter.waited += self._handed_at - asked_at
-        meter.batches += 1
-        meter.samples += len(batch.ids)
-        meter.received_bytes += size
-        meter.finished += finishing_seconds
-        return batch
+        loader._meter.take(arrival, self._handed_at - asked_at, trained)
+        loader._reporter.keep_running(loader._pinned.fingerprint)
+        return arrival.batch
 
     def _hand_over(self, prefetcher: Prefetcher, asked_at: float) -> Batch:
         loader = self._loader
@@ -110,7 +118,7 @@ class _Pass:
         self._skips = SkipCount()
         if not self._endless:
             self._done = True
-            self._release()
+            self._stop_fetching()
         return batch
 
 

@@ -25,6 +25,7 @@ class Arrival(NamedTuple):
     batch: Batch
     size: int
     finishing_seconds: float
+    starved_seconds: float
 
 
 class Prefetcher:
@@ -154,6 +155,7 @@ class Prefetcher:
                 raise UsageError("the loader is closed")
             steps = address.steps_left(self._pinned.samples, self._pinned.last)
             stream = self._stream = self._stream or self._feed.stream(self._terms, address, steps)
+        starved = stream.starved
         payload = stream.read()
         started = time.thread_time()
         batch, about = read_batch(payload, self._terms)
@@ -161,7 +163,7 @@ class Prefetcher:
         wanted = {"fingerprint": self._terms.fingerprint, **vars(address)}
         if (got := {key: about.get(key) for key in wanted}) != wanted:
             raise UnavailableError(f"asked for the batch at {wanted} and got the one at {got}")
-        return Arrival(batch, len(payload), time.thread_time() - started)
+        return Arrival(batch, len(payload), time.thread_time() - started, stream.starved - starved)
 
     def _drop_stream(self) -> None:
         with self._changed:

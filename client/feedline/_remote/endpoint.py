@@ -1,6 +1,7 @@
 """One server's address and credentials, and the control calls made to it."""
 
 import contextlib
+import http.client
 import json
 import re
 import ssl
@@ -47,6 +48,13 @@ class Endpoint:
     @property
     def tls(self) -> ssl.SSLContext | None:
         return _tls_context(self.ca_file) if urlsplit(self.url).scheme == "https" else None
+
+    def connection(self, timeout: float) -> http.client.HTTPConnection:
+        """It connects at its first request."""
+        host = urlsplit(self.url).netloc.rpartition("@")[2]
+        if self.tls:
+            return http.client.HTTPSConnection(host, timeout=timeout, context=self.tls)
+        return http.client.HTTPConnection(host, timeout=timeout)
 
     def call(self, method: str, path: str, **request: Any) -> Any:
         """A call that only reads is made again if it fails, since the wire may be to blame."""

@@ -27,9 +27,11 @@ from feedline._remote.endpoint import (
     read_problem,
     with_retry_after,
 )
+from feedline._remote.reporting import HttpListener
 from feedline._wire.address import Address
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.frames import FrameReader, Kind
+from feedline._wire.reports import STARVED
 
 _SILENCE_TIMEOUT = 15.0  # A live server sends two heartbeats a second.
 _WAKE_BYTES = 1 << 19
@@ -42,6 +44,10 @@ _MAX_PROBLEM_BYTES = 1 << 20
 class HttpFeed:
     endpoint: Endpoint
     name: str
+
+    @property
+    def listeners(self) -> list[HttpListener]:
+        return [HttpListener(self.endpoint, self.name)]
 
     def describe(
         self, *, wait: bool, on_progress: Callable[[int], object] | None = None
@@ -75,19 +81,14 @@ class HttpStream:
     def __init__(
         self, endpoint: Endpoint, path: str, query: Mapping[str, object], frames: FrameReader
     ) -> None:
-        parts = urlsplit(endpoint.url)
-        host = parts.netloc.rpartition("@")[2]
         self._endpoint = endpoint
-        self._target = f"{parts.path}{path}?{urlencode(query)}"
-        self._connection = (
-            http.client.HTTPSConnection(host, timeout=CONNECT_TIMEOUT, context=endpoint.tls)
-            if endpoint.tls
-            else http.client.HTTPConnection(host, timeout=CONNECT_TIMEOUT)
-        )
+        self._target = f"{urlsplit(endpoint.url).path}{path}?{urlencode(query)}"
+        self._connection = endpoint.connection(CONNECT_TIMEOUT)
         self._socket: socket.socket | None = None
         self._response: http.client.HTTPResponse | None = None
         self._frames = frames
         self._interrupted = self._is_quick = False
+        self.starved = 0.0
 
     def read(self) -> NDArray[np.uint8]:
         try:
@@ -129,6 +130,8 @@ class HttpStream:
             if frame and frame.kind == Kind.BATCH:
                 self._is_quick = time.monotonic() - started < _QUICK_SECONDS
                 return frame.payload
+            if frame and frame.kind == Kind.STARVED:
+                self.starved += STARVED.unpack(frame.payload.data)[0]
             if frame and frame.kind == Kind.ERROR:
                 raise from_problem(json.loads(frame.payload.tobytes()))
         raise self._cut("it ended with batches still due")

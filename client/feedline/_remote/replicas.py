@@ -22,7 +22,7 @@ from feedline._errors import (
     UnavailableError,
     UsageError,
 )
-from feedline._loading.feed import Stream, Terms
+from feedline._loading.feed import Listener, Stream, Terms
 from feedline._remote.fan_out import agreed, ask_all
 from feedline._remote.http_feed import HttpFeed
 from feedline._wire.address import Address
@@ -38,6 +38,10 @@ _Payload = NDArray[np.uint8]
 @dataclass(frozen=True)
 class ReplicatedFeed:
     replicas: Sequence[HttpFeed]
+
+    @property
+    def listeners(self) -> list[Listener]:
+        return [each for replica in self.replicas for each in replica.listeners]
 
     def describe(self, *, wait: bool) -> Mapping[str, Any]:
         """What the replicas agree on. One that is away, or still indexing, may join later."""
@@ -90,7 +94,7 @@ class _MergedStream:
         self._terms, self._start, self._steps = terms, start, steps
         self._lanes = [_Lane(replica) for _ in range(_LANES) for replica in replicas]
         self._arrived: dict[int, _Payload | Exception] = {}
-        self._due = 0
+        self._due, self.starved = 0, 0.0
         self._changed = threading.Condition()
         self._started = self._closed = False
 
@@ -134,6 +138,8 @@ class _MergedStream:
                 item = error
             finally:
                 stream.close()
+            with self._changed:
+                self.starved += stream.starved
             self._hand_in(lane, item)
             del item
 

@@ -12,7 +12,10 @@ HEADER = "Feedline-Features"
 NESTED = "nested"
 """The encodings of nested values."""
 
-FEATURES = (NESTED,)
+REPORTS = "reports"
+"""Loaders report their waits, and streams tell them of the server's own."""
+
+FEATURES = (NESTED, REPORTS)
 UNDERSTOOD = frozenset((*FEATURES, *KNOWN_STEPS))
 """What a reader in the server's own process understands."""
 

@@ -26,6 +26,7 @@ class Kind(IntEnum):
     HEARTBEAT = 2
     ERROR = 3
     END = 4
+    STARVED = 5
 
 
 @dataclass(frozen=True)

@@ -4,6 +4,8 @@ import math
 from collections.abc import Mapping, Sequence
 from typing import Any, Literal, TypedDict
 
+from feedline._wire.reports import Report
+
 READING = "reading"
 Stats = Mapping[str, Any]
 
@@ -23,38 +25,57 @@ class Verdict(TypedDict):
     text: str
 
 
-def judge(servers: Sequence[Stats], loader: Stats | None = None) -> Verdict:
+def judge(servers: Sequence[Stats], loader: Report) -> Verdict:
     """`servers` are the replicas that the loader draws from."""
-    working = [server for server in servers if server["batches"]]
-    if not working or (loader and not loader["batches"]):
-        return _plain(None, "No batch has been read yet.")
-    if loader and loader["waiting"] < _WAIT_THAT_MATTERS:
-        share = f"{loader['waiting']:.0%}"
-        return _plain("trainer", f"The trainer is the limit: it waits {share} of its time.")
-    if loader and loader["finishing"] > 0.5:
+    if loader.waiting is None:
+        return undecided("It is too early to tell: the trainer has taken one batch at most.")
+    if loader.waiting < _WAIT_THAT_MATTERS:
+        text = f"The trainer is the limit: it waits {loader.waiting:.0%} of its time."
+        if loader.starting >= _WAIT_THAT_MATTERS:
+            text += (
+                f" Besides, {loader.starting:.0%} went to waiting for an epoch's first batch, "
+                "which prefill() and forever() fetch ahead."
+            )
+        return _plain("trainer", text)
+    if loader.finishing > 0.5:
         return _plain(
             "trainer",
             "The trainer's CPU is the limit: it is busy finishing batches. Give feedline.torch a "
             "device to finish them on, or end the chain in uint8.",
         )
-    if behind := [server for server in working if _is_behind(server)]:
-        return _within(behind, loader["waiting"] if loader else 1)
-    if not loader:
-        return _plain(None, "The server keeps up: the trainer or the network is the limit.")
+    if not (working := [server for server in servers if server["batches"]]):
+        return undecided("The trainer waits, for batches that another replica makes.")
+    if behind := [server for server in working if _is_behind(server, loader.starved)]:
+        return _within(behind, loader.waiting)
     return _plain(
         "network",
         f"The network is the limit: batches are ready, but arrive at "
-        f"{loader['bytes_per_second'] / 1e6:,.1f} MB/s. More workers would not help.",
+        f"{loader.bytes_per_second / 1e6:,.1f} MB/s. More workers would not help.",
     )
+
+
+def judge_alone(server: Stats) -> Verdict:
+    """From what a server has sent, for clients that do not report."""
+    if not _is_behind(server, None):
+        return undecided("The server keeps up: the trainer or the network is the limit.")
+    verdict = _within([server], 1)
+    verdict["text"] += " This rests on what was sent, since these clients do not report."
+    return verdict
+
+
+def undecided(text: str) -> Verdict:
+    return _plain(None, text)
 
 
 def _plain(limit: Literal["trainer", "network", "server"] | None, text: str) -> Verdict:
     return Verdict(limit=limit, stage=None, more_workers=None, text=text)
 
 
-def _is_behind(server: Stats) -> bool:
-    """Paused streams dilute the share of waiting, so less of it counts when the pool is busy."""
-    return bool(server["starved"] >= (0.1 if server["pool"]["busy"] >= _BUSY else 0.5))
+def _is_behind(server: Stats, starved: float | None) -> bool:
+    """Sending overlaps making and hides the wait for it, so less counts when the pool is busy."""
+    if starved is None or "loaders" not in server:  # An older server tells no loader of its waits.
+        starved = server["starved"]
+    return bool(starved >= (0.1 if server["pool"]["wanted"] >= _BUSY else 0.5))
 
 
 def _within(servers: Sequence[Stats], waiting: float) -> Verdict:

@@ -241,6 +241,7 @@ def _lookahead(
     if service.stopping.is_set():
         raise UnavailableError("the server is shutting down")
     maker = BatchMaker(hosted, service.workers, understood, skip_crashes=query.skip_crashes)
-    batches = Lookahead(maker, service.engine.shared_batches, start, steps)
+    is_reported = features.REPORTS in understood
+    batches = Lookahead(maker, service.engine.shared_batches, start, steps, is_reported=is_reported)
     batches.admit()
     return batches

@@ -20,7 +20,7 @@ PAGE_FILES = {
 }
 """They hold no data, and must load for the page to be able to ask for a token."""
 _DOCUMENTATION = re.compile(r"/docs|/openapi\.json|/static-offline-docs/[\w.-]+")
-_APPLY = re.compile(r"/v1/pipelines/[^/]+/apply")
+_READERS_POST = re.compile(r"/v1/pipelines/[^/]+/(apply|reports)")
 
 
 def is_loopback(host: str | None) -> bool:
@@ -97,7 +97,7 @@ def _host_name(host: str) -> str | None:
 
 
 def _changes_nothing(scope: Scope) -> bool:
-    return scope["method"] in ("GET", "HEAD") or bool(_APPLY.fullmatch(scope["path"]))
+    return scope["method"] in ("GET", "HEAD") or bool(_READERS_POST.fullmatch(scope["path"]))
 
 
 def _same(given: str, token: str | None) -> bool:

@@ -8,9 +8,12 @@ from feedline._batch import SkippedSample
 from feedline._errors import UsageError
 from feedline._specs.values import MAX_BATCH_SIZE, MAX_COUNT
 from feedline._wire.address import Address
+from feedline._wire.reports import Report
 from feedline_service.scheduling.hosted import Hosted
 
 Whole = Annotated[int, Field(ge=0, le=MAX_COUNT)]
+_Rate = Annotated[float, Field(ge=0, le=1e15)]
+_Share = Annotated[float, Field(ge=0, le=1)]
 
 
 class BatchQuery(BaseModel):
@@ -47,6 +50,28 @@ class StreamQuery(BatchQuery):
     finish: str = Field(
         default="", description="The finishing steps that the client can do, separated by commas."
     )
+
+
+class ReportQuery(BaseModel):
+    """Unknown keys are ignored, since a later loader may report more."""
+
+    loader: str = Field(max_length=64, description="A name that no other loader has.")
+    fingerprint: str | None = Field(default=None, description="409 if this version is gone.")
+    ended: bool = Field(default=False, description="The loader has stopped drawing batches.")
+    samples_per_second: _Rate = Field(default=0, description="What the trainer took lately.")
+    bytes_per_second: _Rate = Field(default=0, description="The bytes of those batches.")
+    waiting: _Share | None = Field(
+        default=None, description="The share of its time in which it waited, less `starting`."
+    )
+    starting: _Share = Field(default=0, description="The share for epochs' first batches.")
+    finishing: _Share = Field(default=0, description="The share of a core that finishing took.")
+    starved: _Share | None = Field(
+        default=None, description="The seconds in starved frames, as a share of those waited."
+    )
+
+    def report(self) -> Report | None:
+        figures = self.model_dump(exclude={"loader", "fingerprint", "ended"})
+        return None if self.ended else Report(**figures)
 
 
 class Problem(BaseModel):

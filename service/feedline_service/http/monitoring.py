@@ -12,7 +12,7 @@ from prometheus_client.core import CounterMetricFamily, GaugeMetricFamily, Metri
 from prometheus_client.registry import Collector
 
 from feedline._batch import SkippedSample
-from feedline_service.http.models import BadSampleList, Whole
+from feedline_service.http.models import BadSampleList, ReportQuery, Whole
 from feedline_service.http.routing import PROBLEMS, Service, TheService, answers, api_router
 from feedline_service.scheduling.meters import Meter
 
@@ -43,6 +43,22 @@ def add_routes(app: FastAPI) -> None:
 async def stats(name: str, service: TheService) -> dict[str, Any]:
     """Throughput, time per op, the pool's load, and what they say is the limit."""
     return (await service.catalog.hosted(name)).stats(service.workers)
+
+
+@_api.get("/stats", tags=["server"])
+async def all_stats(service: TheService) -> dict[str, Any]:
+    """The `stats` of every pipeline that is ready, by name."""
+    hosted = await service.catalog.all_hosted()
+    return {"pipelines": {name: each.stats(service.workers) for name, each in hosted.items()}}
+
+
+@_api.post("/pipelines/{name}/reports", tags=["pipelines"])
+async def report(
+    name: str, query: Annotated[ReportQuery, Query()], service: TheService
+) -> dict[str, float]:
+    """A loader says how its trainer fares, and is told to say so again in `next_in` seconds."""
+    meter = (await service.catalog.hosted(name, query.fingerprint)).meter
+    return {"next_in": meter.hear(query.loader, query.report())}
 
 
 @_api.get(

@@ -12,6 +12,7 @@ from starlette.types import Receive, Scope, Send
 from feedline._errors import FeedlineError, UnavailableError, to_problem
 from feedline._wire.digests import HEADER, content_digest
 from feedline._wire.frames import MEDIA_TYPE, Kind, frame_header
+from feedline._wire.reports import STARVED
 from feedline_service.http.problems import unexpected
 from feedline_service.http.server import abort_connection, unsent_bytes, write_body
 from feedline_service.scheduling.lookahead import Lookahead
@@ -19,6 +20,7 @@ from feedline_service.scheduling.lookahead import Lookahead
 _log = logging.getLogger("feedline")
 _HEARTBEAT_SECONDS = 0.5
 _WATCH_SECONDS = 0.5
+_WORTH_TELLING_SECONDS = 0.05  # A frame more for each small batch would cost the loader.
 _COPIED_SLICE_BYTES = 1 << 20  # For writes that copy, as uvicorn's and TLS's do.
 _LENT_SLICE_BYTES = 64 << 20
 
@@ -118,6 +120,7 @@ class FrameResponse(_WatchedResponse):
     def __init__(self, batches: Lookahead, stopping: asyncio.Event, patience: Patience) -> None:
         super().__init__(batches.close, patience)
         self._batches, self._stopping = batches, stopping
+        self._told: float | None = None
 
     async def _answer(self, send: Send) -> None:
         if self._scope["scheme"] == "http":
@@ -142,9 +145,20 @@ class FrameResponse(_WatchedResponse):
         if self._stopping.is_set():
             raise UnavailableError("the server is shutting down")
         if payload := await self._batches.next(_HEARTBEAT_SECONDS):
-            await self._write(send, (payload.header, *payload.pieces))
+            await self._write(send, (*self._starved_frame(), payload.header, *payload.pieces))
         else:
             await self._send_frame(send, Kind.HEARTBEAT)
+
+    def _starved_frame(self) -> list[bytes]:
+        """Lets the loader tell a wait for the workers from a wait for the network."""
+        batches = self._batches
+        untold, is_amid = batches.starved - (self._told or 0), self._told is not None
+        if not batches.is_reported or (
+            is_amid and not batches.ended and untold < _WORTH_TELLING_SECONDS
+        ):
+            return []
+        self._told, seconds = batches.starved, STARVED.pack(untold)
+        return [frame_header(Kind.STARVED, [seconds]) + seconds]
 
     async def _send_error(self, send: Send, error: FeedlineError) -> None:
         await self._send_frame(send, Kind.ERROR, [json.dumps(to_problem(error)).encode()])

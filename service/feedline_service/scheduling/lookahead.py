@@ -18,7 +18,11 @@ class Lookahead:
         shared_batches: SharedBatches,
         start: Address,
         steps: int | None = None,
+        *,
+        is_reported: bool = False,
     ) -> None:
+        """`is_reported` says that the reader reports what it takes."""
+        self.is_reported, self.starved = is_reported, 0.0
         self._maker, self._shared_batches, self._start = maker, shared_batches, start
         self._budget, self._meter = shared_batches.budget, maker.hosted.meter
         in_epoch = start.steps_left(maker.hosted.samples, maker.hosted.spec.batch.last)
@@ -52,13 +56,15 @@ class Lookahead:
             self._begin(cursor, Lease(self._budget))
         if not (task := self._making[0].task).done():
             await asyncio.wait([task], timeout=patience)
-            self._meter.count(starved=self._lap())
+            self.starved += (waited := self._lap())
+            self._meter.count(starved=waited)
         if not (task.done() and self._making):
             return None
         self._handed_over = self._making.popleft()
         self._unread -= 1
         self._maker.check_readable(payload := task.result())
-        self._meter.count(batches=1, samples=payload.samples, bytes=payload.size)
+        samples, unreported = payload.samples, 0 if self.is_reported else payload.samples
+        self._meter.count(batches=1, samples=samples, unreported=unreported, bytes=payload.size)
         self._top_up(cursor)
         return payload
 

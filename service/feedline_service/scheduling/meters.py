@@ -7,14 +7,17 @@ from collections.abc import Iterable, Iterator
 from typing import Any, NamedTuple
 
 from feedline._batch import SkippedSample
-from feedline._wire.verdict import READING, judge
+from feedline._wire.reports import Report
+from feedline._wire.verdict import READING, Verdict, judge, judge_alone, undecided
 from feedline_service.execution.costs import PACKING, Cost
 from feedline_service.scheduling.bad_samples import BadSamples
+from feedline_service.scheduling.reports import Reports
 from feedline_service.transforms.planner import Plan
 
 _WINDOW_SECONDS = 5.0
 _MARK_SECONDS = 0.5
 _PAUSE_SECONDS = 1.0  # Streams that are further apart belong to different runs.
+_TELLING_SECONDS = 2.0  # A shorter wait for the workers may be no more than buffers filling.
 
 
 class PoolLoad:
@@ -57,16 +60,25 @@ class Meter:
         self._pool, self.load, self.streams = pool, PoolLoad(pool), 0
         self.totals: defaultdict[str, float] = defaultdict(float)
         self.stages: defaultdict[str, float] = defaultdict(float)
-        self.bad_samples = BadSamples()
+        self.bad_samples, self.reports = BadSamples(), Reports()
         self._latest = time.monotonic()
         self._marks = deque([self._mark()])
 
     def open_stream(self) -> None:
-        is_new_run = not self.streams and time.monotonic() - self._latest > _PAUSE_SECONDS
+        is_new_run = self._is_over()
         self.streams += 1
         self.count()
         if is_new_run:
-            self._marks = deque([self._mark()])
+            self._marks, self.reports.latest = deque([self._mark()]), None
+
+    def _is_over(self) -> bool:
+        is_drawn_from = self.streams or self.reports
+        return not is_drawn_from and time.monotonic() - self._latest > _PAUSE_SECONDS
+
+    def hear(self, loader: str, report: Report | None) -> float:
+        """A run lasts while a loader reports, even if all of its epoch has been sent."""
+        self.count()
+        return self.reports.hear(loader, report)
 
     def close_stream(self) -> None:
         self.streams -= 1
@@ -88,8 +100,8 @@ class Meter:
     def count(self, **amounts: float) -> None:
         for name, amount in amounts.items():
             self.totals[name] += amount
-        if not self.streams:  # A preview must not pass for a run, or prolong the last one.
-            return
+        if not (self.streams or self.reports):
+            return  # A preview must not pass for a run, or prolong the last one.
         self._latest = time.monotonic()
         self.totals.update(busy=self._pool.busy_seconds, wanted=self.load.busy_seconds)
         if self._latest - self._marks[-1].at >= _MARK_SECONDS:
@@ -100,19 +112,28 @@ class Meter:
     def _mark(self) -> _Mark:
         return _Mark(self._latest, dict(self.totals), dict(self.stages))
 
+    def _lately(self) -> defaultdict[str, float]:
+        return defaultdict(float, _since(self._marks[0].totals, self.totals))
+
+    def _rate(self, lately: dict[str, float]) -> float:
+        """What loaders say that they took, and what was sent to clients that say nothing."""
+        if self._is_over():
+            return 0.0
+        sent = lately["unreported" if self.reports.latest else "samples"]
+        taken = sum(report.samples_per_second for report in self.reports.current())
+        return taken + _share(sent, time.monotonic() - self._marks[0].at)
+
     def recent(self, workers: int) -> dict[str, Any]:
         """Shares and rates of the latest seconds in which there was work."""
-        first = self._marks[0]
-        lately = defaultdict(float, _since(first.totals, self.totals))
+        first, lately = self._marks[0], self._lately()
         stages = _since(first.stages, self.stages) if lately["made"] else self.stages
-        made, worked = lately["made"] or self.totals["made"], sum(stages.values())
-        idle = time.monotonic() - self._latest
-        is_over = not self.streams and idle > _PAUSE_SECONDS
+        work, worked = lately if lately["made"] else self.totals, sum(stages.values())
+        made = work["made"]
         span = self._latest - first.at
         return {
-            "samples_per_second": 0.0 if is_over else _share(lately["samples"], span + idle),
+            "samples_per_second": self._rate(lately),
             "starved": _share(lately["starved"], lately["starved"] + lately["sending"]),
-            "storage_wait": _share(lately["storage_wait"], worked),
+            "storage_wait": _share(work["storage_wait"], worked),
             "stages": [
                 {"name": name, "microseconds": 1e6 * spent / made, "share": _share(spent, worked)}
                 for name, spent in stages.items()
@@ -132,13 +153,31 @@ class Meter:
         stats: dict[str, Any] = {
             **{name: int(self.totals[name]) for name in counts},
             "streams": self.streams,
+            "loaders": len(self.reports),
             **self.recent(workers),
             "rewrites": list(plan.rewrites),
             "cache": cache if is_cached else None,
         }
         chain = [READING, *(step.origin.label for step in plan.steps)]
         stats["stages"].sort(key=lambda stage: _place_of(stage["name"], chain))
-        return {**stats, "verdict": judge([stats])}
+        return {**stats, "verdict": self._verdict(stats)}
+
+    def _verdict(self, stats: dict[str, Any]) -> Verdict:
+        """Ranks go in step, so the loader that waits most speaks for all."""
+        lately = self._lately()
+        if reports := self.reports.current():
+            return judge([stats], max(reports, key=lambda report: report.waiting or 0))
+        if not stats["batches"]:
+            return undecided("No batch has been read yet.")
+        if not lately["unreported"]:
+            last = self.reports.latest
+            return judge([stats], last) if last else undecided("No loader has reported yet.")
+        verdict = judge_alone(stats)
+        if verdict["limit"] and lately["starved"] < _TELLING_SECONDS:
+            return undecided(
+                "These clients do not report, and what was sent is too little to tell."
+            )
+        return verdict
 
 
 def _since(before: dict[str, float], now: dict[str, float]) -> dict[str, float]:

@@ -1,0 +1,23 @@
+"""What a loader knows and a server cannot: a batch that was sent may lie in a buffer for long."""
+
+import struct
+from dataclasses import dataclass
+
+STARVED = struct.Struct("<d")
+"""The payload of a frame of that kind: seconds."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Report:
+    """A stretch of one trainer's time."""
+
+    samples_per_second: float
+    bytes_per_second: float
+    waiting: float | None = None
+    """The share spent waiting for batches, less `starting`. None if it is too early to tell."""
+    starting: float = 0.0
+    """The share spent waiting for an iteration's first batch, which nothing was fetching ahead."""
+    finishing: float = 0.0
+    """The CPU time that normalising and padding took, as a share of it."""
+    starved: float | None = None
+    """How long servers waited for the same batches, as a share of `waiting`. None if unknown."""
