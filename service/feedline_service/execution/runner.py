@@ -1,8 +1,10 @@
 """A worker's side of a pipeline: it opens the source and plan, and rewrites them into a program."""
 
-from collections.abc import Mapping
+import shutil
+from collections.abc import Callable, Mapping
 from dataclasses import dataclass, replace
 from pathlib import Path
+from typing import TypeVar
 
 from feedline._errors import ConflictError
 from feedline._specs.pipeline import PipelineSpec
@@ -19,14 +21,18 @@ from feedline_service.execution.stacking import (
     sliced,
     stacked,
 )
+from feedline_service.execution.verifying import verified
 from feedline_service.sources.reader import open_source, reader_revisions
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.index import Index
+from feedline_service.storage.index_files import DamagedIndexError, IndexFiles
 from feedline_service.storage.site import Site
 from feedline_service.storage.state import cache_beside
 from feedline_service.transforms.chain import SHARED_REVISION
 from feedline_service.transforms.planner import make_plan
 from feedline_service.transforms.vocabularies import StoredVocabularies
+
+T = TypeVar("T")
 
 # Now, so that neither an event loop nor a first batch waits for them.
 import_all("feedline_service.sources")
@@ -55,6 +61,14 @@ class Recipe:
     def moved_to(self, folder: Path) -> "Recipe":
         return replace(self, folder=folder, moved_from=self.moved_from or self.folder)
 
+    def verified(self, *, trust_seal: bool) -> IndexFiles:
+        try:
+            return verified(self.folder, trust_seal=trust_seal)
+        except DamagedIndexError:
+            if self.moved_from:  # A copy that is missing is sent again.
+                shutil.rmtree(self.folder, ignore_errors=True)
+            raise
+
     def open(self) -> "Runner":
         """For a worker. The server makes a Runner too, but runs none of the user's code."""
         runner = Runner(self, in_worker=True)
@@ -71,6 +85,12 @@ class Recipe:
 
 class Runner:
     def __init__(self, recipe: Recipe, *, in_worker: bool = False) -> None:
+        self._recipe, self._in_worker = recipe, in_worker
+        self._open()
+
+    def _open(self) -> None:
+        recipe, in_worker = self._recipe, self._in_worker
+        files = recipe.verified(trust_seal=in_worker)
         spec, self.index = recipe.spec, Index(recipe.folder)
         self.reader = open_source(spec.source, self.index, recipe.site)
         self.vocabularies, fields = StoredVocabularies(recipe.folder), self.index.summary.fields
@@ -80,6 +100,7 @@ class Runner:
         self.plan = self.program.plan
         if isinstance(self.program.read, ReadCached) and not in_worker:
             self.plan = self.program.read.cache.claimed_for(self.plan)
+        self.files = files
 
     @property
     def implementations(self) -> list[str]:
@@ -96,7 +117,16 @@ class Runner:
         }
 
     def make(self, picks: Picks) -> Made:
-        return interpret(self.program, picks)
+        return self.call(lambda runner: interpret(runner.program, picks))
+
+    def call(self, function: Callable[..., T], *args: object) -> T:
+        """`function(self, *args)`, which may read the index."""
+        try:
+            return self.files.watching(function)(self, *args)
+        except DamagedIndexError:
+            if self._in_worker:  # Its files may be a copy, of which the server knows nothing.
+                self._open()
+            raise
 
     @property
     def is_light(self) -> bool:

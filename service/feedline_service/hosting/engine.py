@@ -2,7 +2,6 @@
 
 import contextlib
 import logging
-import shutil
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
@@ -20,6 +19,7 @@ from feedline_service.scheduling.meters import PoolLoad
 from feedline_service.scheduling.shared_batches import SharedBatches
 from feedline_service.storage.objects import ANY_URL
 from feedline_service.storage.roots import Roots
+from feedline_service.storage.scratch import clear_orphans, scratch_in
 from feedline_service.storage.site import Site
 from feedline_service.storage.state import UNREADABLE, Record, StateFolder
 from feedline_service.workers.cores import usable_cores
@@ -28,6 +28,7 @@ from feedline_service.workers.pool import ProcessPool
 from feedline_service.workers.threads import off_loop
 
 _log = logging.getLogger("feedline")
+_TEMPORARY = "feedline-"
 
 
 def make_engine(
@@ -77,8 +78,8 @@ class Engine:
         self.shared_batches = SharedBatches(self.budget)
         with contextlib.ExitStack() as stack:
             if (folder := self._state_dir) is None:
-                folder = tempfile.mkdtemp(prefix="feedline-")
-                stack.callback(shutil.rmtree, folder, ignore_errors=True)
+                clear_orphans(temporary := Path(tempfile.gettempdir()), _TEMPORARY)
+                folder = str(stack.enter_context(scratch_in(temporary, _TEMPORARY)))
             self.state = StateFolder(Path(folder))
             self._cleanup = stack.pop_all()
         return self
@@ -98,8 +99,7 @@ class Engine:
             raise
         except UNREADABLE as error:
             raise FeedlineError(
-                f"cannot open the index {folder} ({error}); remove what is left of it, and put "
-                "the pipeline again with replace"
+                f"cannot open the index {folder} ({error}); put the pipeline again with replace"
             ) from None
 
     @contextlib.asynccontextmanager

@@ -8,7 +8,7 @@ from pathlib import Path
 from feedline._errors import DataError
 from feedline._specs.built_in import newer_built_ins
 from feedline._specs.pipeline import PipelineSpec
-from feedline_service.core.digests import digest
+from feedline_service.execution.verifying import index_name, verified
 from feedline_service.indexing.measuring import write_groups
 from feedline_service.indexing.spreading import Spread, lend
 from feedline_service.sources.reader import (
@@ -55,6 +55,7 @@ async def build_index(
 ) -> Record:
     """`workers`, if given, are running already, and help with what can be done in parallel."""
     started = time.time()
+    await off_loop(state.clear_scratch)
     async with held_off_loop(state.scratch()) as folder:
         async with contextlib.AsyncExitStack() as stack:
             spread: Spread = map
@@ -69,7 +70,7 @@ async def build_index(
                 )
             except WorkerLostError as error:
                 raise DataError(f"the process that was indexing the source {error}") from None
-        await off_loop(state.keep_index, folder, index)
+        await off_loop(state.keep_index, folder, index, verified)
     return Record(spec._document(), index, started, newer_built_ins(spec))
 
 
@@ -85,12 +86,10 @@ def _scan(
     scan = Scan(site, writer, report, spread, skips=spec.on_error == "skip")
     with state.writing():
         reader, name = index_source(spec.source, scan, ("source",))
-        parts: list[object] = [name]
         if spec.batch.group_by:
-            parts.append(write_groups(reader, spec.batch.group_by, folder, report))
+            write_groups(reader, spec.batch.group_by, folder, report)
         if needs_vocabularies(spec.transforms):
             vocabularies = VocabularyMaker(site, reader, report)
             plain_plan(spec.transforms, reader.index.summary.fields, site.limits, vocabularies)
             vocabularies.store(folder)
-            parts.append(vocabularies.by_path)
-        return digest(parts)
+        return index_name(name, folder)

@@ -20,8 +20,7 @@ from feedline_service.sources.reader import Reader
 _BUCKETS_PER_DOUBLING = 8
 
 
-def write_groups(reader: Reader[Any], by: str, folder: Path, report: Callable[[int], None]) -> str:
-    """Returns the digest of what it wrote."""
+def write_groups(reader: Reader[Any], by: str, folder: Path, report: Callable[[int], None]) -> None:
     measures = reader.indexed_measures(by)
     if measures is None:
         measures = _measure_each(reader, by, report)
@@ -32,7 +31,7 @@ def write_groups(reader: Reader[Any], by: str, folder: Path, report: Callable[[i
         if by == "aspect"
         else (np.log2(measures + 1.0) * _BUCKETS_PER_DOUBLING).astype(int)
     )
-    return Groups.store(buckets, folder).digest()
+    Groups.store(buckets, folder)
 
 
 def _measure_each(reader: Reader[Any], by: str, report: Callable[[int], None]) -> Array:

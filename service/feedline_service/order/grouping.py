@@ -44,6 +44,10 @@ class Groups:
                 os.fsync(file.fileno())
         return cls.stored_in(folder, 1)
 
+    @staticmethod
+    def are_in(folder: Path) -> bool:
+        return (folder / _IDS).exists()
+
     @classmethod
     def stored_in(cls, folder: Path, run: int) -> "Groups":
         return cls(np.load(folder / _IDS, "r"), np.load(folder / _BOUNDS), run)

@@ -41,11 +41,8 @@ class Hosted:
         runner = Runner(self.recipe)
         self.recipe = replace(self.recipe, code=runner.code)
         self.is_remote = runner.reader.is_remote
-        self.plan, self.summary, self.name_of = (
-            runner.plan,
-            runner.index.summary,
-            runner.reader.name,
-        )
+        self.plan, self.summary, self.files = runner.plan, runner.index.summary, runner.files
+        self.name_of = self.files.watching(runner.reader.name)
         self.samples = runner.reader.epoch_length
         self.paddings = plan_padding(spec.batch, self.plan.fields)
         batch = spec.batch
@@ -55,7 +52,7 @@ class Hosted:
         groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
         self.order = EpochOrder(self.samples, spec.shuffle, runner.reader.quotas, groups)
         self.resident = ResidentRows(runner) if runner.is_light else None
-        self.picks_at = Picker(self.order, self.resident).at
+        self.picks_at = Picker(self.order, self.files, self.resident).at
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner.vocabularies.by_path, runner.code["kernels"])
         self._implementations = runner.implementations
@@ -70,7 +67,9 @@ class Hosted:
         """One call, tried once. All of a lane's callers together take one trainer's share."""
         timeout = self.limits.sample_timeout
         try:
-            return await workers.run(self.recipe, function, *args, lane=lane, timeout=timeout)
+            return await workers.run(
+                self.recipe, Runner.call, function, *args, lane=lane, timeout=timeout
+            )
         except WorkerLostError as error:
             raise DataError(f"the worker that had the sample {error}") from None
 

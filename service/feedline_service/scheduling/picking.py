@@ -7,6 +7,7 @@ from functools import lru_cache, partial
 from feedline_service.core.picks import Picks
 from feedline_service.order.epoch_order import EpochOrder
 from feedline_service.scheduling.resident import ResidentRows
+from feedline_service.storage.index_files import IndexFiles
 from feedline_service.workers.threads import off_loop
 
 _PICKED_AHEAD = 1024
@@ -15,18 +16,19 @@ _STRETCHES_KEPT = 256
 
 
 class Picker:
-    def __init__(self, order: EpochOrder, resident: ResidentRows | None) -> None:
+    def __init__(self, order: EpochOrder, files: IndexFiles, resident: ResidentRows | None) -> None:
         self._order, self._resident = order, resident
         # Not a method, which would keep a deleted pipeline's order in a cycle.
-        self._stretch = lru_cache(_STRETCHES_KEPT)(partial(_begin, order))
+        self._begin = partial(_begin, order, files)
+        self._stretch = lru_cache(_STRETCHES_KEPT)(self._begin)
 
     async def at(self, seed: int, epoch: int, positions: Sequence[int]) -> Picks:
         """A rank's next batches are picked too, and remembered."""
         if not isinstance(positions, range):
-            return await _begin(self._order, seed, epoch, positions)
+            return await self._begin(seed, epoch, positions)
         ahead = min(_PICKED_AHEAD, _POSITIONS_AHEAD // positions.step)
         if not 0 < len(positions) < ahead:
-            return await _begin(self._order, seed, epoch, positions)
+            return await self._begin(seed, epoch, positions)
         within = positions.start // positions.step % ahead
         run = range(positions.start - within * positions.step, self._order.length, positions.step)
         try:
@@ -40,10 +42,10 @@ class Picker:
 
 
 def _begin(
-    order: EpochOrder, seed: int, epoch: int, positions: Sequence[int]
+    order: EpochOrder, files: IndexFiles, seed: int, epoch: int, positions: Sequence[int]
 ) -> asyncio.Future[Picks]:
     if order.reads_index:
-        return asyncio.create_task(off_loop(order.at, seed, epoch, positions))
+        return asyncio.create_task(off_loop(files.watching(order.at), seed, epoch, positions))
     picks: asyncio.Future[Picks] = asyncio.Future()
     picks.set_result(order.at(seed, epoch, positions))
     return picks

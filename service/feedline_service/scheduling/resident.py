@@ -7,6 +7,7 @@ rows that are due, many batches at a time, and whatever it has not reached goes 
 from collections.abc import Sequence
 
 from feedline_service.execution.runner import Runner
+from feedline_service.storage.index_files import DamagedIndexError
 from feedline_service.workers.threads import in_background
 
 _REMEMBERED = 1 << 17
@@ -19,7 +20,10 @@ class ResidentRows:
 
     def expect(self, ids: Sequence[int]) -> None:
         def page_in() -> None:
-            self._runner.reader.page_in(ids)
+            try:
+                self._runner.files.watching(self._runner.reader.page_in)(ids)
+            except DamagedIndexError:
+                return  # The workers will say so.
             if len(self._ids) > _REMEMBERED:  # By now the system may have let some go.
                 self._ids = set()
             self._ids.update(ids)

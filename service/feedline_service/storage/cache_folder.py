@@ -14,9 +14,10 @@ from dataclasses import dataclass
 from io import FileIO
 from pathlib import Path
 
+from feedline_service.storage.scratch import this_boot
+
 _LOCK_PATIENCE, _LOCK_PAUSE = 1.0, 0.0002
 _MOST_LEFT_FREE = 8 << 30
-_BOOT_ID = Path("/proc/sys/kernel/random/boot_id")
 
 
 @dataclass(frozen=True)
@@ -47,8 +48,7 @@ class CacheFolder:
 
         Within one, whatever was written is what will be read, whether or not it is on disk yet.
         """
-        boot = _BOOT_ID.read_bytes() if _BOOT_ID.exists() else os.fsencode(os.uname().nodename)
-        return self._claim_path(key).read_bytes() + boot
+        return self._claim_path(key).read_bytes() + this_boot()
 
     @contextlib.contextmanager
     def locked(self) -> Iterator[None]:

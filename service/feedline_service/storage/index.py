@@ -1,5 +1,6 @@
 """An index: flat arrays in a folder, written once and memory-mapped by every process."""
 
+import hashlib
 import json
 import os
 from collections.abc import Iterable
@@ -121,9 +122,7 @@ class IndexWriter:
 class Index:
     def __init__(self, folder: Path, prefix: str = "") -> None:
         self.folder, self._prefix = folder, prefix
-        stored = json.loads((folder / f"{prefix}{_SUMMARY_FILE}").read_bytes())
-        if (version := stored.pop("version")) not in range(1, INDEX_VERSION + 1):
-            raise FeedlineError(f"the index {folder} has version {version}; upgrade Feedline")
+        _, stored = _summary_in(folder, prefix)
         self._arrays = {
             name: _mapped(folder / f"{prefix}{name}.bin", dtype)
             for name, dtype in stored.pop("arrays").items()
@@ -143,6 +142,31 @@ class Index:
     def blob(self, name: str, row: int) -> bytes:
         ends = self._arrays[f"{name}.ends"]
         return self._arrays[name][ends[row - 1] if row else 0 : ends[row]].tobytes()
+
+
+def name_by_content(folder: Path, prefix: str = "") -> str:
+    """What `IndexWriter.finish` returned, if the files are as it left them. It reads them all."""
+    text, stored = _summary_in(folder, prefix)
+    for number, name in enumerate(_member_names(stored)):
+        if name != name_by_content(folder, f"{prefix}{number}."):
+            raise ValueError("a member's files are not as they were written")
+    hashes = []
+    for name in sorted(stored["arrays"]):
+        with (folder / f"{prefix}{name}.bin").open("rb") as file:
+            hashes.append(hashlib.file_digest(file, xxhash.xxh3_128).hexdigest())  # type: ignore[arg-type]
+    return digest([text, digest(hashes)])
+
+
+def _member_names(stored: dict[str, Any]) -> list[str]:
+    names = stored["private"].get("members")
+    return names if isinstance(names, list) else []  # Else it is a field of that name.
+
+
+def _summary_in(folder: Path, prefix: str) -> tuple[str, dict[str, Any]]:
+    stored = json.loads(text := (folder / f"{prefix}{_SUMMARY_FILE}").read_text("ascii"))
+    if (version := stored.pop("version")) > INDEX_VERSION:
+        raise FeedlineError(f"the index {folder} has version {version}; upgrade Feedline")
+    return text, stored
 
 
 def _mapped(file: Path, dtype: str) -> Array:

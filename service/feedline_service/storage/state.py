@@ -10,14 +10,14 @@ import json
 import os
 import shutil
 import time
-import uuid
-from collections.abc import Iterator, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
 
 from feedline._errors import FeedlineError
 from feedline_service.storage.index import Index
+from feedline_service.storage.scratch import clear_orphans, has_owner, scratch_in
 
 RECORD_VERSION = 2
 """The newest that can be read. The second only adds `built_ins`."""
@@ -43,12 +43,32 @@ class StateFolder:
     def __init__(self, path: Path) -> None:
         self.path = path.expanduser().absolute()
         with self.writing():
-            for part in ("pipelines", "scans", "indexes", "scratch"):
-                (self.path / part).mkdir(parents=True, exist_ok=True)
-        for leftover in (self.path / "scratch").iterdir():
+            self._lay_out()
+        self.clear_scratch()
+
+    def _lay_out(self) -> None:
+        for part in ("pipelines", "scans", "indexes", "scratch"):
+            (self.path / part).mkdir(parents=True, exist_ok=True)
+
+    def clear_scratch(self) -> None:
+        """Of servers that were killed. An older one marks no owner, so there only age can tell."""
+        clear_orphans(self.path / "scratch")
+        for leftover in self.path.glob("scratch/*"):
             with contextlib.suppress(FileNotFoundError):
-                if time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER:
+                is_old = time.time() - leftover.stat().st_mtime > _ABANDONED_AFTER
+                if is_old and not has_owner(leftover):
                     shutil.rmtree(leftover, ignore_errors=True)
+
+    def birth(self) -> Stamp | None:
+        """Changes when the folder is deleted, but not when its pipelines are."""
+        mark = self.path / "pipelines" / ".born"
+        with contextlib.suppress(OSError):
+            if not mark.exists():
+                self._lay_out()
+                mark.touch(exist_ok=False)
+        with contextlib.suppress(OSError):
+            return _stamp(mark)
+        return None
 
     @contextlib.contextmanager
     def writing(self) -> Iterator[None]:
@@ -64,23 +84,28 @@ class StateFolder:
 
     @contextlib.contextmanager
     def scratch(self) -> Iterator[Path]:
-        folder = self.path / "scratch" / uuid.uuid4().hex
-        try:
-            with self.writing():
-                folder.mkdir()
+        with self.writing():
+            self._lay_out()  # Again, in case someone has deleted it.
+            with scratch_in(self.path / "scratch") as folder:
                 yield folder
-        finally:
-            shutil.rmtree(folder, ignore_errors=True)
 
     def index_path(self, index: str) -> Path:
         return self.path / "indexes" / index
 
-    def keep_index(self, written: Path, index: str) -> None:
+    def keep_index(self, written: Path, index: str, verify: Callable[[Path], object]) -> None:
+        """An equal index that is there already stays if it is whole, since others may use it."""
         _sync_folder(written)
+        place = self.index_path(index)
         try:
-            written.rename(self.index_path(index))
+            verify(place)
+            return
+        except FeedlineError:
+            with contextlib.suppress(FileNotFoundError):
+                place.rename(written.with_name("damaged"))
+        try:
+            written.rename(place)
         except OSError:
-            if not self.index_path(index).is_dir():  # Else an equal index is there already.
+            if not place.is_dir():  # Else another server was quicker.
                 raise
         _sync_folder(self.path / "indexes")
 
@@ -148,6 +173,10 @@ class StateFolder:
 def cache_beside(index_path: Path) -> Path:
     """Where the caches are, in the state folder that holds this index."""
     return index_path.parents[1] / "cache"
+
+
+def seal_of(index_path: Path) -> Path:
+    return index_path.parents[1] / "seals" / index_path.name
 
 
 def _stamp(file: Path) -> Stamp:
