@@ -32,13 +32,18 @@ class Pinned:
     last: Last
     seed: int
     batch_size: int
+    corrections: tuple[str, ...] = ()
+    """Where its source is read otherwise than an earlier release read it."""
 
     @classmethod
     def of(cls, description: Mapping[str, Any]) -> "Pinned":
         batch = description["batch"]
         keys = ("fingerprint", "samples", "shuffle", "seed")
         return cls(
-            **{key: description[key] for key in keys}, last=batch["last"], batch_size=batch["size"]
+            **{key: description[key] for key in keys},
+            last=batch["last"],
+            batch_size=batch["size"],
+            corrections=tuple(description.get("corrections", ())),
         )
 
 
@@ -134,7 +139,10 @@ class Position:
 
 def check_state(state: Mapping[str, Any], pinned: Pinned, allow_transform_change: bool) -> None:
     saved, current = _fingerprint_of(state), Fingerprint.parse(pinned.fingerprint)
-    if saved.data != current.data:
+    corrected = ""
+    if pinned.corrections and saved.kernels != current.kernels:
+        corrected = f"; earlier releases misread this data ({'; '.join(pinned.corrections)})"
+    if not saved.may_have_data_of(current):
         changes = [
             f"{key} was {state[key]} and is now {getattr(pinned, key)}"
             for key in ("samples", "shuffle")
@@ -142,8 +150,8 @@ def check_state(state: Mapping[str, Any], pinned: Pinned, allow_transform_change
         ]
         raise StateError(
             "the state was saved on other data: "
-            + (", ".join(changes) or "as many samples, but their names, sizes or labels differ")
-            + f"; serve the earlier data, or start afresh with epoch={state['epoch']}"
+            + (", ".join(changes) or "as many samples, but their names, sizes or values differ")
+            + f"{corrected}; serve the earlier data, or start afresh with epoch={state['epoch']}"
         )
     if saved.transforms != current.transforms and not allow_transform_change:
         raise StateError(
@@ -154,7 +162,7 @@ def check_state(state: Mapping[str, Any], pinned: Pinned, allow_transform_change
     if saved.kernels != current.kernels and saved.transforms == current.transforms:
         warnings.warn(
             "the state was saved with other kernels (library versions or platform): the same "
-            "samples follow, but their pixels may differ slightly",
+            f"samples follow, but their values may differ slightly{corrected}",
             stacklevel=3,
         )
 

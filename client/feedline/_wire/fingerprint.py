@@ -2,16 +2,28 @@
 
 from typing import NamedTuple, Self
 
+_DIGITS = 16
+
 
 class Fingerprint(NamedTuple):
     data: str
+    """A digest of what was found, and then perhaps one of the bytes that are read in place."""
     transforms: str
     kernels: str
+
+    @classmethod
+    def of(cls, data: str, transforms: str, kernels: str, *, checksum: str | None) -> Self:
+        data = data[:_DIGITS] + (checksum or "")[:_DIGITS]
+        return cls(data, transforms[:_DIGITS], kernels[:_DIGITS])
 
     @classmethod
     def parse(cls, text: str) -> Self:
         data, transforms, kernels = text.split("-")
         return cls(data, transforms, kernels)
+
+    def may_have_data_of(self, other: Self) -> bool:
+        """An index from before checksums gives only the first digest, so only that can be told."""
+        return self.data in (other.data, other.data[:_DIGITS]) or other.data == self.data[:_DIGITS]
 
     def differences(self, other: str) -> str:
         """The parts in which a fingerprint, perhaps a malformed one, differs: for messages."""

@@ -24,7 +24,6 @@ from feedline_service.workers.interface import WorkerLostError, Workers
 
 T = TypeVar("T")
 _NOT_TRANSFORMS = ("size", "group_by", "group_size")
-_PART_DIGITS = 16
 
 
 class Hosted:
@@ -54,7 +53,7 @@ class Hosted:
         self.resident = ResidentRows(runner) if runner.is_light else None
         self.picks_at = Picker(self.order, self.files, self.resident).at
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
-        self.fingerprint = self._fingerprint(runner.vocabularies.by_path, runner.code["kernels"])
+        self.fingerprint = self._fingerprint(runner)
         self._implementations = runner.implementations
         self.meter = Meter(load)
         # Running estimates that size tasks and leases. They have no bearing on the results.
@@ -76,7 +75,7 @@ class Hosted:
     def stats(self, workers: Workers) -> dict[str, Any]:
         return self.meter.stats(workers.size, self.plan, self.spec.cache)
 
-    def _fingerprint(self, vocabularies: dict[str, Any], kernels: object) -> Fingerprint:
+    def _fingerprint(self, runner: Runner) -> Fingerprint:
         document = self.spec._document()
         batch = {
             key: value
@@ -90,7 +89,7 @@ class Hosted:
                 self.samples,
                 self.spec.shuffle,
                 self.spec.source._code_version(),
-                [entry["table"] for entry in vocabularies.values()],
+                [entry["table"] for entry in runner.vocabularies.by_path.values()],
                 groups and [groups.digest(), self.spec.batch.group_size],
             ],
             [
@@ -99,9 +98,9 @@ class Hosted:
                 self.spec.on_error,
                 self.plan.notes.code_versions,
             ],
-            kernels,
+            runner.code["kernels"],
         )
-        return Fingerprint(*(digest(part)[:_PART_DIGITS] for part in parts))
+        return Fingerprint.of(*map(digest, parts), checksum=runner.reader.checksum)
 
     def warnings(self, indexed_at: float) -> Iterator[str]:
         yield from self._known_warnings

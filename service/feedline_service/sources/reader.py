@@ -96,6 +96,11 @@ class Reader(ABC, Generic[SourceT]):
         return any(is_remote(self.site.roots.locate(path)) for path in paths)
 
     @property
+    def checksum(self) -> str | None:
+        """Of the bytes that it reads in place, where its summary's `content` leaves them out."""
+        return None
+
+    @property
     def tokenizer(self) -> str | None:
         """The one that made its `input_ids`, as the spec names it."""
         return None

@@ -18,6 +18,7 @@ from feedline._specs.values import listed
 from feedline._wire.tensors import Array
 from feedline_service.core.digests import digest
 from feedline_service.sources.reader import Reader, Scan, SourceT
+from feedline_service.storage.checksums import IndexedFile, Summing, checksum_of
 from feedline_service.storage.finding import find_files
 from feedline_service.storage.index import Index, Summary
 from feedline_service.storage.layouts import FoundFile, partition_keys
@@ -45,6 +46,7 @@ class Stretch(NamedTuple):
     file: BinaryIO
     start: int
     size: int
+    summing: Summing | None = None
 
     @property
     def name(self) -> str:
@@ -52,6 +54,8 @@ class Stretch(NamedTuple):
 
     def read(self, offset: int, length: int) -> bytes:
         length = max(0, min(length, self.size - offset))
+        if self.summing and length:
+            return self.summing.read(int(offset), int(length))
         self.file.seek(self.start + offset)
         return self.file.read(length)
 
@@ -108,10 +112,12 @@ def scan_spans(
     split: Callable[[Stretch], Iterable[Spans]],
     is_compressed: Callable[[bytes], bool] = _is_gzip,
     preview: Callable[[list[FoundFile], Scan], None] = _warn_of_partitions,
+    digests_values: bool = False,
 ) -> Summary:
     """A summary that SpanReader can read by, with no fields yet.
 
-    `preview` sees the names of all the files before any is split.
+    `preview` sees the names of all the files before any is split. A reader that `digests_values`
+    answers for its own `content`, and later reads only what it has had from `Stretch.read`.
     """
     count, files = 0, []
     scan.index.extend("spool", [], np.uint8)
@@ -122,8 +128,11 @@ def scan_spans(
             stretch = Stretch(path, file, 0, size := file.seek(0, os.SEEK_END))
             if spooled := is_compressed(stretch.read(0, 16)):
                 stretch = _spool(stretch, scan)
+            else:
+                stretch = stretch._replace(summing=Summing(file, size))
             entry = {"path": path, "name": relative, "size": size, "first": count}
-            files.append(entry | {"spooled_at": stretch.start if spooled else None})
+            files.append(entry := entry | {"spooled_at": stretch.start if spooled else None})
+            end = size
             with stretch.file:
                 for spans in split(stretch):
                     kept = slice(limit and limit - count)
@@ -131,14 +140,18 @@ def scan_spans(
                         scan.index.extend(name, np.asarray(values)[kept])
                     scan.report(count := count + len(np.asarray(spans.offsets)[kept]))
                     if count == limit:
+                        end = int(np.add(spans.offsets, spans.lengths)[kept][-1]) or size
                         break
+                if stretch.summing:
+                    entry["sums"] = stretch.summing.store(
+                        scan.index, None if digests_values else end
+                    )
         if count == limit:
             break
     names = [[file["name"], file["size"], file["first"]] for file in files]
     content = digest([names, count and scan.index.digest_of("lengths", "spool")])
     watched = sorted({os.path.dirname(str(file["path"])) for file in files} & {*listed(paths)})
-    # Records can move and keep their lengths, and a cache must not outlive that.
-    private = {"files": files, "offsets": count and scan.index.digest_of("offsets")}
+    private = {"files": files, "checksum": None if digests_values else checksum_of(scan.index)}
     return Summary(count, {}, content, private=private, watched=watched)
 
 
@@ -170,7 +183,15 @@ def _inflate(compressed: Stretch) -> Iterator[bytes]:
             if not (block or pending):
                 raise zlib.error("the file ends early")
             yield block
-        offset -= len(stream.unused_data)
+        offset = _past_padding(compressed, offset - len(stream.unused_data))
+
+
+def _past_padding(compressed: Stretch, offset: int) -> int:
+    """Tapes, and `tar -z` into a pipe, fill their last block with zeros."""
+    while compressed.read(offset, 1) == b"\0":
+        block = compressed.read(offset, _BLOCK_BYTES)
+        offset += len(block) - len(block.lstrip(b"\0"))
+    return offset
 
 
 class SpanReader:
@@ -179,6 +200,7 @@ class SpanReader:
         self._files: list[dict[str, Any]] = index.summary.private["files"]
         self._firsts = [file["first"] for file in self._files]
         self._real_path = cache(site.roots.locate)
+        self._in_place: dict[int, IndexedFile] = {}
 
     def read(self, sample_id: int) -> bytes:
         offsets, lengths = self._index["offsets"], self._index["lengths"]
@@ -189,7 +211,11 @@ class SpanReader:
         file = self._file_of(sample_id)
         if (start := file["spooled_at"]) is not None:
             return self._index["spool"][start + offset : start + offset + length].tobytes()
-        return self._roots.read(self._real_path(file["path"]), file["size"], offset, length)
+        if not (in_place := self._in_place.get(first := file["first"])):
+            in_place = self._in_place[first] = IndexedFile(
+                self._roots, file["path"], file["size"], self._index, file.get("sums")
+            )
+        return in_place.read(offset, length)
 
     def stamp(self, sample_id: int) -> int | None:
         file = self._file_of(sample_id)
@@ -222,6 +248,10 @@ class SpannedReader(Reader[SourceT]):
     @cached_property
     def is_remote(self) -> bool:
         return self.spans.is_remote()
+
+    @property
+    def checksum(self) -> str | None:
+        return self.index.summary.private.get("checksum")
 
     def stamp(self, sample_id: int) -> int | None:
         return self.spans.stamp(sample_id)

@@ -38,6 +38,7 @@ class ParquetReader(ColumnReader[Parquet], reads=Parquet):
             is_data=lambda name: name.endswith(PARQUET_EXTENSIONS),
             is_compressed=lambda head: False,
             split=copier.split,
+            digests_values=True,
             preview=copier.preview,
         )
         return copier.summary(found) if found.samples else found

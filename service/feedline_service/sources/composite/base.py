@@ -124,6 +124,11 @@ class CompositeReader(Reader[CompositeT]):
         return any(member.is_remote for member in self._members) and not runs_code
 
     @property
+    def checksum(self) -> str | None:
+        theirs = [member.checksum for member in self._members]
+        return digest(theirs) if any(theirs) else None
+
+    @property
     def tokenizer(self) -> str | None:
         return next(filter(None, (member.tokenizer for member in self._members)), None)
 

@@ -1,0 +1,104 @@
+"""Tells whether part of a user's file is still what was indexed, whatever its size and times.
+
+The index keeps the CRC-32C of the file up to each block's end. So one pass over any run of blocks,
+from the sum before it, must come to the sum after it.
+"""
+
+from array import array
+from typing import BinaryIO
+
+import google_crc32c
+import numpy as np
+
+from feedline._wire.tensors import Array
+from feedline_service.core.failures import ChangedDataError
+from feedline_service.storage.index import Index, IndexWriter
+from feedline_service.storage.roots import Roots
+
+BLOCK_BYTES = 4096
+"""Part of the index's format."""
+_CHUNK_BYTES = 256 * BLOCK_BYTES
+_SUMS = "sums"
+
+
+class Summing:
+    """Reads a file for a scan. It sums all up to the furthest read, with no second pass."""
+
+    def __init__(self, file: BinaryIO, size: int) -> None:
+        self._file, self._size = file, size
+        self._sums = array("I", [0])
+        self._window, self._summed = b"", 0
+
+    def read(self, offset: int, length: int) -> bytes:
+        """Within the file's size."""
+        end = offset + length
+        while self._summed < end:
+            if offset > self._summed:
+                self._window = self._next(_CHUNK_BYTES)
+            else:
+                kept = self._window[max(0, len(self._window) - (self._summed - offset)) :]
+                missing = _blocks(end - self._summed) * BLOCK_BYTES
+                self._window = kept + self._next(max(missing, _CHUNK_BYTES))
+        if (within := offset - (self._summed - len(self._window))) < 0:
+            return self._fetch(offset, length)
+        return self._window[within : within + length]
+
+    def store(self, index: IndexWriter, end: int | None = None) -> list[int]:
+        """Keeps the sums up to `end`, or as far as was read, and says where they are."""
+        end = self._summed if end is None else end
+        self.read(end, 0)
+        first, count = index.size_of(_SUMS) // self._sums.itemsize, _blocks(end) + 1
+        index.extend(_SUMS, np.asarray(self._sums)[:count], "<u4")
+        return [first, first + count]
+
+    def _next(self, length: int) -> bytes:
+        chunk = self._fetch(self._summed, min(length, self._size - self._summed))
+        total, extend, append = self._sums[-1], google_crc32c.extend, self._sums.append
+        for start in range(0, len(chunk), BLOCK_BYTES):
+            append(total := extend(total, chunk[start : start + BLOCK_BYTES]))
+        self._summed += len(chunk)
+        return chunk
+
+    def _fetch(self, offset: int, length: int) -> bytes:
+        self._file.seek(offset)
+        if len(data := self._file.read(length)) < length:
+            raise ChangedDataError("it was cut short while it was read")
+        return data
+
+
+def checksum_of(index: IndexWriter) -> str | None:
+    """Stands for all the bytes that were summed."""
+    return index.digest_of(_SUMS) if index.size_of(_SUMS) else None
+
+
+class IndexedFile:
+    """A file that is read where it lies. An index from before sums knows only its size."""
+
+    def __init__(
+        self, roots: Roots, path: str, size: int, index: Index, stored_at: list[int] | None
+    ) -> None:
+        self.roots, self.path, self.size = roots, roots.locate(path), size
+        self._sums: Array | None = index[_SUMS][slice(*stored_at)] if stored_at else None
+
+    @property
+    def summed(self) -> int:
+        return 0 if self._sums is None else min((len(self._sums) - 1) * BLOCK_BYTES, self.size)
+
+    def read(self, offset: int, length: int) -> bytes:
+        if self._sums is None:
+            return self.roots.read(self.path, self.size, offset, length)
+        start, end = offset - offset % BLOCK_BYTES, _blocks(offset + length) * BLOCK_BYTES
+        blocks = self.roots.read(self.path, self.size, start, min(end, self.size) - start)
+        self.check(start, blocks)
+        return blocks[offset - start : offset - start + length]
+
+    def check(self, start: int, blocks: bytes) -> None:
+        """Whole blocks, all of which were summed."""
+        assert self._sums is not None
+        before = self._sums.item(start // BLOCK_BYTES)
+        if google_crc32c.extend(before, blocks) != self._sums.item(_blocks(start + len(blocks))):
+            raise ChangedDataError("it has its old size, but other bytes than when it was indexed")
+
+
+def _blocks(size: int) -> int:
+    return -(-size // BLOCK_BYTES)
