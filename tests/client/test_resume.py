@@ -114,7 +114,7 @@ def test_an_unusable_state_is_refused(client, name, change, says):
 def test_other_data_is_refused_with_what_differs(client, host, name, photos, tmp_path):
     state, copy = client.loader(name).state_dict(), shutil.copytree(photos, tmp_path / "copy")
     (copy / "class0/000.jpg").rename(copy / "class1/000.jpg")
-    with pytest.raises(StateError, match="names, sizes or labels differ"):
+    with pytest.raises(StateError, match="names, sizes or values differ"):
         resumed(client.loader(host(training(copy))), state, allow_transform_change=True)
     write(copy / "class0/new.jpg", encode(picture(8, 8)))
     with pytest.raises(StateError, match="samples was 37 and is now 38"):

@@ -65,6 +65,7 @@ class CsvReader(ColumnReader[Csv], reads=Csv):
             source.limit,
             is_data=with_extension(".csv", ".tsv"),
             split=tables.split,
+            digests_values=True,
         )
         return tables.summary(found) if found.samples else found
 
