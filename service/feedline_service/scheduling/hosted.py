@@ -104,6 +104,11 @@ class Hosted:
 
     def warnings(self, indexed_at: float) -> Iterator[str]:
         yield from self._known_warnings
+        if "left_out" not in self.summary.about:
+            yield (
+                "an earlier release made its index, which lacks today's corrections and checks; "
+                "between runs, make it again with `feedline put --replace`"
+            )
         for place in self.summary.watched:
             if self.recipe.site.roots.changed_since(place, indexed_at):
                 yield (

@@ -153,7 +153,7 @@ def name_by_content(folder: Path, prefix: str = "") -> str:
     hashes = []
     for name in sorted(stored["arrays"]):
         with (folder / f"{prefix}{name}.bin").open("rb") as file:
-            hashes.append(hashlib.file_digest(file, xxhash.xxh3_128).hexdigest())  # type: ignore[arg-type]
+            hashes.append(hashlib.file_digest(file, xxhash.xxh3_128).hexdigest())
     return digest([text, digest(hashes)])
 
 

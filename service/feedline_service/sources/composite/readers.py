@@ -26,6 +26,8 @@ from feedline_service.sources.reader import (
     placed_at,
 )
 
+_UNREADABLE = "samples that cannot be read"
+
 
 class ConcatReader(CompositeReader[Concat], reads=Concat):
     @classmethod
@@ -52,6 +54,7 @@ class FilterReader(CompositeReader[Filter], reads=Filter):
         stored = _values_in(members, scan)
         picked = meeting(source.where, stored)
         stored.refuse_unreadable(scan.skips)
+        _count_rest(stored, picked, "samples that do not meet a filter", scan)
         return _narrowed(stored, picked)
 
 
@@ -59,7 +62,9 @@ class SplitReader(CompositeReader[Split], reads=Split):
     @classmethod
     def _lay_out(cls, source: Split, members: Members, scan: Scan) -> Layout:
         stored = _values_in(members, scan)
-        return _narrowed(stored, part_of(source, stored))
+        picked = part_of(source, stored)
+        _count_rest(stored, picked, "samples that are in a split's other parts", scan)
+        return _narrowed(stored, picked)
 
 
 class BalancedReader(CompositeReader[Balanced], reads=Balanced):
@@ -71,6 +76,7 @@ class BalancedReader(CompositeReader[Balanced], reads=Balanced):
         stored.refuse_unreadable(scan.skips)
         if not len(good := np.flatnonzero(classes >= 0)):
             raise DataError(stored.warnings()[0])
+        _count(stored, stored.unreadable, _UNREADABLE, scan)
         layout = _narrowed(stored, good)
         before = layout.quotas or Quotas.once_each(len(good))
         quotas = before.balanced(classes[good], source.samples, source.power)
@@ -84,6 +90,18 @@ def _quotas_of(member: Reader[Any]) -> Quotas:
 def _values_in(members: Members, scan: Scan) -> FieldValues:
     (member,) = members
     return FieldValues(member, scan.report)
+
+
+def _count_rest(stored: FieldValues, picked: Array, reason: str, scan: Scan) -> None:
+    is_left = np.ones(len(stored.reader), bool)
+    is_left[picked] = is_left[stored.unreadable] = False
+    _count(stored, stored.unreadable, _UNREADABLE, scan)
+    _count(stored, np.flatnonzero(is_left), reason, scan)
+
+
+def _count(stored: FieldValues, ids: Array | list[int], reason: str, scan: Scan) -> None:
+    if len(ids):
+        scan.ledger.leave_out(reason, stored.reader.name(int(ids[0])), len(ids))
 
 
 def _joined(source: Joined, members: Members, quotas: Quotas | None) -> Layout:

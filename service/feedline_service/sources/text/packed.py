@@ -65,9 +65,9 @@ class PackedReader(Reader[Packed], reads=Packed):
                 np.array([] if eos is None or ends_itself else [eos], dtype),
             )
             for tokens in tokenize_all(job, len(reader), scan):
-                for tokens_before, complaint in tokens.faults:
+                for tokens_before, document, fault in tokens.omissions:
                     if tokens_before < rows.room:
-                        rows.leave_out(complaint)
+                        rows.leave_out(document, fault)
                 rows.add(tokens.values, tokens.ends)
                 if not rows.room:
                     break
@@ -220,9 +220,14 @@ class _Rows:
         self.room -= len(values)
         self.tokens, self.documents = self._written, self.documents + len(ends)
 
-    def leave_out(self, complaint: str) -> None:
+    def leave_out(self, document: str, fault: str | None) -> None:
+        if fault is None:
+            self._scan.ledger.leave_out("documents that have no tokens", document)
+            return
+        complaint = f"{document} cannot be packed: {fault}"
         if not self._scan.skips:
             raise DataError(f"{complaint} (on_error: skip would leave it out)")
+        self._scan.ledger.leave_out("documents that cannot be read", document)
         if (skipped := self.skipped + 1) <= _FAULTS_NAMED:
             self._complaints.append(f"skipped: {complaint}")
         self.skipped = skipped

@@ -26,9 +26,12 @@ _FIRST_TASK_DOCUMENTS = 64
 _GROWTH = 8
 
 
-class Fault(NamedTuple):
+class Omission(NamedTuple):
+    """A document that gave no tokens."""
+
     tokens_before: int
-    complaint: str
+    name: str
+    fault: str | None
 
 
 class Tokens(NamedTuple):
@@ -37,7 +40,7 @@ class Tokens(NamedTuple):
     values: Array
     ends: Array
     """Where each document ends among them. One with no tokens is not listed."""
-    faults: list[Fault]
+    omissions: list[Omission]
     done: int
     left: range
     """The documents that the task did not come to."""
@@ -72,7 +75,7 @@ class Tokenizing:
         reader, encode = self._reader, load(self.definition).encode
         documents = [self.ending[:0]]
         ends: list[int] = []
-        faults, total, started = [], 0, time.perf_counter()
+        omissions, total, started = [], 0, time.perf_counter()
         for sample_id in ids:
             try:
                 text = reader.read(sample_id, Rng(0, 0, sample_id, 0))[self.field]
@@ -81,15 +84,17 @@ class Tokenizing:
                 if text and len(tokens := encode(text, self.add_special_tokens)):
                     documents += (tokens, self.ending)
                     ends.append(total := total + len(tokens) + len(self.ending))
+                else:
+                    omissions.append(Omission(total, reader.name(sample_id), None))
             except BadSampleError as error:
-                faults.append(Fault(total, f"{reader.name(sample_id)} cannot be packed: {error}"))
+                omissions.append(Omission(total, reader.name(sample_id), str(error)))
             except (OSError, ChangedDataError) as error:
                 raise DataError(f"cannot read {reader.name(sample_id)}: {error}") from None
             if time.perf_counter() > started + _LONGEST_TASK_SECONDS:
                 break
         values = np.concatenate(documents, dtype=self.ending.dtype, casting="unsafe")
         bounds, done = np.array(ends, np.int64), sample_id + 1 - ids.start
-        return Tokens(values, bounds, faults, done, ids[done:], time.perf_counter() - started)
+        return Tokens(values, bounds, omissions, done, ids[done:], time.perf_counter() - started)
 
 
 def tokenize_all(job: Tokenizing, count: int, scan: Scan) -> Iterator[Tokens]:
