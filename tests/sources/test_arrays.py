@@ -3,7 +3,7 @@ import pytest
 
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from support.data import frozen, write
-from support.scans import read_all
+from support.scans import read_all, reader_of
 
 IMAGES = np.random.default_rng(0).integers(0, 256, (5, 4, 6), np.uint8)
 LABELS = np.arange(5) * 1000
@@ -46,3 +46,82 @@ def test_pickled_and_damaged_files_are_refused(tmp_path):
         for length in range(0, len(whole), 7):
             with pytest.raises(DataError, match=f"{file.name} is not a whole"):
                 read_all(sources.Arrays(write(file, whole[:length])))
+
+
+def save_all(folder, files):
+    for name, content in files.items():
+        (folder / name).parent.mkdir(exist_ok=True)
+        if isinstance(content, dict):
+            np.savez(folder / name, **content)
+        else:
+            np.save(folder / name, content)
+    return folder
+
+
+@pytest.mark.parametrize(
+    "files",
+    [
+        {"x_9.npy": IMAGES[:2], "x_10.npy": np.asfortranarray(IMAGES[2:]), "y.npy": LABELS},
+        {
+            "x/0.npy": IMAGES[:2],
+            "x/1.npy": IMAGES[2:],
+            "y/0.npy": LABELS[:2],
+            "y/1.npy": LABELS[2:],
+        },
+        {f"part-{n}.npz": {"x": IMAGES[n : n + 2], "y": LABELS[n : n + 2]} for n in (0, 2, 4)},
+        {
+            f"{k}-{n}-of-5.npy": a[n : n + 1]
+            for n in range(5)
+            for k, a in [("x", IMAGES), ("y", LABELS)]
+        },
+        {"0_x.npy": [], "1_x.npy": IMAGES[:1], "2_x.npy": IMAGES[1:], "y.npy": LABELS},
+    ],
+    ids=["uneven", "folders", "npz", "even", "one empty"],
+)
+def test_shards_are_read_end_to_end(tmp_path, client, host, files):
+    pipeline = Pipeline(sources.Arrays(save_all(tmp_path, files)))
+    (batch,) = client.loader(host(pipeline.shuffle().batch(5)))
+    assert frozen(batch) == frozen({"x": IMAGES[batch.ids], "y": LABELS[batch.ids]})
+
+
+@pytest.mark.parametrize(
+    ("numbers", "fields", "rows", "notes"),
+    [
+        (("000", "001"), None, [{"v": "a"}, {"v": "bc"}], {"corrections"}),
+        (("1", "2"), None, [{"v1": "a", "v2": "bc"}], {"warnings"}),
+        (("1", "2"), ["v"], [{"v": "a"}, {"v": "bc"}], set()),
+        (("000", "001"), {"p": "v000", "q": "v001"}, [{"p": "a", "q": "bc"}], set()),
+    ],
+)
+def test_fields_tell_shards_from_columns_where_names_do_not(tmp_path, numbers, fields, rows, notes):
+    save_all(tmp_path, {f"v{numbers[0]}.npy": ["a"], f"v{numbers[1]}.npy": ["bc"]})
+    source = sources.Arrays(tmp_path, fields)
+    assert read_all(source) == rows
+    assert reader_of(source).index.summary.about.keys() == {"left_out", *notes}
+
+
+@pytest.mark.parametrize(
+    ("files", "says"),
+    [
+        ({"x0.npy": LABELS, "x1.npy": [0.5]}, r"x1\.npy has rows of float64 \[\] and .*x0\.npy"),
+        ({"train/x.npy": LABELS, "test/x.npy": LABELS}, "two files hold an array named 'x'"),
+        ({f"{name}.npy": LABELS for name in ("x000", "x001", "y000", "y002")}, "a file missing"),
+    ],
+)
+def test_unlike_files_are_not_joined(tmp_path, files, says):
+    with pytest.raises(SpecError, match=says):
+        reader_of(sources.Arrays(save_all(tmp_path, files)))
+
+
+def test_arrays_that_are_not_picked_are_counted(tmp_path):
+    save_all(tmp_path, {"x.npy": IMAGES, "y0.npy": LABELS, "more.npz": {"a": [1], "b": [2]}})
+    about = reader_of(sources.Arrays(tmp_path, ["x"])).index.summary.about
+    assert about["left_out"] == {"arrays that fields does not name": 3}
+
+
+def test_columns_keep_the_fingerprint_that_the_release_gave_them(tmp_path):
+    save_all(
+        tmp_path, {"x1.npy": [1, 2], "x2.npy": [1, 3], "z.npz": {"a": [1, 2], "b": ["a", "b"]}}
+    )
+    content = reader_of(sources.Arrays(tmp_path)).index.summary.content
+    assert content == "1857960876bfd3f4a20c681d7a91c612"

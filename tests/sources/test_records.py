@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from feedline_service.core.failures import BadSampleError
 from support.data import frozen, reference_data, valid_ids, write
+from support.datasets import outcomes
 from support.records import EXAMPLE_KINDS, ONEFLOW_KINDS, ofrecord, tfrecord
 from support.scans import read_all, reader_of
 from support.tiers import examples
@@ -175,6 +176,75 @@ def test_a_schema_file_types_and_caps(tmp_path):
     schema.write_text(json.dumps({"columns": {"a": {"type": "int8", "rank": 1, "shap": [4]}}}))
     with pytest.raises(SpecError, match=r"schema\.json.*did you mean 'shape'"):
         reader_of(sources.TFRecord(file, schema_file=schema))
+
+
+def about(source):
+    return reader_of(source).index.summary.about
+
+
+@pytest.mark.parametrize("format", FORMATS)
+@pytest.mark.parametrize("lacking", [[1], [1500], range(1100)], ids=["early", "late", "at first"])
+def test_a_list_that_a_record_lacks_is_empty(tmp_path, format, lacking):
+    source, frame, _ = FORMATS[format]
+    plain, full = {"n": ("int64", [0])}, {"at": ("float32", [1, 2]), "tags": ("bytes", [b"a"])}
+    frames = {True: frame(plain), False: frame(plain | full)}
+    file = write(tmp_path / "file", b"".join(frames[n in lacking] for n in range(1501)))
+    fields = {"at": {"shape": [None, 2]}, "tags": {"dtype": "text", "shape": [None]}}
+    empty = {"at": np.zeros((0, 2), "f4"), "tags": []}
+    assert frozen(read_all(source(file, fields))) == frozen(
+        [
+            empty if n in lacking else {"at": np.float32([[1, 2]]), "tags": ["a"]}
+            for n in range(1501)
+        ]
+    )
+    assert about(source(file, fields))["corrections"]
+    assert "corrections" not in about(source(write(file, frames[False] * 3), fields))
+
+
+def test_unasked_only_a_feature_whose_length_varies_may_be_absent(tmp_path):
+    label = {"label": ("int64", [7])}
+    records = [label | {"ids": ("int64", [1, 2])}, label, label | {"rare": ("int64", [1])}]
+    records += [{"ids": ("int64", [3])}]
+    source = sources.TFRecord(write(tmp_path / "file", b"".join(map(tfrecord, records))))
+    *good, bad = outcomes(source)
+    assert good == [{"ids": ids, "label": [7]} for ids in ([1, 2], [], [])]
+    assert "no feature 'label'" in bad
+    assert "no usable value: rare;" in about(source)["warnings"][0]
+
+
+def test_later_records_are_heeded(tmp_path):
+    first = tfrecord({"ids": (None, [])}) * 100
+    last = tfrecord({"ids": ("int64", [5]), "late": ("bytes", [b"x"])})
+    source = sources.TFRecord(write(tmp_path / "file", first + last))
+    assert frozen(read_all(source)[99:]) == frozen([{"ids": np.int64(ids)} for ids in ([], [5])])
+    assert "records lack them: late;" in about(source)["warnings"][0]
+
+
+def test_a_sequence_examples_lists_are_fields(tmp_path):
+    def record(steps):
+        lists = {
+            "at": ("float32", [[n, 1] for n in range(steps)]),
+            "frames": ("bytes", [[b"ab"]] * steps),
+            "n": ("int64", [[9]] * steps),
+            "ragged": ("int64", [[n] * n for n in range(steps)]),
+        }
+        return tfrecord({"n": ("int64", [steps])}, lists=lists)
+
+    file = write(tmp_path / "file", record(0) + record(1) + record(3))
+    assert outcomes(sources.TFRecord(file)) == [
+        {"at": [[n, 1] for n in range(steps)], "frames": [b"ab"] * steps}
+        | {"n": [steps], "feature_lists.n": [[9]] * steps}
+        for steps in (0, 1, 3)
+    ]
+    found = about(sources.TFRecord(file))
+    assert "'feature_lists.ragged' differ in length" in found["warnings"][0]
+    assert found["corrections"]
+    assert about(sources.TFRecord(file, ["n"])) == {"left_out": {}}
+    fields = {"ragged": {"shape": [None]}, "frames": {"dtype": "uint8", "shape": [None, 2]}}
+    assert outcomes(sources.TFRecord(file, fields)) == [
+        {"ragged": ragged, "frames": [[97, 98]] * steps}
+        for steps, ragged in ((0, []), (1, []), (3, [1, 2, 2]))
+    ]
 
 
 @pytest.mark.full

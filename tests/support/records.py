@@ -32,6 +32,10 @@ def delimited(field, data):
     return varint(field << 3 | 2) + varint(len(data)) + data
 
 
+def _feature(kind, values, kinds, packed):
+    return delimited(kinds[kind], _value_list(kind, values, packed)) if kind else b""
+
+
 def _value_list(kind, values, packed):
     if kind == "bytes":
         return b"".join(delimited(1, value) for value in values)
@@ -44,16 +48,25 @@ def _feature_map(features, kinds, packed):
     return b"".join(
         delimited(
             1,
-            delimited(1, key.encode())
-            + delimited(2, delimited(kinds[kind], _value_list(kind, values, packed))),
+            delimited(1, key.encode()) + delimited(2, _feature(kind, values, kinds, packed)),
         )
         for key, (kind, values) in features.items()
     )
 
 
-def tfrecord(features, packed=True):
-    """`features` maps each key to its kind and values."""
+def _feature_list(kind, steps):
+    return b"".join(delimited(1, _feature(kind, step, EXAMPLE_KINDS, True)) for step in steps)
+
+
+def tfrecord(features, packed=True, lists=None):
+    """`features` maps each key to its kind and values, and `lists` to its kind and steps."""
     data = delimited(1, _feature_map(features, EXAMPLE_KINDS, packed))
+    if lists:
+        entries = (
+            delimited(1, delimited(1, key.encode()) + delimited(2, _feature_list(*each)))
+            for key, each in lists.items()
+        )
+        data += delimited(2, b"".join(entries))
     length = struct.pack("<Q", len(data))
     return length + masked_crc(length) + data + masked_crc(data)
 

@@ -42,10 +42,10 @@ class Text(Source, name="text"):
 
 
 class TFRecord(Source, name="tfrecord"):
-    """Files of `tf.train.Example` records: plain, gzip or zlib, told by content. CRCs are checked.
+    """Files of `Example` or `SequenceExample` records: plain, gzip or zlib. CRCs are checked.
 
     `fields`, or a MindSpore `schema_file`, picks and types the features. With neither, each feature
-    is a field: bytes, or a flat int64 or float32 array.
+    is a field: bytes, or a flat int64 or float32 array. A feature list has a row for each step.
     """
 
     _replaced_keys: ClassVar[Mapping[str, str]] = {
@@ -73,7 +73,7 @@ class OFRecord(Source, name="ofrecord"):
 
 
 class Arrays(Source, name="arrays"):
-    """Rows of .npy and .npz files, each array named by its file or key.
+    """Rows of .npy and .npz files, each array named by its file or key. Shards are joined.
 
     `feedline.local` also takes arrays in memory: a dict, or a tuple that `fields` names.
     """

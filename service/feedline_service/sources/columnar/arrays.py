@@ -5,9 +5,10 @@ import math
 import os
 import zipfile
 import zlib
+from bisect import bisect_right
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass
 from functools import cached_property, partial
+from itertools import accumulate
 from tokenize import TokenError
 from typing import IO, Any, BinaryIO
 
@@ -23,6 +24,13 @@ from feedline_service.core.digests import digest
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Sample
 from feedline_service.fields.values import conform, declare, field_of, to_value
+from feedline_service.sources.columnar.array_shards import (
+    Arranged,
+    Stored,
+    arranged,
+    check_paired,
+    with_rows,
+)
 from feedline_service.sources.reader import Reader, Scan
 from feedline_service.storage.finding import find_files
 from feedline_service.storage.index import Summary
@@ -30,41 +38,33 @@ from feedline_service.storage.mapped import MappedFile
 from feedline_service.storage.roots import is_remote, printable
 
 
-@dataclass(frozen=True)
-class _Stored:
-    dtype: np.dtype[Any]
-    shape: tuple[int, ...]
-    load: Callable[[], Array]
-    in_place: dict[str, Any] | None = None
-    """The file, if rows can be read straight from it."""
-
-
 class ArraysReader(Reader[Arrays], reads=Arrays):
     @classmethod
     def scan(cls, source: Arrays, scan: Scan) -> Summary:
         stored = _in_memory(source) if source.path is None else _in_files(source, scan)
-        columns, fields, lengths = {}, {}, {}
+        columns: dict[str, Any] = {}
+        fields, lengths, picked = {}, {}, {}
         for name, spec in (source.fields or dict.fromkeys(stored, FieldSpec())).items():
             # One array needs no key, whatever its file is called.
             key = spec.key or (name if len(stored) > 1 else next(iter(stored)))
             if key not in stored:
                 raise SpecError(f"there is no array {key!r}; {suggest(key, stored)}")
-            array = stored[key]
-            if not array.shape or array.dtype.hasobject:
+            if any(not part.shape or part.dtype.hasobject for part in stored[key]):
                 raise SpecError(f"{key!r} is not rows of numbers or text; pick arrays with fields")
-            row = to_value(np.broadcast_to(np.zeros((), array.dtype), array.shape[1:]))
-            fields[name], lengths[name] = declare(field_of(row), spec), array.shape[0]
-            columns[name] = {
-                "dtype": array.dtype.str,
-                "row": array.shape[1:],
-                "spec": spec._document(),
-            }
-            columns[name] |= array.in_place or _copy(array, f"column{len(columns)}", scan)
+            parts = with_rows(stored[key])
+            row = to_value(np.broadcast_to(np.zeros((), parts[0].dtype), parts[0].shape[1:]))
+            fields[name], lengths[name] = (
+                declare(field_of(row), spec),
+                sum(p.shape[0] for p in parts),
+            )
+            columns[name] = _column(parts, spec, f"column{len(fields)}", scan)
+            picked[key] = stored[key]
+        for key in sorted(stored.keys() - picked):
+            scan.ledger.leave_out("arrays that fields does not name", key, len(stored[key]))
+        check_paired(picked)
         if len(set(lengths.values())) > 1:
             raise SpecError(f"the arrays differ in length: {lengths}; pick some with fields")
-        content = digest(
-            [[name, *(v for k, v in c.items() if k != "path")] for name, c in columns.items()]
-        )
+        content = digest([[name, *_identity(column)] for name, column in columns.items()])
         return Summary(min(lengths.values()), fields, content, private=columns)
 
     @cached_property
@@ -75,10 +75,14 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
         }
 
     def _row_reader(self, column: Mapping[str, Any]) -> Callable[[int], Array]:
+        if "shards" in column:
+            return partial(
+                _in_shards, list(map(self._row_reader, column["shards"])), column["firsts"]
+            )
         dtype, shape, roots = np.dtype(column["dtype"]), column["row"], self.site.roots
         row_bytes = math.prod(shape) * dtype.itemsize
         if "path" not in column:
-            flat = self.index[column["array"]]
+            flat = self.index[column["array"]][column.get("start", 0) :]
             return lambda row: (
                 flat[row * row_bytes : (row + 1) * row_bytes].view(dtype).reshape(shape)
             )
@@ -99,7 +103,8 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
     @cached_property
     def _located(self) -> dict[str, str]:
         columns = self.index.summary.private.values()
-        paths = [column["path"] for column in columns if "path" in column]
+        parts = (part for column in columns for part in column.get("shards", [column]))
+        paths = [part["path"] for part in parts if "path" in part]
         return {path: self.site.roots.locate(path) for path in paths}
 
     @cached_property
@@ -107,12 +112,17 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
         return any(map(is_remote, self._located.values()))
 
     def stamp(self, sample_id: int) -> int | None:
-        return self.site.roots.stamp(*self._located.values())
+        parts = (_part_at(column, sample_id)[0] for column in self.index.summary.private.values())
+        paths = dict.fromkeys(self._located[part["path"]] for part in parts if "path" in part)
+        return self.site.roots.stamp(*paths)
 
     @cached_property
     def reads_stacks(self) -> bool:
-        stored = (np.dtype(column["dtype"]) for column in self.index.summary.private.values())
-        return not self.is_remote and all(dtype.kind in "biuf" for dtype in stored)
+        """Not from shards: a task's rows would seldom share one, and each map holds a file open."""
+        return not self.is_remote and all(
+            "shards" not in column and np.dtype(column["dtype"]).kind in "biuf"
+            for column in self.index.summary.private.values()
+        )
 
     def read_stack(self, ids: Sequence[int]) -> Sample:
         stack = {}
@@ -144,16 +154,55 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
         }
 
     def name(self, sample_id: int) -> str:
-        return f"row {sample_id} of {self.source.path or 'the arrays'}"
+        part, row = _part_at(next(iter(self.index.summary.private.values())), sample_id)
+        return f"row {row} of {part.get('name') or self.source.path or 'the arrays'}"
 
 
-def _copy(array: _Stored, name: str, scan: Scan) -> dict[str, Any]:
+def _column(parts: list[Stored], spec: FieldSpec, name: str, scan: Scan) -> dict[str, Any]:
+    if len(parts) > 1:
+        shards = [
+            _column([part], FieldSpec(), name, scan)
+            | {"name": printable(os.path.basename(part.path))}
+            for part in parts
+        ]
+        firsts = list(accumulate((part.shape[0] for part in parts[:-1]), initial=0))
+        return {"spec": spec._document(), "firsts": firsts, "shards": shards}
+    (array,) = parts
+    column = {"dtype": array.dtype.str, "row": array.shape[1:], "spec": spec._document()}
+    return column | (array.in_place or _copy(array, name, scan))
+
+
+def _identity(column: Mapping[str, Any]) -> list[Any]:
+    """All but where its files lie."""
+    facts = [fact for key, fact in column.items() if key not in ("path", "shards")]
+    return facts + list(map(_identity, column.get("shards", ())))
+
+
+def _part_at(column: Mapping[str, Any], row: int) -> tuple[Mapping[str, Any], int]:
+    """The shard that holds a row, or else the whole column, and the row's number there."""
+    if "shards" not in column:
+        return column, row
+    number = bisect_right(column["firsts"], row) - 1
+    return column["shards"][number], row - column["firsts"][number]
+
+
+def _in_shards(readers: list[Callable[[int], Array]], firsts: list[int], row: int) -> Array:
+    number = bisect_right(firsts, row) - 1
+    return readers[number](row - firsts[number])
+
+
+def _copy(array: Stored, name: str, scan: Scan) -> dict[str, Any]:
     scan.check_spool(math.prod(array.shape) * array.dtype.itemsize)
+    start = scan.index.size_of(name)  # Shards follow one another.
     scan.index.extend(name, array.load().ravel().view(np.uint8), np.uint8)
-    return {"array": name, "content": scan.index.digest_of(name)}
+    return {
+        "array": name,
+        "content": scan.index.digest_of(name),
+        **({"start": start} if start else {}),
+    }
 
 
-def _in_memory(source: Arrays) -> dict[str, _Stored]:
+def _in_memory(source: Arrays) -> Arranged:
     data = source.data
     if not isinstance(data, Mapping):
         members = data if isinstance(data, tuple) else (data,)
@@ -167,26 +216,27 @@ def _in_memory(source: Arrays) -> dict[str, _Stored]:
         raise SpecError("rows of different shapes are no array; use sources.Generator") from None
     if not arrays:
         raise SpecError("there are no arrays")
-    return {key: _Stored(a.dtype, a.shape, partial(np.asarray, a)) for key, a in arrays.items()}
+    return {
+        key: [Stored(key, a.dtype, a.shape, partial(np.asarray, a))] for key, a in arrays.items()
+    }
 
 
-def _in_files(source: Arrays, scan: Scan) -> dict[str, _Stored]:
-    stored: dict[str, _Stored] = {}
-    files = find_files(
-        listed(source.path), scan.site.roots, _is_numpy, scan.ledger, end_to_end=False
+def _in_files(source: Arrays, scan: Scan) -> Arranged:
+    roots, ledger = scan.site.roots, scan.ledger
+    files = find_files(listed(source.path), roots, _is_numpy, ledger, end_to_end=False)
+    found = [array for file in files for array in _arrays_of(os.path.join(*file), scan)]
+    if not found:
+        raise SpecError("there are no arrays")
+    return arranged(
+        found, [spec.key or name for name, spec in (source.fields or {}).items()], ledger
     )
-    for base, relative in files:
-        for key, array in _arrays_of(os.path.join(base, relative), scan):
-            if stored.setdefault(key, array) is not array:
-                raise SpecError(f"two files hold an array named {key!r}; list only one in path")
-    return stored
 
 
 def _is_numpy(name: str) -> bool:
     return name.endswith((".npy", ".npz"))
 
 
-def _arrays_of(path: str, scan: Scan) -> Iterator[tuple[str, _Stored]]:
+def _arrays_of(path: str, scan: Scan) -> Iterator[Stored]:
     @contextlib.contextmanager
     def opened() -> Iterator[BinaryIO]:
         try:
@@ -213,9 +263,12 @@ def _arrays_of(path: str, scan: Scan) -> Iterator[tuple[str, _Stored]]:
     with opened() as file:
         if file.read(2) == b"PK":
             with zipfile.ZipFile(file) as archive:
-                for member in filter(_is_numpy, archive.namelist()):
+                for member in archive.namelist():
+                    if not _is_numpy(member):
+                        scan.ledger.leave_out("members that are no arrays", printable(member))
+                        continue
                     shape, _, dtype = _header(archive.open(member))
-                    yield member[:-4], _Stored(dtype, shape, partial(load, member))
+                    yield Stored(member[:-4], dtype, shape, partial(load, member), path)
             return
         file.seek(0)
         shape, by_column, dtype = _header(file)
@@ -230,10 +283,8 @@ def _arrays_of(path: str, scan: Scan) -> Iterator[tuple[str, _Stored]]:
         ):
             raise ValueError("it ends early")
         stem = os.path.splitext(os.path.basename(path))[0]
-        yield (
-            printable(stem),
-            _Stored(dtype, shape, partial(load, None), None if by_column else place),
-        )
+        in_place = None if by_column else place
+        yield Stored(printable(stem), dtype, shape, partial(load, None), path, in_place)
 
 
 def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
