@@ -38,9 +38,9 @@ def digest_of(batches):
 
 
 def lasting_parts(fingerprint):
-    """The third part, `kernels`, follows the libraries' versions."""
+    """`kernels` follows the libraries' versions, and a new index may add a checksum to `data`."""
     data, transforms, _ = fingerprint.split("-")
-    return {"data": data, "transforms": transforms}
+    return {"data": data[:16], "transforms": transforms}
 
 
 @pytest.mark.filterwarnings("ignore:the state was saved with other kernels")
@@ -67,3 +67,4 @@ def test_state_folders_specs_and_checkpoints_still_work(archive, tmp_path):
                 loader = server.client.loader(each)
                 loader.load_state_dict(run["checkpoint"])
                 assert digest_of(islice(loader.forever(), 6)) == run["next"], each
+        assert "damaged" not in server.log  # Or a stored index would pass by being built again.

@@ -1,38 +1,32 @@
 """Rows of NumPy arrays. A .npy file is read where it lies; the rest is copied into the index."""
 
-import contextlib
 import math
 import os
-import zipfile
-import zlib
 from bisect import bisect_right
-from collections.abc import Callable, Iterator, Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
 from itertools import accumulate
-from tokenize import TokenError
-from typing import IO, Any, BinaryIO
+from typing import Any
 
 import numpy as np
 
-from feedline._errors import DataError, FeedlineError, SpecError
+from feedline._errors import SpecError
 from feedline._specs.explain import suggest
 from feedline._specs.field_spec import FieldSpec
-from feedline._specs.values import listed
 from feedline._wire.tensors import Array
 from feedline.sources import Arrays
 from feedline_service.core.digests import digest
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Sample
 from feedline_service.fields.values import conform, declare, field_of, to_value
+from feedline_service.sources.columnar.array_files import in_files, in_memory
 from feedline_service.sources.columnar.array_shards import (
-    Arranged,
     Stored,
-    arranged,
     check_paired,
     with_rows,
 )
 from feedline_service.sources.reader import Reader, Scan
-from feedline_service.storage.finding import find_files
+from feedline_service.storage.checksums import IndexedFile, Summing, checksum_of
 from feedline_service.storage.index import Summary
 from feedline_service.storage.mapped import MappedFile
 from feedline_service.storage.roots import is_remote, printable
@@ -41,7 +35,7 @@ from feedline_service.storage.roots import is_remote, printable
 class ArraysReader(Reader[Arrays], reads=Arrays):
     @classmethod
     def scan(cls, source: Arrays, scan: Scan) -> Summary:
-        stored = _in_memory(source) if source.path is None else _in_files(source, scan)
+        stored = in_memory(source) if source.path is None else in_files(source, scan)
         columns: dict[str, Any] = {}
         fields, lengths, picked = {}, {}, {}
         for name, spec in (source.fields or dict.fromkeys(stored, FieldSpec())).items():
@@ -65,6 +59,8 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
         if len(set(lengths.values())) > 1:
             raise SpecError(f"the arrays differ in length: {lengths}; pick some with fields")
         content = digest([[name, *_identity(column)] for name, column in columns.items()])
+        for column in columns.values():
+            _sum_files(column, source.limit, scan)
         return Summary(min(lengths.values()), fields, content, private=columns)
 
     @cached_property
@@ -79,17 +75,16 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
             return partial(
                 _in_shards, list(map(self._row_reader, column["shards"])), column["firsts"]
             )
-        dtype, shape, roots = np.dtype(column["dtype"]), column["row"], self.site.roots
-        row_bytes = math.prod(shape) * dtype.itemsize
+        dtype, shape, row_bytes = np.dtype(column["dtype"]), column["row"], _row_bytes(column)
         if "path" not in column:
             flat = self.index[column["array"]][column.get("start", 0) :]
             return lambda row: (
                 flat[row * row_bytes : (row + 1) * row_bytes].view(dtype).reshape(shape)
             )
-        path = roots.locate(column["path"])
+        file = self._files[column["path"]]
 
         def read(row: int) -> Array:
-            data = roots.read(path, column["size"], column["start"] + row * row_bytes, row_bytes)
+            data = file.read(column["start"] + row * row_bytes, row_bytes)
             return np.frombuffer(data, dtype).reshape(shape)
 
         return read
@@ -101,19 +96,30 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
         }
 
     @cached_property
-    def _located(self) -> dict[str, str]:
+    def _files(self) -> dict[str, IndexedFile]:
+        roots, index = self.site.roots, self.index
+        return {
+            part["path"]: IndexedFile(roots, part["path"], part["size"], index, part.get("sums"))
+            for part in self._in_place
+        }
+
+    @property
+    def _in_place(self) -> list[dict[str, Any]]:
         columns = self.index.summary.private.values()
-        parts = (part for column in columns for part in column.get("shards", [column]))
-        paths = [part["path"] for part in parts if "path" in part]
-        return {path: self.site.roots.locate(path) for path in paths}
+        return [part for each in columns for part in each.get("shards", [each]) if "path" in part]
+
+    @property
+    def checksum(self) -> str | None:
+        """The last file's stands for those before it too."""
+        return self._in_place[-1].get("checksum") if self._in_place else None
 
     @cached_property
     def is_remote(self) -> bool:
-        return any(map(is_remote, self._located.values()))
+        return any(is_remote(file.path) for file in self._files.values())
 
     def stamp(self, sample_id: int) -> int | None:
         parts = (_part_at(column, sample_id)[0] for column in self.index.summary.private.values())
-        paths = dict.fromkeys(self._located[part["path"]] for part in parts if "path" in part)
+        paths = dict.fromkeys(self._files[part["path"]].path for part in parts if "path" in part)
         return self.site.roots.stamp(*paths)
 
     @cached_property
@@ -137,21 +143,15 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
         return {name: FieldSpec(dtype=spec.dtype) for name, (_, spec) in self._columns.items()}
 
     def _raw_rows(self, column: Mapping[str, Any], ids: Sequence[int]) -> Array:
-        size = math.prod(column["row"]) * np.dtype(column["dtype"]).itemsize
+        size = _row_bytes(column)
         if "path" in column:
-            flat = self._maps[column["path"]].view()[column["start"] :]
-        else:
-            flat = self.index[column["array"]]
+            return self._maps[column["path"]].take(column["start"], size, np.asarray(ids))
+        flat = self.index[column["array"]]
         return flat[: self.index.summary.samples * size].reshape(-1, size).take(ids, axis=0)
 
     @cached_property
     def _maps(self) -> dict[str, MappedFile]:
-        columns = self.index.summary.private.values()
-        sizes = {column["path"]: column["size"] for column in columns if "path" in column}
-        return {
-            path: MappedFile(self.site.roots, real, sizes[path])
-            for path, real in self._located.items()
-        }
+        return {path: MappedFile(file) for path, file in self._files.items()}
 
     def name(self, sample_id: int) -> str:
         part, row = _part_at(next(iter(self.index.summary.private.values())), sample_id)
@@ -170,6 +170,21 @@ def _column(parts: list[Stored], spec: FieldSpec, name: str, scan: Scan) -> dict
     (array,) = parts
     column = {"dtype": array.dtype.str, "row": array.shape[1:], "spec": spec._document()}
     return column | (array.in_place or _copy(array, name, scan))
+
+
+def _row_bytes(part: Mapping[str, Any]) -> int:
+    return int(math.prod(part["row"]) * np.dtype(part["dtype"]).itemsize)
+
+
+def _sum_files(column: dict[str, Any], limit: int | None, scan: Scan) -> None:
+    for part, first in zip(column.get("shards", [column]), column.get("firsts", [0]), strict=True):
+        if "path" in part:
+            end = part["size"]
+            if limit:
+                end = min(end, part["start"] + max(0, limit - first) * _row_bytes(part))
+            with scan.open(part["path"]) as file:
+                part["sums"] = Summing(file, part["size"]).store(scan.index, end)
+            part["checksum"] = checksum_of(scan.index)
 
 
 def _identity(column: Mapping[str, Any]) -> list[Any]:
@@ -200,94 +215,3 @@ def _copy(array: Stored, name: str, scan: Scan) -> dict[str, Any]:
         "content": scan.index.digest_of(name),
         **({"start": start} if start else {}),
     }
-
-
-def _in_memory(source: Arrays) -> Arranged:
-    data = source.data
-    if not isinstance(data, Mapping):
-        members = data if isinstance(data, tuple) else (data,)
-        names = list(source.fields or (f"column_{number}" for number in range(len(members))))
-        if len(names) != len(members):
-            raise SpecError(f"fields has {len(names)} names for {len(members)} arrays")
-        data = dict(zip(names, members, strict=True))
-    try:
-        arrays = {str(key): np.asarray(values) for key, values in data.items()}
-    except ValueError:
-        raise SpecError("rows of different shapes are no array; use sources.Generator") from None
-    if not arrays:
-        raise SpecError("there are no arrays")
-    return {
-        key: [Stored(key, a.dtype, a.shape, partial(np.asarray, a))] for key, a in arrays.items()
-    }
-
-
-def _in_files(source: Arrays, scan: Scan) -> Arranged:
-    roots, ledger = scan.site.roots, scan.ledger
-    files = find_files(listed(source.path), roots, _is_numpy, ledger, end_to_end=False)
-    found = [array for file in files for array in _arrays_of(os.path.join(*file), scan)]
-    if not found:
-        raise SpecError("there are no arrays")
-    return arranged(
-        found, [spec.key or name for name, spec in (source.fields or {}).items()], ledger
-    )
-
-
-def _is_numpy(name: str) -> bool:
-    return name.endswith((".npy", ".npz"))
-
-
-def _arrays_of(path: str, scan: Scan) -> Iterator[Stored]:
-    @contextlib.contextmanager
-    def opened() -> Iterator[BinaryIO]:
-        try:
-            with scan.open(path) as file:
-                yield file
-        except FeedlineError:
-            raise
-        except (
-            ValueError,
-            EOFError,
-            SyntaxError,
-            TokenError,
-            zipfile.BadZipFile,
-            zlib.error,
-        ) as error:
-            raise DataError(
-                f"{printable(path)} is not a whole .npy or .npz file: {error}"
-            ) from None
-
-    def load(key: str | None) -> Array:
-        with opened() as file:
-            return np.asarray(np.load(file) if key is None else np.load(file)[key])
-
-    with opened() as file:
-        if file.read(2) == b"PK":
-            with zipfile.ZipFile(file) as archive:
-                for member in archive.namelist():
-                    if not _is_numpy(member):
-                        scan.ledger.leave_out("members that are no arrays", printable(member))
-                        continue
-                    shape, _, dtype = _header(archive.open(member))
-                    yield Stored(member[:-4], dtype, shape, partial(load, member), path)
-            return
-        file.seek(0)
-        shape, by_column, dtype = _header(file)
-        place: dict[str, Any] = {
-            "path": path,
-            "start": file.tell(),
-            "size": file.seek(0, os.SEEK_END),
-        }
-        if (
-            place["start"] + math.prod(shape) * dtype.itemsize > place["size"]
-            and not dtype.hasobject
-        ):
-            raise ValueError("it ends early")
-        stem = os.path.splitext(os.path.basename(path))[0]
-        in_place = None if by_column else place
-        yield Stored(printable(stem), dtype, shape, partial(load, None), path, in_place)
-
-
-def _header(file: IO[bytes]) -> tuple[tuple[int, ...], bool, np.dtype[Any]]:
-    if np.lib.format.read_magic(file) == (1, 0):
-        return np.lib.format.read_array_header_1_0(file)
-    return np.lib.format.read_array_header_2_0(file)
