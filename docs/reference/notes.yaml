@@ -162,7 +162,7 @@ loader options:
   epoch: The first epoch
   prefetch: How many finished batches to hold ready
   id_fields: Also gives `ids` and `valid` as fields, for frameworks that rebuild the dict
-  reconnect_timeout: Seconds to keep trying after a stream is lost, or refused by a busy server
+  reconnect_timeout: Seconds to keep trying after a stream is lost or refused by a busy server, or while an object store is away
   skip_crashes: >-
     Leaves out a sample that keeps crashing or hanging its worker, and lists it in `batch.skipped`.
     Two runs may then differ

@@ -10,6 +10,7 @@ import time
 import warnings
 import weakref
 from collections.abc import Coroutine
+from dataclasses import replace
 from typing import Any, TypeVar
 
 import numpy as np
@@ -33,8 +34,9 @@ T = TypeVar("T")
 class _EngineThread:
     """An event loop that runs an engine until it is closed."""
 
-    def __init__(self, spec: PipelineSpec, workers: int | None) -> None:
-        limits, self._cleanup = Limits.configured({"allow_hub": "yes"}), contextlib.ExitStack()
+    def __init__(self, spec: PipelineSpec, workers: int | None, outage_timeout: float) -> None:
+        limits = replace(Limits.configured({"allow_hub": "yes"}), outage_timeout=outage_timeout)
+        self._cleanup = contextlib.ExitStack()
         self.engine = self._cleanup.enter_context(make_engine(limits, workers=workers))
         self.hosted: concurrent.futures.Future[Hosted] = concurrent.futures.Future()
         self._process = os.getpid()
@@ -73,8 +75,8 @@ class _EngineThread:
 class LocalFeed:
     listeners = ()
 
-    def __init__(self, spec: PipelineSpec, workers: int | None) -> None:
-        self._thread = _EngineThread(spec, workers)
+    def __init__(self, spec: PipelineSpec, workers: int | None, outage_timeout: float) -> None:
+        self._thread = _EngineThread(spec, workers, outage_timeout)
         self._finalizer = weakref.finalize(self, self._thread.close)
         try:
             self._hosted = self._thread.hosted.result()

@@ -11,8 +11,8 @@ from feedline_service.storage.roots import Roots
 from feedline_service.storage.site import Site
 
 
-def reader_of(source, skips=False, **limits):
-    site = Site(Roots.of(["/"]), Limits(**limits))
+def reader_of(source, skips=False, roots=("/",), **limits):
+    site = Site(Roots.of(roots), Limits(**limits))
     with tempfile.TemporaryDirectory() as folder:
         return index_source(
             source, Scan(site, IndexWriter(Path(folder)), lambda _: None, skips=skips)

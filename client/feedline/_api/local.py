@@ -24,7 +24,8 @@ def local(
         pipeline = Pipeline.from_file(pipeline)
     elif not isinstance(pipeline, Pipeline):
         pipeline = Pipeline.from_dict(pipeline)
-    return Loader(import_service("local").LocalFeed(pipeline._spec, workers), checked)
+    feed = import_service("local").LocalFeed(pipeline._spec, workers, checked["reconnect_timeout"])
+    return Loader(feed, checked)
 
 
 def apply(

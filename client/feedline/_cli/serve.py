@@ -19,6 +19,7 @@ _LIMITS = {
     "max_cache_bytes": "of all the caches in the state folder",
     "sample_timeout": "for a worker to make a sample",
     "stall_timeout": "for a caller to send or read more",
+    "outage_timeout": "for an object store to come back, while a source is indexed",
 }
 
 

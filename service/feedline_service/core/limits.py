@@ -27,6 +27,7 @@ class Limits:
     max_cache_bytes: int = 64 << 30
     sample_timeout: float = 60.0
     stall_timeout: float = 30.0
+    outage_timeout: float = 60.0
     allow_hub: bool = False
     """Whether a spec may name a tokenizer on the Hugging Face hub."""
 

@@ -9,7 +9,7 @@ from typing import Any
 
 from feedline._batch import SkippedSample
 from feedline._errors import DataError, SpecError
-from feedline_service.core.failures import BadSampleError, ChangedDataError
+from feedline_service.core.failures import BadSampleError, ChangedDataError, OutageError
 from feedline_service.core.picks import Picks
 from feedline_service.execution.costs import Stopwatch
 from feedline_service.execution.outcomes import Made, Outcome
@@ -28,8 +28,13 @@ def interpret(program: Program, picks: Picks) -> Made:
     clock = time.thread_time if is_remote else time.perf_counter
     started, watch = clock(), Stopwatch()
     made: list[Any] = []
-    for (unit, rng), start in zip(units, early, strict=True):
-        made += _run(program, unit, rng, start, watch)
+    try:
+        for (unit, rng), start in zip(units, early, strict=True):
+            made += _run(program, unit, rng, start, watch)
+    except OutageError:  # The next task must not queue behind reads that will get no answer.
+        _readers().shutdown(wait=False, cancel_futures=True)
+        _readers.cache_clear()
+        raise
     watch.end_samples()
     outcomes: list[Outcome] = []
     for is_bad, run in groupby(made, key=lambda each: isinstance(each, SkippedSample)):

@@ -26,6 +26,7 @@ from feedline_service.sources.reader import open_source, reader_revisions
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.index import Index
 from feedline_service.storage.index_files import DamagedIndexError, IndexFiles
+from feedline_service.storage.outages import PATIENCE
 from feedline_service.storage.site import Site
 from feedline_service.storage.state import cache_beside
 from feedline_service.transforms.chain import SHARED_REVISION
@@ -71,6 +72,7 @@ class Recipe:
 
     def open(self) -> "Runner":
         """For a worker. The server makes a Runner too, but runs none of the user's code."""
+        PATIENCE.fit_within(self.site.limits.sample_timeout)
         runner = Runner(self, in_worker=True)
         for part, expected in (self.code or {}).items():
             if (found := runner.code[part]) != expected:

@@ -19,6 +19,7 @@ from feedline_service.sources.reader import (
     readers_in,
 )
 from feedline_service.storage.index import IndexWriter
+from feedline_service.storage.outages import PATIENCE
 from feedline_service.storage.site import Site
 from feedline_service.storage.state import Record, StateFolder
 from feedline_service.transforms.chain import revisions_of
@@ -84,7 +85,7 @@ def _scan(
 ) -> str:
     writer = IndexWriter(folder)
     scan = Scan(site, writer, report, spread, skips=spec.on_error == "skip")
-    with state.writing():
+    with state.writing(), PATIENCE.lasting(site.limits.outage_timeout):
         reader, name = index_source(spec.source, scan, ("source",))
         if spec.batch.group_by:
             write_groups(reader, spec.batch.group_by, folder, report)

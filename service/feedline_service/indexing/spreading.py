@@ -23,6 +23,7 @@ import xxhash
 
 from feedline._errors import DataError, FeedlineError
 from feedline_service.core.limits import Limits, flag_of
+from feedline_service.storage.outages import outlasting
 from feedline_service.workers import channel
 from feedline_service.workers.interface import TRIES, WorkerLostError, Workers, discard
 from feedline_service.workers.pool import ProcessPool
@@ -128,7 +129,10 @@ class _Relay:
         """The result, or the error that the caller is to raise."""
         timeout = self.limits.sample_timeout
         try:
-            return await self.pool.run(function, _call, item, lane=self, timeout=timeout)
+            return await outlasting(
+                lambda: self.pool.run(function, _call, item, lane=self, timeout=timeout),
+                self.limits.outage_timeout,
+            )
         except FeedlineError as error:
             return error
         except WorkerLostError as error:

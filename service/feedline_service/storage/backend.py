@@ -1,6 +1,6 @@
 """What a kind of storage must do. The rules are not here: `Roots` has them, for every kind."""
 
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO, Literal, Protocol
 
 Entry = Literal["file", "folder"] | None
@@ -9,7 +9,7 @@ Judge = Callable[[str | None, int], None]
 
 
 class Backend(Protocol):
-    """Whatever goes wrong is an OSError, which is tried again and never makes a sample bad."""
+    """Whatever goes wrong is an OSError or an OutageError. Neither makes a sample bad."""
 
     def root(self, folder: str) -> str:
         """The real path of a data root, or a UsageError."""
@@ -21,6 +21,9 @@ class Backend(Protocol):
 
     def listing(self, folder: str) -> Iterator[tuple[str, bool]]:
         """Each name, and whether it is a folder."""
+
+    def strays(self, folder: str) -> Sequence[str]:
+        """What is stored in the folder but is not listed, since no path leads to it."""
 
     def stat(self, path: str, follow: Callable[[str], str]) -> tuple[int, bool]:
         """The size, and whether it is a plain file. A link leads where `follow` says."""

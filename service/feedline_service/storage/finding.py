@@ -47,9 +47,20 @@ def entries(folder: str, roots: Roots, ledger: Ledger | None = None) -> tuple[li
                 ledger.leave_out(reason, printable(f"{folder}/{name}"))
     except OSError as error:
         raise SpecError(f"cannot list {printable(folder)}: {error.strerror}") from None
+    if ledger:
+        _count_strays(folder, roots, ledger)
     folders.sort()
     files.sort()
     return folders, files
+
+
+def _count_strays(folder: str, roots: Roots, ledger: Ledger) -> None:
+    if strays := roots.strays(folder):
+        ledger.leave_out("objects whose keys are not file paths", strays[0], len(strays))
+        ledger.warn(
+            "some objects are left out, since their keys are not file paths, as with // in them; "
+            "copy any that are data to plain keys"
+        )
 
 
 def walk(
@@ -136,7 +147,7 @@ def _data_in(
     """What a pattern matches is data whatever its extension, or its place if that is spelt out."""
     files: Iterable[str]
     if pattern:
-        files = dict.fromkeys(_matching(top, pattern.split("/"), roots))
+        files = dict.fromkeys(_matching(top, pattern.split("/"), roots, ledger))
     else:
         files = (f"{folder}/{name}" for folder, names in walk(top, roots, ledger) for name in names)
     is_asked_for = is_writers_own(pattern)
@@ -185,15 +196,17 @@ def _is_literal(path: str, roots: Roots) -> bool:
         return False
 
 
-def _matching(folder: str, pattern: Sequence[str], roots: Roots) -> Iterator[str]:
+def _matching(folder: str, pattern: Sequence[str], roots: Roots, ledger: Ledger) -> Iterator[str]:
     first, *rest = pattern
     if first == "**":
         for subfolder, _ in walk(folder, roots):
-            yield from _matching(subfolder, rest or ["*"], roots)
+            yield from _matching(subfolder, rest or ["*"], roots, ledger)
         return
     folders, files = entries(folder, roots)
+    _count_strays(folder, roots, ledger)
     for name in fnmatch.filter(folders if rest else files, first):
-        yield from _matching(f"{folder}/{name}", rest, roots) if rest else [f"{folder}/{name}"]
+        path = f"{folder}/{name}"
+        yield from _matching(path, rest, roots, ledger) if rest else [path]
 
 
 def _natural(name: str) -> tuple[list[str | int], str]:

@@ -4,7 +4,7 @@ import os
 import stat
 import sys
 import time
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from typing import BinaryIO
 
 from feedline._errors import UsageError
@@ -28,6 +28,9 @@ class LocalFiles:
     def listing(self, folder: str) -> Iterator[tuple[str, bool]]:
         with os.scandir(folder) as entries:
             yield from ((entry.name, entry.is_dir()) for entry in entries)
+
+    def strays(self, folder: str) -> Sequence[str]:
+        return ()
 
     def stat(self, path: str, follow: Callable[[str], str]) -> tuple[int, bool]:
         if stat.S_ISLNK((facts := os.lstat(path)).st_mode):

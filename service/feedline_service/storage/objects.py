@@ -4,15 +4,17 @@ import contextlib
 import io
 import posixpath
 import re
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from concurrent.futures import Future
 from datetime import timedelta
-from functools import cache, lru_cache
-from typing import TYPE_CHECKING, Any, BinaryIO
+from functools import cache, lru_cache, partial
+from typing import TYPE_CHECKING, Any, BinaryIO, NamedTuple, TypeVar
 
 from feedline._errors import UsageError
-from feedline_service.core.failures import ChangedDataError
+from feedline_service.core.failures import ChangedDataError, OutageError
 from feedline_service.storage.backend import Entry, Judge
+from feedline_service.storage.odd_keys import list_any_keys
+from feedline_service.storage.outages import PATIENCE, gist
 
 if TYPE_CHECKING:
     from obstore import ObjectMeta
@@ -23,6 +25,8 @@ ANY_URL = "://"
 
 _URL = re.compile(r"([a-z][a-z0-9+]*://[^/]+)/*(.*)", re.DOTALL)
 _FOLDERS_REMEMBERED = 1024
+_PAGE_SECONDS = 10.0
+T = TypeVar("T")
 
 
 def is_url(path: str) -> bool:
@@ -43,19 +47,21 @@ class Objects:
 
     def kind(self, path: str) -> Entry:
         """Asks nothing about the folder above, which the credentials may not cover."""
-        with _asking(path) as (store, key):
-            if not key or next(iter(store.list(key, chunk_size=1)), None):
-                return "folder"
-            with contextlib.suppress(FileNotFoundError):
-                return "file" if store.head(key) else None
+        if _ask(path, _starts_a_key):
+            return "folder"
+        with contextlib.suppress(FileNotFoundError):
+            return "file" if _head(path) else None
         return None
 
     def listing(self, folder: str) -> Iterator[tuple[str, bool]]:
-        return ((name, size is None) for name, size in _sizes_in(folder).items())
+        return ((name, size is None) for name, size in _folder(folder).sizes.items())
+
+    def strays(self, folder: str) -> Sequence[str]:
+        return _folder(folder).strays
 
     def stat(self, path: str, follow: Callable[[str], str]) -> tuple[int, bool]:
         folder, _, name = path.rpartition("/")
-        if (size := _sizes_in(folder).get(name)) is None:
+        if (size := _folder(folder).sizes.get(name)) is None:
             raise FileNotFoundError(2, "No such object")
         return size, True
 
@@ -67,8 +73,7 @@ class Objects:
         mine: Future[object] = Future()
         if (answer := self._marks.setdefault(path, mine)) is mine:
             try:
-                with _asking(path) as (store, key):
-                    facts = store.head(key)
+                facts = _head(path)
                 mine.set_result((facts["size"], facts["e_tag"], facts["last_modified"].timestamp()))
             except Exception as error:
                 mine.set_exception(error)
@@ -81,8 +86,7 @@ class Objects:
         return _fetch(path, lambda facts: judge(path, facts["size"]), offset, length)
 
     def open(self, path: str, judge: Judge, read_ahead: int) -> BinaryIO:
-        with _asking(path) as (store, key):
-            facts = store.head(key)
+        facts = _head(path)
         judge(path, facts["size"])
         return io.BufferedReader(_Ranges(path, facts), max(read_ahead, 1))
 
@@ -94,7 +98,8 @@ def _split(url: str) -> tuple[str, str]:
 
 
 @cache
-def _store_of(address: str) -> "ObjectStore":
+def _store_of(address: str, page_seconds: float = 0) -> "ObjectStore":
+    """obstore itself tries again only a listing's pages, which could not be asked for singly."""
     try:
         from obstore.exceptions import BaseError
         from obstore.store import from_url
@@ -103,58 +108,93 @@ def _store_of(address: str) -> "ObjectStore":
             f"{address} needs Feedline's cloud extra; in a clone of Feedline, run: "
             'pip install ".[cloud]"'
         ) from None
-    # obstore tries throttled and dropped requests again, here for less than a sample's deadline.
-    backoff: Any = {
+    backoff = {
         "init_backoff": timedelta(seconds=0.05),
         "max_backoff": timedelta(seconds=2),
         "base": 2,
     }
-    retries: Any = {"max_retries": 20, "retry_timeout": timedelta(seconds=10), "backoff": backoff}
+    timeout = timedelta(seconds=page_seconds)
+    retries: Any = {"max_retries": 20, "retry_timeout": timeout, "backoff": backoff}
     try:
         return from_url(address, retry_config=retries)
     except (BaseError, ValueError) as error:
-        raise UsageError(f"cannot use {address}: {_gist(error)}") from None
+        raise UsageError(f"cannot use {address}: {gist(error)}") from None
 
 
-@contextlib.contextmanager
-def _asking(url: str) -> Iterator[tuple[Any, str]]:
+def _ask(url: str, request: Callable[[Any, str], T], *, has_pages: bool = False) -> T:
+    """`request` takes the store and the key."""
     address, key = _split(url)
-    store = _store_of(address)
+    page_seconds = min(_PAGE_SECONDS, PATIENCE.retry_seconds) if has_pages else 0
+    store = _store_of(address, page_seconds)
     try:
-        yield store, key
+        return PATIENCE.ask(address, lambda: request(store, key))
     except FileNotFoundError:
         raise FileNotFoundError(2, "No such object") from None
-    except ChangedDataError:
+    except (ChangedDataError, OutageError):
         raise
     except Exception as error:
-        raise OSError(5, _gist(error)) from None
+        raise OSError(5, gist(error)) from None
 
 
-def _gist(error: Exception) -> str:
-    return " ".join(str(error).partition("Debug source")[0].split())
+def _head(url: str) -> "ObjectMeta":
+    facts: ObjectMeta = _ask(url, lambda store, key: store.head(key))
+    return facts
+
+
+def _starts_a_key(store: Any, key: str) -> bool:
+    from obstore.exceptions import InvalidPathError
+
+    try:
+        return not key or bool(next(iter(store.list(key, chunk_size=1)), None))
+    except InvalidPathError:
+        return True
+
+
+class _Folder(NamedTuple):
+    sizes: dict[str, int | None]
+    """By name, with None for a folder."""
+    strays: list[str]
 
 
 @lru_cache(maxsize=_FOLDERS_REMEMBERED)
-def _sizes_in(url: str) -> dict[str, int | None]:
-    """Each name's size, or None for a folder. Only indexers ask, and each lives for one scan."""
-    with _asking(url) as (store, key):
+def _folder(url: str) -> _Folder:
+    """Only indexers ask, and each lives for one scan."""
+    address, own = _split(url)
+    files, folders, strays = _ask(url, partial(_list, address), has_pages=True)
+    # An empty object that is named as a folder only marks it.
+    strays += (key for key in (own, *folders) if files.get(key))
+    sizes = {key: size for key, size in files.items() if key != own} | dict.fromkeys(folders)
+    names = {key.rpartition("/")[2]: size for key, size in sizes.items()}
+    return _Folder(names, [f"{address}/{key}" for key in strays])
+
+
+def _list(address: str, store: Any, key: str) -> tuple[dict[str, int], list[str], list[str]]:
+    from obstore.exceptions import InvalidPathError
+
+    scheme, _, bucket = address.partition("://")
+    is_s3 = scheme in ("s3", "s3a")
+    try:
         found = store.list_with_delimiter(key or None)  # Follows the pages.
-    sizes = {each["path"]: each["size"] for each in found["objects"] if each["path"] != key}
-    sizes |= dict.fromkeys(found["common_prefixes"])
-    return {path.rpartition("/")[2]: size for path, size in sizes.items()}
+    except InvalidPathError as error:
+        if is_s3:
+            return list_any_keys(bucket, key)
+        raise OSError(f"{gist(error)}; rename or remove it") from None
+    if is_s3 and "" in found["common_prefixes"]:  # Of keys that begin with a slash.
+        return list_any_keys(bucket, key)
+    return {each["path"]: each["size"] for each in found["objects"]}, found["common_prefixes"], []
 
 
 def _fetch(
     url: str, check: Callable[["ObjectMeta"], None], offset: int, length: int | None
 ) -> bytes:
-    if length == 0:
-        return b""
-    with _asking(url) as (store, key):
+    def get(store: Any, key: str) -> bytes:
         answer = store.get(
             key, options=None if length is None else {"range": (offset, offset + length)}
         )
         check(answer.meta)
         return bytes(answer.bytes())
+
+    return b"" if length == 0 else _ask(url, get)
 
 
 class _Ranges(io.RawIOBase):

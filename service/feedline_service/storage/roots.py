@@ -3,7 +3,7 @@
 import contextlib
 import errno
 import os
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
@@ -60,6 +60,10 @@ class Roots:
     def listing(self, folder: str) -> Iterator[tuple[str, bool]]:
         """Each name, and whether it is a folder."""
         return _backend(folder).listing(self.follow(folder))
+
+    def strays(self, folder: str) -> Sequence[str]:
+        """What a folder that was listed holds besides, under keys that are not paths."""
+        return _backend(folder).strays(self.follow(folder) if is_url(folder) else folder)
 
     def stat(self, path: str) -> tuple[int, bool]:
         """The size of something in a folder that was followed, and whether it is a plain file."""

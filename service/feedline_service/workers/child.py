@@ -16,8 +16,9 @@ from typing import Any
 
 from PIL import Image
 
-from feedline._errors import FeedlineError
+from feedline._errors import FeedlineError, UnavailableError
 from feedline._specs.precedence import TakenNameWarning
+from feedline_service.core.failures import OutageError
 from feedline_service.workers import channel
 from feedline_service.workers.allocator import keep_freed_memory
 from feedline_service.workers.outbox import outbox
@@ -54,6 +55,8 @@ def _answer(connection: socket.socket) -> tuple[str, Any]:
         function, args, wants_progress, slot = channel.receive(connection)
         outbox.begin_call(slot)
         return "result", function(*args, *([_reporter(connection)] if wants_progress else []))
+    except OutageError as error:
+        return "error", UnavailableError(str(error))
     except FeedlineError as error:
         return "error", error
     except Exception:  # If the socket has closed, sending this ends the process.
