@@ -9,14 +9,18 @@ PEERS := .venv-peers .venv-peers-mindspore .venv-peers-tensorflow
 # The name says what the C extensions were built with, so they are built again once more is there.
 SERVICE := $(VENV)/.service$(if $(shell command -v gcc),-gcc)$(if $(wildcard /usr/include/jpeglib.h),-jpeg)
 
-.PHONY: demo test test-all programs lint docs chaos fuzz bench peers targets check-image reference \
-	bytecode clean
+.PHONY: demo test test-oldest test-all programs lint docs chaos fuzz bench peers targets check-image \
+	reference bytecode clean
 
 demo: $(SERVICE)
 	$(BIN)/feedline demo $(if $(DATA),"$(DATA)")
 
 test: $(VENV)/.test bytecode
 	$(BIN)/pytest --quick $(PARALLEL)
+
+test-oldest: .venv-oldest/.installed
+	.venv-oldest/bin/python -m compileall -q client service tests/support
+	.venv-oldest/bin/pytest --quick $(PARALLEL)
 
 test-all: programs reference bytecode
 	$(BIN)/pytest -m "not alone" $(PARALLEL)
@@ -38,7 +42,7 @@ docs: $(VENV)/.dev
 	$(BIN)/python docs/make_reference.py
 
 chaos: $(VENV)/.test
-	$(BIN)/python benchmarks/chaos.py
+	$(BIN)/python benchmarks/chaos.py $(FLAGS)
 
 fuzz: $(VENV)/.dev
 	$(INSTALL) --group fuzz
@@ -62,7 +66,7 @@ bytecode: $(SERVICE)
 	$(BIN)/python -m compileall -q client service tests/support
 
 clean:
-	rm -rf $(VENV) $(PEERS) build feedline-demo
+	rm -rf $(VENV) $(PEERS) .venv-oldest build feedline-demo
 
 $(SERVICE): pyproject.toml setup.py $(wildcard service/*/*/*/*.[ch])
 	$(PYTHON) -m venv $(VENV)
@@ -80,6 +84,13 @@ $(VENV)/.dev: $(VENV)/.test
 
 $(VENV)/.reference: $(VENV)/.dev
 	$(INSTALL) --group reference
+	touch $@
+
+.venv-oldest/.installed: pyproject.toml setup.py $(wildcard service/*/*/*/*.[ch])
+	$(PYTHON) -m venv --clear $(@D)
+	$(PYTHON) tests/lower-bounds >$(@D)/bounds.txt
+	$(@D)/bin/python -m pip install --quiet "pip>=25.1"
+	$(@D)/bin/python -m pip install --quiet --requirement $(@D)/bounds.txt --editable ".[all]" --group test
 	touch $@
 
 # The peers live apart, so that they and Feedline cannot change each other's libraries.

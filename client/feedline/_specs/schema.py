@@ -77,6 +77,11 @@ class _AsWritten(GenerateJsonSchema):
     def field_title_should_be_set(self, schema: Any) -> bool:
         return False
 
+    def encode_default(self, dft: Any) -> Any:
+        if isinstance(dft, Spec):  # Older releases of pydantic do not build a deferred model here.
+            dft.model_rebuild()
+        return super().encode_default(dft)
+
     def function_plain_schema(self, schema: Any) -> Schema:
         parser = getattr(schema["function"]["function"], "__self__", None)
         if parser is conditions.Condition:

@@ -4,7 +4,6 @@ import json
 from collections.abc import Iterator
 from typing import Any, NamedTuple
 
-import numpy as np
 import pyarrow as pa
 
 from feedline_service.fields.field import Field, Shape
@@ -116,7 +115,8 @@ def _within_lists(feature: Any) -> dict[str, Any]:
 def _field_of(kind: Any, shape: Shape) -> Field | None:
     types = pa.types
     if types.is_boolean(kind) or types.is_integer(kind) or types.is_floating(kind):
-        return Field(ARRAY, np.dtype(kind.to_pandas_dtype()).name, shape)
+        # Not `to_pandas_dtype`, for which older releases of pyarrow need pandas.
+        return Field(ARRAY, pa.array([], kind).to_numpy(zero_copy_only=False).dtype.name, shape)
     if types.is_decimal(kind):
         return Field(ARRAY, "float64", shape)
     if len(shape) > 1:
