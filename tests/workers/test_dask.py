@@ -79,6 +79,7 @@ def test_workers_join_leave_and_die_mid_epoch(roots, photos, client, host):
         cluster.scheduler.kill()
         with pytest.raises(UnavailableError, match="Dask"):
             list(server.client.loader("train", reconnect_timeout=1))
+        wait_until(lambda: server.get("/readyz").status_code == 503)
 
 
 @pytest.mark.full

@@ -79,8 +79,11 @@ def test_workers_that_cannot_start_are_an_error_only_once_none_is_left(tmp_path)
         batches = iter(server.client.loader("p", skip_crashes=True, reconnect_timeout=0))
         with pytest.raises(UnavailableError, match=r"cannot start a worker.*status 3"):
             next(batches)
+        assert (answer := server.get("/readyz")).status_code == 503
+        assert "cannot start a worker" in answer.json()["detail"]
         broken.unlink()
         assert [batch.ids[0] for batch in server.client.loader("p")] == [0, 1]
+        assert server.get("/readyz").status_code == 200
 
 
 @pytest.mark.full

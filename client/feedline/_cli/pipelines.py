@@ -43,7 +43,8 @@ def _row(pipeline: dict[str, Any]) -> tuple[str, str, str, str]:
     )
     samples = pipeline.get("samples", pipeline.get("progress", 0))
     detail = pipeline["error"]["detail"] if pipeline["status"] == "failed" else fields
-    return pipeline["name"], pipeline["status"], f"{samples:,}", detail
+    status = "waiting" if pipeline.get("waiting") else pipeline["status"]
+    return pipeline["name"], status, f"{samples:,}", detail
 
 
 def _put(name: str | None, spec: Path, replace: bool, as_json: bool, **server: Any) -> None:

@@ -7,6 +7,7 @@ The stream uses `http.client`, which reads straight into a batch's buffer. httpx
 import contextlib
 import http.client
 import json
+import logging
 import socket
 import sys
 import time
@@ -34,6 +35,7 @@ from feedline._wire.frames import FrameReader, Kind
 from feedline._wire.reports import STARVED
 
 _SILENCE_TIMEOUT = 15.0  # A live server sends two heartbeats a second.
+_log = logging.getLogger("feedline")
 _WAKE_BYTES = 1 << 19
 _QUICK_SECONDS = 1.0  # On a slower link, a wait for so many bytes could pass for silence.
 _POLL_INTERVAL = 0.2
@@ -52,12 +54,16 @@ class HttpFeed:
     def describe(
         self, *, wait: bool, on_progress: Callable[[int], object] | None = None
     ) -> dict[str, Any]:
+        has_waited = False
         while True:
             description: dict[str, Any] = self.endpoint.call("GET", pipeline_path(self.name))
             if description["status"] == "failed":
                 raise from_problem(description["error"])
             if description["status"] == "ready" or not wait:
                 return description
+            if description.get("waiting") and not has_waited:
+                has_waited = True
+                _log.warning("%s is waiting for other puts to make room", self.name)
             if on_progress:
                 on_progress(description["progress"])
             time.sleep(_POLL_INTERVAL)

@@ -28,6 +28,7 @@ from feedline._specs.explain import suggest
 from feedline._specs.pipeline import PipelineSpec
 from feedline_service.core.digests import digest
 from feedline_service.hosting.engine import Engine
+from feedline_service.hosting.slots import IndexingSlots
 from feedline_service.indexing.building import scan_inputs
 from feedline_service.inspecting.trial import refuse_ragged_stack
 from feedline_service.scheduling.hosted import Hosted
@@ -37,7 +38,6 @@ from feedline_service.workers.threads import off_loop
 
 _log = logging.getLogger("feedline")
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
-_INDEXERS = 4
 _LOG_PROGRESS_SECONDS = 5
 _UNREAD = (0, 0)  # Matches no file, so that a record that failed to open is tried again.
 
@@ -49,9 +49,14 @@ class _Build:
     is_put: bool
     """Else its spec is from the command line, and no other server hears of it."""
     progress: int = 0
+    lacks_slot: bool = False
     waiting: int = 0
     """The callers who would be told of a failure, which then need not be kept."""
     error: FeedlineError | None = None
+
+    @property
+    def news(self) -> dict[str, Any]:
+        return {"progress": self.progress} | ({"waiting": True} if self.lacks_slot else {})
 
 
 @dataclass
@@ -82,7 +87,7 @@ class Catalog:
         self._entries: dict[str, _Entry] = {}
         self._locks: WeakValueDictionary[str, asyncio.Lock] = WeakValueDictionary()
         self._notices = Notices(self._state.path)
-        self._indexers = asyncio.Semaphore(_INDEXERS)
+        self._indexers = IndexingSlots()
 
     async def describe(self, name: str) -> dict[str, Any]:
         return _description(name, await self._entry(name))
@@ -158,8 +163,17 @@ class Catalog:
                     async with self._lock(name):
                         await self._tell_others(name, entry, {})
 
-    def _lock(self, name: str) -> asyncio.Lock:
-        return self._locks.setdefault(name, asyncio.Lock())
+    @contextlib.asynccontextmanager
+    async def _lock(self, name: str) -> AsyncIterator[None]:
+        """A version that loses its name meanwhile, in whatever way, is retired."""
+        async with self._locks.setdefault(name, asyncio.Lock()):
+            entry = self._entries.get(name, _Entry())
+            earlier = entry.hosted
+            try:
+                yield
+            finally:
+                if earlier and earlier is not entry.hosted:
+                    self._engine.retire(earlier)
 
     @contextlib.asynccontextmanager
     async def _turn(self, name: str) -> AsyncIterator[_Entry]:
@@ -271,7 +285,7 @@ class Catalog:
             await asyncio.sleep(RENEW_SECONDS)
             async with self._lock(name):
                 if entry.build is build:
-                    await self._tell_others(name, entry, {"progress": build.progress})
+                    await self._tell_others(name, entry, build.news)
 
     def _store(
         self, name: str, entry: _Entry, hosted: Hosted, record: Record, replace: bool
@@ -294,7 +308,9 @@ class Catalog:
                 logged = time.monotonic()
                 _log.info("%s: indexing, %s samples so far", name, f"{found:,}")
 
-        async with self._indexers:
+        build.lacks_slot = True
+        async with self._indexers.slot():
+            build.lacks_slot = False
             return await self._engine.index(build.spec, note)
 
     def _latest_scan(self, spec: PipelineSpec) -> tuple[str, Record | None]:
@@ -323,7 +339,7 @@ def _spec_of(record: Record) -> PipelineSpec:
 
 def _description(name: str, entry: _Entry) -> dict[str, Any]:
     news: dict[str, Any] = {"error": to_problem(entry.error)} if entry.error else {}
-    news = {"progress": entry.build.progress} if entry.build else entry.notice or news
+    news = entry.build.news if entry.build else entry.notice or news
     status = "indexing" if "progress" in news else "ready" if entry.hosted else "failed"
     return {"name": name, "status": status, **news} | (
         entry.hosted.describe() if entry.hosted else {}

@@ -1,5 +1,6 @@
 """Puts the engine together, for every entry point."""
 
+import asyncio
 import contextlib
 import logging
 import tempfile
@@ -15,7 +16,7 @@ from feedline_service.indexing.building import build_index
 from feedline_service.scheduling import tasks
 from feedline_service.scheduling.budget import Budget
 from feedline_service.scheduling.hosted import Hosted
-from feedline_service.scheduling.meters import PoolLoad
+from feedline_service.scheduling.meters import Meter, PoolLoad
 from feedline_service.scheduling.shared_batches import SharedBatches
 from feedline_service.storage.objects import ANY_URL
 from feedline_service.storage.roots import Roots
@@ -29,6 +30,7 @@ from feedline_service.workers.threads import off_loop
 
 _log = logging.getLogger("feedline")
 _TEMPORARY = "feedline-"
+_RETIRING_SECONDS = 1.0
 
 
 def make_engine(
@@ -102,11 +104,26 @@ class Engine:
                 f"cannot open the index {folder} ({error}); put the pipeline again with replace"
             ) from None
 
+    def retire(self, hosted: Hosted) -> None:
+        """Its open streams go on, unless they hang. After the last, the workers let go of it."""
+        key, meter, loop = hosted.recipe.key, hosted.meter, asyncio.get_running_loop()
+        self.workers.retire(key, close=False)
+        # Not at once, since a stream that has just been granted is not counted yet.
+        loop.call_later(_RETIRING_SECONDS, _close_when_unread, self.workers, key, meter)
+
     @contextlib.asynccontextmanager
     async def hosting(self, spec: PipelineSpec) -> AsyncIterator[Hosted]:
         """Runs the workers for one pipeline, which needs no name."""
         async with self.workers:
             yield await off_loop(self.open, spec, await self.index(spec, show_progress))
+
+
+def _close_when_unread(workers: Workers, key: str, meter: Meter) -> None:
+    if meter.streams:
+        loop = asyncio.get_running_loop()
+        loop.call_later(_RETIRING_SECONDS, _close_when_unread, workers, key, meter)
+    else:
+        workers.retire(key, close=True)
 
 
 def _cluster(address: str, plugin_files: Sequence[Path]) -> Workers:

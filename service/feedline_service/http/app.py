@@ -67,11 +67,13 @@ async def alive() -> dict[str, str]:
 
 @_probes.get("/readyz")
 async def ready(service: TheService) -> dict[str, str]:
-    """503 until the command line's pipelines are indexed, and once the server is stopping."""
+    """503 while indexing the command line's pipelines, unable to run a task, or stopping."""
     if service.stopping.is_set():
         raise UnavailableError("the server is shutting down")
     if not service.started.is_set():
         raise UnavailableError("the server is indexing its pipelines")
+    if trouble := service.workers.trouble:
+        raise UnavailableError(trouble)
     return {"status": "ready"}
 
 

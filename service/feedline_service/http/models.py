@@ -98,6 +98,9 @@ class Description(BaseModel):
     name: str
     status: Literal["indexing", "ready", "failed"]
     progress: int | None = Field(default=None, description="Samples found so far, while indexing.")
+    waiting: bool | None = Field(
+        default=None, description="True while its indexing waits for other puts to make room."
+    )
     error: Problem | None = Field(default=None, description="Why the latest put failed.")
     samples: int | None = None
     fields: dict[str, FieldDescription] | None = None

@@ -10,9 +10,10 @@ import os
 import pickle
 import socket
 import tempfile
+import uuid
 from collections import deque
 from collections.abc import AsyncIterator, Callable, Iterable, Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from functools import partial
 from itertools import islice
 from pathlib import Path
@@ -104,12 +105,18 @@ def _call(function: Callable[[Any], Any], item: object) -> Any:
 class _Relay:
     pool: ProcessPool
     limits: Limits
+    keys: dict[str, str] = field(default_factory=dict)
+    """For each function's digest, a key that no other build has."""
 
     async def serve(self, listener: socket.socket) -> None:
-        async with asyncio.TaskGroup() as callers:
-            while True:
-                connection, _ = await asyncio.get_running_loop().sock_accept(listener)
-                callers.create_task(self._answer(connection))
+        try:
+            async with asyncio.TaskGroup() as callers:
+                while True:
+                    connection, _ = await asyncio.get_running_loop().sock_accept(listener)
+                    callers.create_task(self._answer(connection))
+        finally:
+            for key in self.keys.values():
+                self.pool.retire(key, close=True)
 
     async def _answer(self, connection: socket.socket) -> None:
         """Each message adds some items, and is answered with the oldest one's result."""
@@ -117,7 +124,8 @@ class _Relay:
         try:
             with connection, contextlib.suppress(EOFError, ConnectionError):
                 pickled = await channel.receive_async(connection, None)
-                function = _Function(xxhash.xxh3_128_hexdigest(pickled), pickled)
+                key = self.keys.setdefault(xxhash.xxh3_128_hexdigest(pickled), uuid.uuid4().hex)
+                function = _Function(key, pickled)
                 while True:
                     items = await channel.receive_async(connection, None)
                     tasks.extend(asyncio.create_task(self._run(function, each)) for each in items)

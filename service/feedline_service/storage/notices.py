@@ -29,7 +29,7 @@ class Notices:
         self._held: dict[str, IO[str]] = {}
 
     def post(self, name: str, notice: dict[str, Any]) -> None:
-        """The notice is `progress`, or an `error`. An empty one withdraws the last."""
+        """The notice is `progress`, perhaps `waiting`, or an `error`. An empty one withdraws."""
         if not notice:
             with contextlib.suppress(OSError):
                 (self._folder / name).unlink()
@@ -41,7 +41,11 @@ class Notices:
             cleanup.callback(draft.unlink, missing_ok=True)
             file = cleanup.enter_context(draft.open("w"))
             fcntl.flock(file, fcntl.LOCK_EX)
-            print(json.dumps({"version": _VERSION, "notice": notice}), file=file, flush=True)
+            # Beside the notice, which a released server would ignore for having another key.
+            stored = {"version": _VERSION, "notice": (known := dict(notice))}
+            if known.pop("waiting", False):
+                stored["waiting"] = True
+            print(json.dumps(stored), file=file, flush=True)
             draft.replace(self._folder / name)
             self._let_go(name)
             if "progress" in notice:
@@ -66,7 +70,7 @@ class Notices:
             try:
                 fcntl.flock(file, fcntl.LOCK_SH | fcntl.LOCK_NB)
             except BlockingIOError:
-                return notice
+                return notice | ({"waiting": True} if stored.get("waiting") else {})
             facts = os.fstat(file.fileno())
             if not facts.st_nlink:  # Replaced or withdrawn since it was opened.
                 return self.read(name)

@@ -2,6 +2,7 @@
 
 import contextlib
 import ctypes
+import gc
 import importlib
 import os
 import pickle
@@ -20,7 +21,7 @@ from feedline._errors import FeedlineError, UnavailableError
 from feedline._specs.precedence import TakenNameWarning
 from feedline_service.core.failures import OutageError
 from feedline_service.workers import channel
-from feedline_service.workers.allocator import keep_freed_memory
+from feedline_service.workers.allocator import keep_freed_memory, return_freed_memory
 from feedline_service.workers.outbox import outbox
 
 _PR_SET_PDEATHSIG = 1
@@ -83,6 +84,13 @@ def import_modules(names: Sequence[str]) -> None:
 def open_context(key: str, pickled: bytes, forget: str | None) -> None:
     _opened.pop(forget or "", None)
     _opened[key] = pickle.loads(pickled).open()
+
+
+def close_contexts(keys: Sequence[str]) -> None:
+    for key in keys:
+        del _opened[key]
+    gc.collect()
+    return_freed_memory()
 
 
 def run_in_context(key: str, function: Callable[..., Any], args: tuple[Any, ...]) -> Any:

@@ -1,11 +1,16 @@
-"""Workers on a Dask cluster, which does all the scheduling and keeps track of who is there."""
+"""Workers on a Dask cluster, which carries the tasks and keeps track of who is there.
+
+Dask is given only enough tasks to keep its threads busy, so whose goes next is decided here.
+"""
 
 import asyncio
 import contextlib
+import heapq
 import io
 import logging
 import time
 import uuid
+from collections import Counter
 from collections.abc import Callable, Hashable, Iterator, Mapping, Sequence
 from concurrent.futures import CancelledError
 from functools import partial
@@ -19,8 +24,9 @@ from feedline._errors import UnavailableError, UsageError
 from feedline_service.core.digests import digest
 from feedline_service.workers import cluster_node
 from feedline_service.workers.cluster_node import Lacking, Parcel
-from feedline_service.workers.interface import Context, WorkerLostError
+from feedline_service.workers.interface import Context, WorkerLostError, discard
 from feedline_service.workers.threads import held_off_loop, off_loop
+from feedline_service.workers.turns import LONG_SECONDS, Turn, Turns
 
 T = TypeVar("T")
 _log = logging.getLogger("feedline")
@@ -29,6 +35,8 @@ _CONNECT_SECONDS = 10.0
 _EMPTY_SECONDS = 30.0
 _PIECE_BYTES = 8 << 20
 _DELIVERIES = 50
+_TASKS_PER_THREAD = 3  # While one runs, one is on its way there and one on its way back.
+_PARCELS_KEPT = 256
 
 
 class DaskCluster:
@@ -40,12 +48,28 @@ class DaskCluster:
         # Read now, so that the workers get the code that this server loaded.
         self._plugins = {file.name: file.read_bytes() for file in plugin_files}
         self._plugins_name = digest({name: code.hex() for name, code in self._plugins.items()})
-        self._threads, self._last_staffed = 0, time.monotonic()
+        self._threads: dict[str, int] = {}
+        self._last_staffed, self._is_reachable = time.monotonic(), True
+        self._turns: Turns[asyncio.Future[None]] = Turns(_TASKS_PER_THREAD)
+        self._placed: Counter[str] = Counter()
+        self._parcels: dict[str, Parcel] = {}
+        self._retired: dict[str, bool] = {}
+        """What `retire` was told, and the workers have yet to be."""
         self._deliveries: dict[Lacking, asyncio.Task[None]] = {}
 
     @property
     def size(self) -> int:
-        return max(self._threads, 1)
+        return max(sum(self._threads.values()), 1)
+
+    @property
+    def trouble(self) -> str | None:
+        if not self._is_reachable:
+            return f"the Dask scheduler at {self._address} does not answer"
+        return f"the Dask cluster at {self._address} has no workers" if self._is_empty else None
+
+    @property
+    def _is_empty(self) -> bool:
+        return time.monotonic() - self._last_staffed > _EMPTY_SECONDS
 
     async def __aenter__(self) -> Self:
         try:
@@ -54,11 +78,11 @@ class DaskCluster:
             raise UsageError(
                 f"cannot reach the Dask scheduler at {self._address}: {error}"
             ) from None
-        self._census = asyncio.create_task(self._count_forever())
+        self._chores = [asyncio.create_task(each()) for each in (self._count_forever, self._watch)]
         return self
 
     async def __aexit__(self, *_: object) -> None:
-        self._census.cancel()
+        discard(self._chores)
         with contextlib.suppress(OSError):
             await asyncio.wait_for(self._client.close(), 2)
 
@@ -71,7 +95,7 @@ class DaskCluster:
             direct_to_workers=True,
             timeout=_CONNECT_SECONDS,
         )
-        self._threads = sum((await connected.nthreads()).values())
+        self._threads = await connected.nthreads()
         return connected
 
     async def _count_forever(self) -> None:
@@ -80,13 +104,33 @@ class DaskCluster:
                 if self._client.status == "closed":
                     self._client = await self._connect()
                 async with asyncio.timeout(_CONNECT_SECONDS):
-                    self._threads = sum((await self._client.nthreads()).values())
+                    self._threads = await self._client.nthreads()
+                self._is_reachable = True
             except Exception as error:
                 _log.warning("the Dask scheduler does not answer: %r", error)
-                self._threads = 0
+                self._threads, self._is_reachable = {}, False
             if self._threads:
                 self._last_staffed = time.monotonic()
+                await self._tell_of_retired()
             await asyncio.sleep(_CENSUS_SECONDS)
+
+    async def _watch(self) -> None:
+        """Time alone makes tasks long, which may give others a turn."""
+        while True:
+            await asyncio.sleep(LONG_SECONDS / 2)
+            self._hand_out()
+
+    def retire(self, key: str, *, close: bool) -> None:
+        self._retired[key] = close
+
+    async def _tell_of_retired(self) -> None:
+        retired, self._retired = self._retired, {}
+        try:
+            async with asyncio.timeout(_CONNECT_SECONDS):
+                for key, close in retired.items():
+                    await self._client.run(cluster_node.retire, key, close, on_error="ignore")
+        except Exception as error:
+            _log.warning("could not tell the Dask workers that a pipeline has gone: %r", error)
 
     async def run(
         self,
@@ -96,11 +140,49 @@ class DaskCluster:
         lane: Hashable,
         timeout: float,
     ) -> T:
-        parcel = Parcel(
-            context.key, cloudpickle.dumps(context), context.folder.name, self._plugins_name
-        )
+        turn = Turn(context.key, lane, asyncio.get_running_loop().create_future())
+        self._turns.add(turn)
+        try:
+            self._hand_out()
+            await self._while_staffed(turn.task)
+            patience = 0 if self._turns.is_slow(turn) else LONG_SECONDS
+            return await self._run(context, function, args, timeout, patience)
+        finally:
+            (self._turns.finish if turn.task.done() else self._turns.withdraw)(turn)
+            self._hand_out()
+
+    async def _while_staffed(self, future: asyncio.Future[Any]) -> None:
+        """Waits for it, unless the cluster stays empty."""
+        while not (future.done() or (await asyncio.wait([future], timeout=_CENSUS_SECONDS))[0]):
+            if self._is_empty:
+                raise UnavailableError(self.trouble)
+
+    def _hand_out(self) -> None:
+        self._turns.workers = self.size * _TASKS_PER_THREAD
+        while turn := self._turns.take():
+            turn.task.set_result(None)
+
+    async def _parcel(self, context: Context) -> Parcel:
+        if (parcel := self._parcels.get(context.key)) is None:
+            pickled = await off_loop(cloudpickle.dumps, context)
+            parcel = Parcel(context.key, pickled, context.folder.name, self._plugins_name)
+            self._parcels[context.key] = parcel
+            if len(self._parcels) > _PARCELS_KEPT:
+                del self._parcels[next(iter(self._parcels))]
+        return parcel
+
+    async def _run(
+        self,
+        context: Context,
+        function: Callable[..., T],
+        args: tuple[Any, ...],
+        timeout: float,
+        patience: float,
+    ) -> T:
+        parcel = await self._parcel(context)
         for _ in range(_DELIVERIES):
-            result = await self._submit(parcel, function, args, timeout)
+            with self._place() as workers:
+                result = await self._submit(workers, patience, parcel, function, args, timeout)
             if isinstance(result, Exception):
                 raise result
             if not isinstance(result, Lacking):
@@ -112,16 +194,26 @@ class DaskCluster:
             await self._deliver_once(result, files)
         raise UnavailableError(f"cannot send the index to the Dask worker {result.worker}")
 
-    async def _submit(self, *arguments: Any) -> Any:
+    @contextlib.contextmanager
+    def _place(self) -> Iterator[list[str]]:
+        """The least busy worker, if there is one. Dask cannot tell, as it counts no long task."""
+        threads, placed = self._threads, self._placed
+        chosen = heapq.nsmallest(1, threads, key=lambda worker: placed[worker] / threads[worker])
+        self._placed += Counter(chosen)
         try:
-            future = self._client.submit(cluster_node.run, *arguments, pure=False)
+            yield chosen
+        finally:
+            self._placed -= Counter(chosen)
+
+    async def _submit(self, workers: list[str], *arguments: Any) -> Any:
+        wish = {"workers": workers, "allow_other_workers": True} if workers else {}
+        try:
+            future = self._client.submit(cluster_node.run, *arguments, pure=False, **wish)
         except Exception as error:
             raise UnavailableError(f"the Dask scheduler does not answer ({error})") from None
         waiting = asyncio.ensure_future(future.result())
         try:
-            while not (await asyncio.wait([waiting], timeout=_CENSUS_SECONDS))[0]:
-                if time.monotonic() - self._last_staffed > _EMPTY_SECONDS:
-                    raise UnavailableError(f"the Dask cluster at {self._address} has no workers")
+            await self._while_staffed(waiting)
             if waiting.cancelled() or isinstance(waiting.exception(), OSError | CancelledError):
                 raise UnavailableError("the Dask scheduler dropped a task")
             return waiting.result()

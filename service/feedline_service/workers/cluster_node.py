@@ -5,6 +5,7 @@ themselves, users' code would share global generators, and a crash or hang would
 """
 
 import asyncio
+import concurrent.futures
 import pickle
 import shutil
 import sys
@@ -14,7 +15,7 @@ from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any
 
-from distributed import get_worker
+from distributed import get_worker, secede
 
 from feedline._errors import FeedlineError
 from feedline_service.workers.interface import WorkerLostError
@@ -68,11 +69,24 @@ def _home(worker: Any) -> Path:
     return Path(worker.local_directory, "feedline-files")
 
 
-async def run(
-    parcel: Parcel, function: Callable[..., Any], args: tuple[Any, ...], timeout: float
+def run(patience: float, *arguments: Any) -> Any:
+    """A task that takes longer than `patience` leaves its thread, which lets others at the pool."""
+    worker = get_worker()
+    work = asyncio.run_coroutine_threadsafe(_run(worker, *arguments), worker.loop.asyncio_loop)
+    if not concurrent.futures.wait([work], patience).done:
+        secede()
+    return work.result()
+
+
+def retire(key: str, close: bool) -> None:
+    for pool in _pools.values():
+        pool.processes.retire(key, close=close)
+
+
+async def _run(
+    worker: Any, parcel: Parcel, function: Callable[..., Any], args: tuple[Any, ...], timeout: float
 ) -> Any:
     """Expected errors are returned, since Dask would log each one that is raised."""
-    worker = get_worker()
     for name in (parcel.index, parcel.plugins):
         if not (_home(worker) / name).is_dir():
             return Lacking(worker.address, name)

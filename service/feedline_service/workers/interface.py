@@ -44,6 +44,10 @@ class Workers(Protocol):
     def task_seconds(self) -> float:
         """Long enough to hide what a task costs, and short enough that lanes take turns briskly."""
 
+    @property
+    def trouble(self) -> str | None:
+        """Why no task can be run, if none can."""
+
     async def __aenter__(self) -> Self: ...
 
     async def __aexit__(self, *_: object) -> None: ...
@@ -58,7 +62,14 @@ class Workers(Protocol):
     ) -> T:
         """Calls `function(context.open(), *args)` on a worker.
 
-        Lanes take turns, and the tasks of one lane start in order. Cancelling drops the task.
+        Contexts share the workers by time, a context's lanes take turns, and the tasks of one lane
+        start in order. Cancelling drops the task.
+        """
+
+    def retire(self, key: str, *, close: bool) -> None:
+        """From now on, a task of this context that takes far longer than its others is ended.
+
+        `close` also frees what the context holds in the workers, so it is for one with no callers.
         """
 
 

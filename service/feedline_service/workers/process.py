@@ -14,6 +14,7 @@ from typing import Any, TypeVar
 from feedline_service.workers import channel
 from feedline_service.workers.interface import WorkerLostError
 from feedline_service.workers.outbox import Slots
+from feedline_service.workers.threads import in_background
 
 T = TypeVar("T")
 
@@ -91,12 +92,18 @@ class WorkerProcess:
             return None
         return f"died ({signal.strsignal(-code)})" if code < 0 else f"exited with status {code}"
 
-    def stop(self) -> None:
-        self._connection.close()
-        self._slots.close()
+    def kill(self) -> None:
+        """A call that is under way fails."""
         if self._process.returncode is None:
             with contextlib.suppress(ProcessLookupError, PermissionError):
                 os.killpg(self._process.pid, signal.SIGKILL)
-            # One that is stuck in a dead file system must not hold up the server.
-            with contextlib.suppress(subprocess.TimeoutExpired):
-                self._process.wait(0.05)
+
+    def stop(self, patience: float = 0.05) -> None:
+        self._connection.close()
+        self._slots.close()
+        self.kill()
+        try:
+            self._process.wait(patience)
+        except subprocess.TimeoutExpired:  # One stuck on a dead disk must not hold up the server.
+            with contextlib.suppress(RuntimeError):  # No thread starts once Python is exiting.
+                in_background(self._process.wait)
