@@ -1,5 +1,6 @@
 """Colour ops, policies, erasing and views, against torchvision v2."""
 
+import colorsys
 from collections import Counter
 
 import numpy as np
@@ -42,7 +43,11 @@ def gaps(ours, transform, v2):
         ("ColorJitter", [(1.3, 1.3)], 1),
         ("ColorJitter", [0, (0.6, 0.6)], 1),
         ("ColorJitter", [0, 0, (1.4, 1.4)], 1),
-        ("ColorJitter", [0, 0, 0, (0.1, 0.1)], 6),
+        ("ColorJitter", [0, (0.2, 0.2)], 2),
+        ("ColorJitter", [0, 0, (0.2, 0.2)], 2),
+        ("ColorJitter", [0, (2, 2)], 2),
+        ("ColorJitter", [0, 0, (2, 2)], 2),
+        *(("ColorJitter", [0, 0, 0, (turn, turn)], 1) for turn in (-0.5, -0.1, -0.001, 0.1, 0.4)),
     ],
 )
 def test_colour_ops_at_fixed_parameters(v2, name, arguments, levels):
@@ -80,6 +85,16 @@ def test_each_change_of_a_policy_at_fixed_magnitudes(v2, name, ranges, change):
         else:
             ours = policies.RECOLORS[change](ranges, IMAGE, sign * step / 30)
             assert gaps(ours, transform, v2).max() <= (2 if change == "color" else 1)
+
+
+@pytest.mark.parametrize("turn", [-0.5, -0.37, -0.03, -0.001, 0.1, 1 / 3, 0.5])
+def test_hue_is_turned_to_the_nearest_level(turn):
+    colours = np.random.default_rng(0).integers(0, 256, (2000, 3), np.uint8)
+    colours[:27] = np.uint8([0, 9, 255])[np.indices((3, 3, 3)).reshape(3, -1).T]
+    turned = (np.add(colorsys.rgb_to_hsv(*each), (turn + 1, 0, 0)) for each in colours.tolist())
+    exact = [colorsys.hsv_to_rgb(hue % 1, saturation, value) for hue, saturation, value in turned]
+    ours = run_chain([ops.ColorJitter(hue=(turn, turn))], colours.reshape(40, 50, 3))
+    assert np.abs(ours.reshape(-1, 3) - exact).max() < 0.501
 
 
 def test_rand_augment_picks_evenly_among_its_changes():

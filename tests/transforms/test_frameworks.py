@@ -121,7 +121,7 @@ def test_mindspores_colour_adjustments(run, tmp_path, key, setting, amount):
     theirs = golden("mindspore_ops")
     np.save(tmp_path / "image.npy", theirs["patch"][None])
     batch = run(ops.ColorJitter(**{setting: (amount, amount)}), source=sources.Arrays(tmp_path))
-    assert distance(batch["image"][0], theirs[key]) <= (setting == "hue")
+    assert distance(batch["image"][0], theirs[key]) <= (9 if setting == "hue" else 0)
 
 
 def test_colour_ops_know_the_channel_order():

@@ -20,6 +20,7 @@ UPRIGHT = [
     *FLIPS,
     ops.Resize(100, **NEAREST),
     ops.Resize([110, 85], **NEAREST),
+    ops.Resize([77, 101], antialias=False, **NEAREST),
     ops.CenterCrop([70, 130]),
     ops.RandomCrop(80, padding=6, pad_if_needed=True),
     ops.RandomResizedCrop(100, scale=(0.4, 1), **NEAREST),
@@ -82,6 +83,18 @@ def test_everything_stays_on_its_own_colour(chain, seed):
                 assert flag == (2 if was_left else 1)
                 half = colour & ((image[..., 1] == 255) == was_left)
                 assert grown(half, 2)[min(int(y), len(image) - 1), min(int(x), image.shape[1] - 1)]
+
+
+@examples(100)
+@given(st.tuples(st.integers(1, 300), st.integers(1, 300)), st.booleans())
+def test_nearest_takes_the_same_pixels_from_an_image_and_its_masks(size, antialias):
+    plane = picture(90, 120)[..., 0]
+    chain = [ops.Resize(size, antialias=antialias, **NEAREST)]
+    sample = {"image": plane, "mask": plane, "masks": plane[None]}
+    result = feedline.apply(chain, sample, fields={n: {"role": n} for n in ("mask", "masks")})
+    assert frozen(result["image"][..., 0]) == frozen(result["mask"]) == frozen(result["masks"][0])
+    if not antialias:
+        assert frozen(result["mask"]) == frozen(cv2.resize(plane, size[::-1], interpolation=0))
 
 
 def test_an_instance_that_is_cropped_away_takes_all_its_fields_along():
@@ -195,6 +208,13 @@ class TestAgainstTorchvision:
     )
     def test_at_fixed_parameters(self, compare, op, theirs):
         compare(op, theirs)
+
+    @pytest.mark.parametrize("size", [37, 64, 224])
+    def test_a_mask_with_an_edge_everywhere_is_resized_by_nearest_exact(self, size):
+        v2, mask = library("torchvision.transforms.v2"), picture(90, 120)[..., 0]
+        ours = run_scene([ops.Resize(size)], mask=mask)["mask"]
+        theirs = v2.Resize(size, v2.InterpolationMode.NEAREST_EXACT)(v2.functional.to_image(mask))
+        assert (ours != theirs[0].numpy()).mean() < 0.01
 
     def test_perspective_at_the_corners_that_it_drew(self, compare, monkeypatch):
         drawn, solve = [], warp.cv2.getPerspectiveTransform

@@ -14,7 +14,7 @@ from feedline_service.fields.field import IGNORED_CLASS, Fields, Sample
 from feedline_service.fields.kind import kind_of
 from feedline_service.media.images.masks import Masks
 from feedline_service.media.images.orientation import Window
-from feedline_service.media.images.resize import resize_nearest
+from feedline_service.media.images.resize import Sources, resize_nearest
 from feedline_service.media.images.warp import warp
 
 Size = tuple[int, int]
@@ -103,13 +103,13 @@ class Annotations:
             shift, (new_height, new_width), pixels, lambda masks: masks.reframed(frame), cuts=True
         )
 
-    def resize(self, height: int, width: int) -> None:
+    def resize(self, height: int, width: int, sources: Sources) -> None:
         scale = np.diag([width / self._size[1], height / self._size[0], 1])
         self._move(
             scale,
             (height, width),
-            lambda mask: resize_nearest(mask, height, width),
-            lambda masks: masks.resized(height, width),
+            lambda mask: resize_nearest(mask, height, width, sources),
+            lambda masks: masks.resized(height, width, sources),
         )
 
     def flip(self, axis: int) -> None:

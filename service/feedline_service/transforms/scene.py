@@ -59,7 +59,7 @@ class Scene:
         self._limits.check_pixels(height, width)
         self._image = resized(self._image, height, width, resampler)
         if self.annotations:
-            self.annotations.resize(height, width)
+            self.annotations.resize(height, width, resampler.sources)
 
     def flip(self, axis: int, where: bool = True) -> None:
         if not where:

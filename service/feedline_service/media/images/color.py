@@ -79,11 +79,26 @@ def equalize(pixels: Array) -> Array:
 
 
 def turn_hue(pixels: Array, turn: float) -> Array:
+    """Exact, where 8-bit HSV is off by up to 15 levels and differs between processors.
+
+    The colours that share a highest and a lowest level lie on a ring, six times as long as the
+    span between those two. Red is at 0, green two spans on, and blue two spans back.
+    """
     if pixels.shape[2] == 1:
         return pixels
-    hsv = cv2.cvtColor(pixels, cv2.COLOR_RGB2HSV_FULL)
-    hsv[..., 0] += np.uint8(int(255 * turn) % 256)
-    return cv2.cvtColor(hsv, cv2.COLOR_HSV2RGB_FULL)
+    red, green, blue = cv2.split(pixels)
+    high, low = np.maximum(np.maximum(red, green), blue), np.minimum(np.minimum(red, green), blue)
+    span = (high - low).astype(np.int16)
+    place = (high - red).astype(np.int16) + (green - low) + (blue - low)
+    place *= 1 - 2 * (green < blue).view(np.int8)
+    place += np.rint(span * np.float32(6 * turn)).astype(np.int16)
+    channels, half_ring = [], 3 * span
+    for home in (0, 2 * span, -2 * span):
+        # A channel is high within a span of its home, and low from two spans away.
+        from_home = np.abs(np.abs(np.abs(place - home) - half_ring) - half_ring)
+        fall = np.minimum(np.maximum(from_home, span) - span, span)
+        channels.append(high - fall.astype(np.uint8))
+    return cv2.merge(channels)
 
 
 def nv12_layout(height: int, width: int) -> tuple[int, int]:

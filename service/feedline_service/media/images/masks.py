@@ -9,7 +9,7 @@ import numpy as np
 
 from feedline._wire.tensors import Array
 from feedline_service.media.images.orientation import Window
-from feedline_service.media.images.resize import nearest_sources
+from feedline_service.media.images.resize import Sources
 from feedline_service.media.images.warp import warp
 
 
@@ -70,8 +70,8 @@ class Masks:
             )
         return Masks((frame.height, frame.width), patches)
 
-    def resized(self, height: int, width: int) -> "Masks":
-        rows, columns = nearest_sources(self.size[0], height), nearest_sources(self.size[1], width)
+    def resized(self, height: int, width: int, sources: Sources) -> "Masks":
+        rows, columns = sources(self.size[0], height), sources(self.size[1], width)
         patches = []
         for top, left, pixels in self.patches:
             first_row, end_row = rows.searchsorted([top, top + pixels.shape[0]]).tolist()

@@ -2,6 +2,7 @@
 
 import math
 import platform
+from collections.abc import Callable
 from dataclasses import dataclass
 from functools import cache
 from importlib.metadata import version
@@ -15,6 +16,7 @@ from PIL import Image
 from feedline._specs.values import Interpolation
 from feedline._wire.tensors import Array
 from feedline_service.media.images.orientation import Window
+from feedline_service.media.images.processor import without_ipp
 
 try:
     import cykooz_resizer as simd
@@ -26,6 +28,8 @@ except ImportError:
     resize_rgb = None  # type: ignore[assignment]
 
 Size = tuple[int, int]
+Sources = Callable[[int, int], Array]
+"""Takes a side's old and new length, and gives the old pixel that each new one is."""
 CAN_RESIZE_WITH_SIMD = simd is not None
 OPENCV = f"opencv {cv2.__version__} on {platform.machine()}"
 PILLOW = f"pillow {PIL.__version__}"
@@ -53,6 +57,20 @@ class Resampler:
     def implementation(self) -> str:
         return OPENCV if self._is_opencv else ANTIALIASED
 
+    @property
+    def has_own_sources(self) -> bool:
+        return self.interpolation == "nearest" and self._is_opencv
+
+    @property
+    def sources(self) -> Sources:
+        """For masks, which must pick the pixels that their image does."""
+        return _opencvs_sources if self.has_own_sources else nearest_sources
+
+    def avoids_ipp(self, in_floats: bool) -> bool:
+        """`in_floats` is for any pixels but uint8 with one or three channels."""
+        varying = ("bicubic", "bilinear", "auto") if in_floats else ("bicubic",)
+        return self._is_opencv and self.interpolation in varying
+
     def resize(self, pixels: Array, height: int, width: int) -> Array:
         if pixels.shape[:2] == (height, width):
             return pixels
@@ -62,7 +80,7 @@ class Resampler:
         ) is not None:
             return fused
         if self.interpolation == "nearest" and not self._is_opencv:
-            return resize_nearest(pixels, height, width)
+            return resize_nearest(pixels, height, width, nearest_sources)
         if pixels.dtype == np.uint8 and pixels.shape[2] in (1, 3):
             return self._resize(pixels, height, width)
         planes = [
@@ -101,7 +119,8 @@ class Resampler:
         if self._is_opencv:
             if name == "auto":
                 name = "area" if height * width < pixels.shape[0] * pixels.shape[1] else "bilinear"
-            resized = cv2.resize(pixels, (width, height), interpolation=OPENCV_FILTERS[name])
+            with without_ipp(self.avoids_ipp(in_floats=pixels.dtype == np.float32)):
+                resized = cv2.resize(pixels, (width, height), interpolation=OPENCV_FILTERS[name])
         elif simd:
             resized = _resize_with_simd(pixels, height, width, name)
         else:
@@ -122,9 +141,15 @@ def nearest_sources(old: int, new: int) -> Array:
     return (2 * np.arange(new) + 1) * old // (2 * new)
 
 
-def resize_nearest(pixels: Array, height: int, width: int) -> Array:
-    rows = pixels.take(nearest_sources(pixels.shape[0], height), axis=0)
-    return np.asarray(rows.take(nearest_sources(pixels.shape[1], width), axis=1))
+def _opencvs_sources(old: int, new: int) -> Array:
+    """The old pixel under each new pixel's corner, with OpenCV's rounding."""
+    line = np.arange(old, dtype=np.int32)[None]
+    return np.ravel(cv2.resize(line, (new, 1), interpolation=cv2.INTER_NEAREST))
+
+
+def resize_nearest(pixels: Array, height: int, width: int, sources: Sources) -> Array:
+    rows = pixels.take(sources(pixels.shape[0], height), axis=0)
+    return np.asarray(rows.take(sources(pixels.shape[1], width), axis=1))
 
 
 def saturate(values: Array, dtype: np.dtype[Any]) -> Array:

@@ -8,6 +8,7 @@ import numpy as np
 
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
+from feedline_service.media.images.processor import without_ipp
 from feedline_service.media.images.resize import OPENCV_FILTERS, saturate
 
 _FROM_CENTRES = np.array([[1, 0, 0.5], [0, 1, 0.5], [0, 0, 1]])
@@ -31,14 +32,20 @@ def warp(
         return saturate(warp(floats, matrix, size, interpolation, fill), pixels.dtype)
     centred = _TO_CENTRES @ matrix @ _FROM_CENTRES
     is_affine = not centred[2, :2].any() and centred[2, 2] == 1
-    warped = (cv2.warpAffine if is_affine else cv2.warpPerspective)(
-        pixels,
-        centred[:2] if is_affine else centred,
-        size[::-1],
-        flags=OPENCV_FILTERS[interpolation],
-        borderValue=tuple(fill),
-    )
+    with without_ipp(not is_affine and avoids_ipp(interpolation, pixels.dtype.name)):
+        warped = (cv2.warpAffine if is_affine else cv2.warpPerspective)(
+            pixels,
+            centred[:2] if is_affine else centred,
+            size[::-1],
+            flags=OPENCV_FILTERS[interpolation],
+            borderValue=tuple(fill),
+        )
     return warped.reshape(*size, -1)
+
+
+def avoids_ipp(interpolation: str, dtype: str | None) -> bool:
+    """Whether a change of perspective does."""
+    return interpolation == "bilinear" and dtype != "uint8"
 
 
 def affine_matrix(

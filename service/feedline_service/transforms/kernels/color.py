@@ -10,6 +10,7 @@ from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field
 from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.media.images import color
+from feedline_service.media.images.processor import UNUSUAL_PATHS
 from feedline_service.transforms.chain import Chain, kernel
 from feedline_service.transforms.image_steps import add_recolor, colorable
 from feedline_service.transforms.scene import Scene
@@ -23,6 +24,10 @@ _LIGHTING = np.array([55.46, 4.794, 1.148]) * np.array(
 @kernel(ops.ColorJitter)
 def color_jitter(op: ops.ColorJitter, chain: Chain) -> None:
     add_recolor(chain, op.field, _jitter)
+    if op.saturation != (1, 1):
+        chain.notes.implementations |= UNUSUAL_PATHS
+    if op.hue != (0, 0):
+        chain.notes.implementations.add("hue is turned in whole numbers")
 
 
 def _jitter(op: ops.ColorJitter, scene: Scene, rng: Rng) -> None:

@@ -23,7 +23,14 @@ Resizing = ops.Resize | ops.RandomResizedCrop | ops.RandomShortestSize | ops.Sca
 
 
 def add_resize(chain: Chain, op: Resizing, motion: Motion, size: Shape, draws: bool = True) -> None:
-    chain.notes.implementations.add(resampler_of(op).implementation)
+    resampler, image, notes = resampler_of(op), chain.image(op.field), chain.notes.implementations
+    notes.add(resampler.implementation)
+    is_plain = image.dtype == "uint8" and image.height_width_channels[2] in (1, 3)
+    if resampler.avoids_ipp(in_floats=not is_plain):
+        notes.add("opencv resizes without IPP")
+    roles = {field.role for field in chain.annotations_on(op.field).values()}
+    if resampler.has_own_sources and roles & {"mask", "masks"}:
+        notes.add("masks take the pixels that nearest takes")
     add_move(chain, op.field, motion, Moves.CROP | Moves.RESIZE, size, draws=draws)
 
 

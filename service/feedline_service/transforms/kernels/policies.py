@@ -9,6 +9,7 @@ from feedline._specs.values import fixed
 from feedline._wire.tensors import Array
 from feedline_service.core.rng import Rng
 from feedline_service.media.images import color
+from feedline_service.media.images.processor import UNUSUAL_PATHS
 from feedline_service.media.images.warp import affine_matrix
 from feedline_service.transforms.chain import Chain, kernel
 from feedline_service.transforms.image_steps import Moves, add_move, colorable
@@ -58,6 +59,7 @@ def _slant(slope: float) -> float:
 @kernel(ops.RandAugment, ops.TrivialAugmentWide)
 def policy(op: ops.RandAugment | ops.TrivialAugmentWide, chain: Chain) -> None:
     colorable(chain, op.field)
+    chain.notes.implementations |= UNUSUAL_PATHS
     add_move(chain, op.field, _follow_policy, Moves.WARP | Moves.RECOLOR)
 
 

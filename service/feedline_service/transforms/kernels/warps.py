@@ -9,21 +9,24 @@ from feedline import ops
 from feedline._specs.values import fixed
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Shape
+from feedline_service.media.images.processor import UNUSUAL_PATHS
 from feedline_service.media.images.resize import OPENCV
-from feedline_service.media.images.warp import affine_matrix
+from feedline_service.media.images.warp import affine_matrix, avoids_ipp
 from feedline_service.transforms.chain import Chain, kernel
 from feedline_service.transforms.image_steps import Motion, Moves, add_move
 from feedline_service.transforms.scene import Scene
 
 
 def _add_warp(chain: Chain, name: str, motion: Motion, size: Shape | None = None) -> None:
-    chain.notes.implementations.add(OPENCV)
+    chain.notes.implementations |= {OPENCV, *UNUSUAL_PATHS}
     add_move(chain, name, motion, Moves.WARP, size)
 
 
 @kernel(ops.RandomPerspective)
 def random_perspective(op: ops.RandomPerspective, chain: Chain) -> None:
     _add_warp(chain, op.field, _pull_corners)
+    if avoids_ipp(op.interpolation, chain.fields[op.field].dtype):
+        chain.notes.implementations.add("opencv warps floats without IPP")
 
 
 def _pull_corners(op: ops.RandomPerspective, scene: Scene, rng: Rng) -> None:
