@@ -97,6 +97,7 @@ spec:
       role: Marks an [annotation](../guides/detection.md#annotations-in-your-own-data) that moves with an image
       image: The field that the annotation lies on
       flip_pairs: The keypoints that a flip swaps
+      format: 'How [boxes](../guides/detection.md#boxes-in-another-format) are stored. They become x1, y1, x2, y2. It implies `role: boxes`, and by default float32 of shape `[null, 4]`'
       kind: Keeps a [list or tuple from your own code](../guides/plugins.md#nested-values) as it is, even where it could be one array
   Filter conditions:
     schema: Condition

@@ -1,9 +1,9 @@
 """What a user declares about a field that Feedline cannot know by itself."""
 
 from collections.abc import Mapping
-from typing import Annotated, Any, Literal
+from typing import Annotated, Any, ClassVar, Literal, Self
 
-from pydantic import BeforeValidator, Field, PlainSerializer
+from pydantic import BeforeValidator, Field, PlainSerializer, model_validator
 
 from feedline._specs.base import Spec
 from feedline._specs.values import (
@@ -19,9 +19,14 @@ from feedline._specs.values import (
 OpenShape = tuple[Annotated[Whole | None, BeforeValidator(lambda n: None if n == -1 else n)], ...]
 """null (or -1) marks an axis whose length is left open."""
 Role = Literal["boxes", "masks", "keypoints", "instances", "mask"]
+BoxFormat = Literal["xyxy", "xywh", "cxcywh", "yxyx", "xyxy_inclusive"]
 
 
 class FieldSpec(Spec):
+    _replaced_keys: ClassVar[Mapping[str, str]] = {
+        "normalized": "boxes are in pixels; multiply them by the image's size in an op of your own"
+    }
+
     key: str | None = None
     dtype: Annotated[Literal[DTypeName, "text", "bytes"], BeforeValidator(dtype_name)] | None = None
     shape: OpenShape | None = None
@@ -31,6 +36,22 @@ class FieldSpec(Spec):
     flip_pairs: tuple[tuple[Whole, Whole], ...] | None = None
     kind: Literal["list", "tuple"] | None = None
     """Keeps what a user's own code gives as it is, even where it could be one array."""
+    format: BoxFormat | None = None
+
+    @model_validator(mode="before")
+    @classmethod
+    def _fill_in_for_boxes(cls, keys: Any) -> Any:
+        if not (isinstance(keys, Mapping) and keys.get("format")):
+            return keys
+        usual = {"role": "boxes", "dtype": "float32", "shape": (None, 4)}
+        return {**keys, **{key: usual[key] for key in usual if keys.get(key) is None}}
+
+    @model_validator(mode="after")
+    def _check_format(self) -> Self:
+        are_boxes = self.role == "boxes" and (self.shape or ())[1:] == (4,)
+        if self.format and (not are_boxes or self.kind or self.dtype in ("text", "bytes", "bool")):
+            raise ValueError("format is for numbers with role: boxes and shape: [null, 4]")
+        return self
 
 
 def _by_name(fields: Any) -> Any:

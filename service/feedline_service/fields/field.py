@@ -39,6 +39,7 @@ class Field:
     role: Role | Literal["converted"] | None = None
     """What it is to the image `on` which it lies, and so how it moves with that image."""
     on: str | None = None
+    """With no role, it marks labels from `lookup`, which become instances if that image moves."""
     flip_pairs: Sequence[Sequence[int]] | None = None
     members: Mapping[Any, "Field"] = dataclasses.field(default_factory=dict, compare=False)
     """Of a dict or a tuple, as far as they are known."""

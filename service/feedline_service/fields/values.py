@@ -13,6 +13,7 @@ from feedline._errors import SpecError
 from feedline._specs.field_spec import FieldSpec
 from feedline._wire.tensors import CODES
 from feedline_service.core.failures import BadSampleError
+from feedline_service.fields.boxes import from_format
 from feedline_service.fields.collation import AS_GIVEN
 from feedline_service.fields.field import OPEN, Field
 from feedline_service.fields.kind import kind_named, kind_of
@@ -179,6 +180,7 @@ def conform(value: Any, spec: FieldSpec, name: str) -> Any:
     try:
         if spec.kind not in (None, (kind := kind_of(value)).name):
             raise ValueError(f"it is {kind}, not a {spec.kind}")
-        return kind.conform(value, spec)
+        value = kind.conform(value, spec)
+        return ARRAY.conform(from_format(value, spec.format), spec) if spec.format else value
     except ValueError as error:
         raise BadSampleError(f"the field {name!r} is not as declared: {error}") from None

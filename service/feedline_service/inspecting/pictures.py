@@ -9,6 +9,7 @@ import numpy as np
 from PIL import Image, ImageDraw, ImageFont
 
 from feedline._wire.tensors import Array
+from feedline_service.fields.boxes import corners_of
 from feedline_service.fields.field import IGNORED_CLASS, Field, Fields, Sample
 from feedline_service.inspecting.stages import Meaning
 from feedline_service.media.images.masks import Masks
@@ -153,14 +154,9 @@ class _Overlay:
         boxes, op = self._sample[name].astype(np.float64), self._meanings[name].conversion
         if boxes.shape[1] != 4 or (op is None and self._lying[name].role != "boxes"):
             return None
-        first, second = boxes[:, :2], boxes[:, 2:]
-        forms = {
-            "xywh": (first, first + second),
-            "cxcywh": (first - second / 2, first + second / 2),
-            "yxyx": (first[:, ::-1], second[:, ::-1]),
-        }
-        corners = np.hstack(forms.get(op.format if op else "", (first, second)))
-        return corners * np.tile(self._size[::-1], 2) if op and op.relative_to else corners
+        if op and op.relative_to:
+            boxes *= np.tile(self._size if op.format == "yxyx" else self._size[::-1], 2)
+        return corners_of(boxes, op.format) if op else boxes
 
     def _class_names(self) -> list[str]:
         for name in self._named("instances", 1):

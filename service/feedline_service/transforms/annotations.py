@@ -10,6 +10,7 @@ from feedline._errors import SpecError
 from feedline._specs.values import PaddingMode
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
+from feedline_service.fields.boxes import check_corners
 from feedline_service.fields.field import IGNORED_CLASS, Fields, Sample
 from feedline_service.fields.kind import kind_of
 from feedline_service.media.images.masks import Masks
@@ -42,6 +43,8 @@ class Annotations:
         if isinstance(value, dict | tuple):
             raise SpecError(f"{name!r} is a {kind_of(value)}, which cannot move with an image")
         if role == "instances":
+            if not isinstance(value, list) and not len(getattr(value, "shape", ())):
+                raise BadSampleError(f"{name!r} is one value, not one for each instance")
             return value
         if role in ("boxes", "keypoints") and not len(value):
             return np.zeros(
@@ -60,6 +63,8 @@ class Annotations:
             raise BadSampleError(
                 f"{name!r} has shape {list(shape)}, but should have {list(wanted)}"
             )
+        if role == "boxes":
+            check_corners(value, name)
         return Masks.of(value) if role == "masks" and isinstance(value, np.ndarray) else value
 
     def store(self) -> None:

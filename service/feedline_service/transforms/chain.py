@@ -148,7 +148,9 @@ class Chain:
         return self.fields[name]
 
     def annotations_on(self, name: str) -> Fields:
-        return {other: field for other, field in self.fields.items() if field.on == name}
+        return {
+            other: field for other, field in self.fields.items() if field.role and field.on == name
+        }
 
     def plain(self, name: str) -> Field:
         """The field as any code can take it: masks become an array."""

@@ -22,8 +22,8 @@ from feedline_service.transforms.annotations import Annotations
 from feedline_service.transforms.chain import Chain
 from feedline_service.transforms.scene import Scene, check_colorable
 from feedline_service.transforms.steps import OnField, Postponing
+from feedline_service.transforms.unmoved import warnings_of_unmoved
 
-_ANNOTATION_NAMES = {"boxes", "bboxes", "masks", "mask", "keypoints"}
 Motion = Callable[[Any, Scene, Rng], None]
 """Takes its op, draws what it needs, and calls the scene's moves."""
 
@@ -134,9 +134,11 @@ def add_move(
     them, and an array for each draw. So it must not branch on one.
     """
     *old_size, channels = chain.image(name).height_width_channels
+    _restore_looked_up_labels(chain, name)
     size, annotations = size or tuple(old_size), chain.annotations_on(name)
     changed = {name: chain.fields[name].as_image((*size, channels))}
-    _warn_of_what_stays(chain, name)
+    warnings = chain.notes.warnings
+    warnings += [each for each in warnings_of_unmoved(chain.fields, name) if each not in warnings]
     for other, field in annotations.items():
         if field.role == "converted":
             raise SpecError(f"{other!r} can no longer move with the image; put convert_boxes last")
@@ -150,20 +152,12 @@ def add_move(
     chain.add(Move(name, motion, moves, draws, annotations, chain.limits), changed)
 
 
-def _warn_of_what_stays(chain: Chain, image: str) -> None:
-    """Of the fields and members that are named like annotations, but have no role."""
-    for outer, field in chain.fields.items():
-        if outer == image:
-            continue
-        first = "give it a field of its own, and " if field.members else ""
-        for name, leaf in field.leaves(outer):
-            own_name = name.rpartition(".")[2] if field.members else name
-            if leaf.role or own_name not in _ANNOTATION_NAMES:
-                continue
-            fix = f"{first}declare its role in fields"
-            warning = f"{name!r} does not move with the image; to make it, {fix}"
-            if warning not in chain.notes.warnings:
-                chain.notes.warnings.append(warning)
+def _restore_looked_up_labels(chain: Chain, image: str) -> None:
+    """Only now, since a role also bears on padding, and on what a pipeline may do with a field."""
+    for name, field in chain.fields.items():
+        if field.on == image and not field.role:
+            chain.fields = chain.fields | {name: replace(field, role="instances")}
+            chain.notes.implementations.add("labels from lookup are dropped with their instances")
 
 
 def _moved(field: Field, size: Shape) -> Field:

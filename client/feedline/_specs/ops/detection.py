@@ -4,6 +4,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
+from feedline._specs.field_spec import BoxFormat
 from feedline._specs.op import FieldOp, Op
 from feedline._specs.values import (
     FieldName,
@@ -70,7 +71,7 @@ class ConvertBoxes(Op, name="convert_boxes"):
     In `xyxy_inclusive`, Detectron's, x2 and y2 are the last pixels inside the box.
     """
 
-    format: Literal["xyxy", "xywh", "cxcywh", "yxyx", "xyxy_inclusive"]
+    format: BoxFormat
     normalized: bool = False
     field: FieldName = Field(default="boxes", kw_only=True)
 

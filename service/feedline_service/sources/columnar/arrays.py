@@ -126,7 +126,9 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
     def reads_stacks(self) -> bool:
         """Not from shards: a task's rows would seldom share one, and each map holds a file open."""
         return not self.is_remote and all(
-            "shards" not in column and np.dtype(column["dtype"]).kind in "biuf"
+            "shards" not in column
+            and "format" not in column["spec"]
+            and np.dtype(column["dtype"]).kind in "biuf"
             for column in self.index.summary.private.values()
         )
 

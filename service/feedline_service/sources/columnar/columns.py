@@ -98,8 +98,12 @@ class ColumnReader(SpannedReader[SourceT]):
 
     @cached_property
     def _types(self) -> dict[str, FieldSpec]:
+        declared = getattr(self.source, "fields", None) or {}
+        formats = {name: spec.format for name, spec in declared.items()}
         return {
-            name: FieldSpec._parse({"dtype": field.type_name, "shape": field.shape})
+            name: FieldSpec._parse(
+                {"dtype": field.type_name, "shape": field.shape, "format": formats.get(name)}
+            )
             for name, field in self.index.summary.fields.items()
         }
 

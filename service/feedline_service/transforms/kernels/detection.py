@@ -9,6 +9,7 @@ from feedline._errors import SpecError
 from feedline._specs.values import fixed
 from feedline._wire.tensors import Array
 from feedline_service.core.rng import Rng
+from feedline_service.fields.boxes import check_corners
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.media.images.orientation import Window
@@ -115,7 +116,8 @@ class ConvertBoxes(OnField):
         return {self.field, self.relative_to or self.field}
 
     def run(self, sample: Sample, rng: Rng) -> None:
-        x1, y1, x2, y2 = sample[self.field].reshape(-1, 4).astype(np.float32).T
+        check_corners(boxes := sample[self.field].reshape(-1, 4), self.field)
+        x1, y1, x2, y2 = boxes.astype(np.float32).T
         if self.format == "xyxy_inclusive":
             x2, y2 = np.maximum(x2 - 1, x1), np.maximum(y2 - 1, y1)
         if self.relative_to:

@@ -92,6 +92,8 @@ def _either(name: str, first: Field, second: Field) -> Field:
         if one and other and one != other:
             raise SpecError(f"{name!r} would be {one} in some samples and {other} in others")
         common[aspect] = one if one == other else None
+    if not common["role"] and {first.role, second.role} - {None, "instances"}:
+        common["on"] = None
     return replace(first, **common)
 
 

@@ -36,7 +36,8 @@ def lookup(op: ops.Lookup, chain: Chain) -> None:
     unknown = None if op.unknown_token is None else ids[op.unknown_token]
 
     chain.notes.about.setdefault("vocabularies", {})[op.field] = tokens
-    chain.add(LookUp(op.field, ids, unknown), {op.field: Field(ARRAY, "int32", field.shape)})
+    on = field.on if field.role == "instances" else None
+    chain.add(LookUp(op.field, ids, unknown), {op.field: Field(ARRAY, "int32", field.shape, on=on)})
 
 
 @dataclass(frozen=True)

@@ -92,7 +92,7 @@ class Call(Step):
             for name, field in self.before.items()
             if field.on in self.outputs
             and name not in self.outputs
-            and field.role not in ("instances", "converted")
+            and field.role not in (None, "instances", "converted")
         }
 
     def _like(self, name: str, given: Any) -> Field:
