@@ -206,7 +206,7 @@ def test_plain_arrays_are_drawn_if_they_look_like_pictures(host, ask, tmp_path):
 
 
 def test_text_shows_its_tokens(host, ask, tmp_path):
-    texts = ["the river ran\nunder a stone", "a bridge"]
+    texts = ["the river ran\nunder a stone", "a bridge, 日本語 and 🙂"]
     source = sources.Jsonl(write_jsonl(tmp_path / "a.jsonl", texts))
     file = write_tokenizer(tmp_path / "tokenizer.json")
 
@@ -222,8 +222,9 @@ def test_text_shows_its_tokens(host, ask, tmp_path):
         tokens = by_name(sample)["text"]["tokens"]
         assert [token["id"] for token in tokens] == reference(file).encode(text).ids
         assert "".join(token["text"] for token in tokens) == text
+        assert by_name(sample)["text"]["decoded"] == text
 
-    name = host(Pipeline(sources.Concat([sources.Packed(source, file, 64, END)])))
+    name = host(Pipeline(sources.Concat([sources.Packed(source, file, 96, END)])))
     tokens = by_name(ask(name, "preview.json")["samples"][0])["input_ids"]["tokens"]
     assert "".join(token["text"] for token in tokens).startswith(END.join([*texts, ""]))
     assert Image.open(io.BytesIO(ask(name, "preview.png"))).width > 500
@@ -290,4 +291,4 @@ def test_a_picture_is_captioned_with_its_text_even_once_tokenised(host, ask, tmp
     tokenize = ops.Tokenize(write_tokenizer(tmp_path / "tokenizer.json"))
     for pipeline in (pairs, pairs.map(tokenize)):
         [sample] = ask(host(pipeline), "preview.json")["samples"]
-        assert sample["caption"].replace("|", "") == "the cat"
+        assert sample["caption"] == "the cat"

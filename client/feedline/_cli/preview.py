@@ -102,5 +102,6 @@ def _print_batch(batch: dict[str, Any]) -> None:
 
 
 def _in_short(field: dict[str, Any]) -> str:
-    text: str = "|".join(token["text"] for token in field["tokens"] or ()) or field["text"]
+    tokens = (token["text"] for token in field["tokens"] or () if not token.get("is_partial"))
+    text: str = "|".join(tokens) or field["text"]
     return text if len(text) <= _CELL else text[: _CELL - 3] + "..."

@@ -14,9 +14,10 @@ from feedline._errors import AccessError
 from feedline_service.http.problems import problem_response
 
 _PROBES = ("/healthz", "/readyz")
+_SCRIPTS = ("page.js", "activity.js", "batch.js", "parts.js", "place.js", "server.js")
 PAGE_FILES = {
     "/": "index.html",
-    **{f"/web/{name}": name for name in ("page.css", "page.js", "parts.js", "icon.svg")},
+    **{f"/web/{name}": name for name in ("page.css", "icon.svg", *_SCRIPTS)},
 }
 """They hold no data, and must load for the page to be able to ask for a token."""
 _DOCUMENTATION = re.compile(r"/docs|/openapi\.json|/static-offline-docs/[\w.-]+")

@@ -79,7 +79,7 @@ def _card(sample: SampleView) -> Image.Image:
 def _pieces(field: FieldView) -> Iterator[tuple[str, str, str | None]]:
     """Each has its text, its colour, and the colour behind it."""
     yield f"{field.name}  ", _FAINT, None
-    for number, token in enumerate(field.tokens or ()):
+    for number, token in enumerate(each for each in field.tokens or () if not each.is_partial):
         text = (token.text or ("" if token.id is None else str(token.id))).replace("\n", "\\n")[:60]
         yield text, _INK, _CHIPS[number % len(_CHIPS)]
     for line in () if field.tokens else textwrap.wrap(field.text, 80):

@@ -30,8 +30,8 @@ class Meaning:
     """What a field's numbers stand for, which its type does not tell."""
 
     classes: Mapping[int, str] | None = None
-    spell: Callable[[int], str] | None = None
-    """Gives a token's text."""
+    spell: Callable[[list[int]], str] | None = None
+    """Gives the text of a run of tokens."""
     arithmetic: tuple[FinishingStep, ...] = ()
     """What has been done to the values since they were stored or decoded."""
     was_uint8: bool = False
@@ -103,12 +103,12 @@ def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
 
 
 def _words_of(vocabulary: Sequence[str]) -> Meaning:
-    return Meaning(spell=lambda token: vocabulary[token] if token < len(vocabulary) else "")
+    return Meaning(spell=lambda ids: " ".join(vocabulary[n] for n in ids if n < len(vocabulary)))
 
 
 def _tokens_of(definition: str) -> Meaning:
-    def spell(token: int) -> str:
-        return str(tokenizer.load(definition)._tokenizer.decode([token], skip_special_tokens=False))
+    def spell(ids: list[int]) -> str:
+        return str(tokenizer.load(definition)._tokenizer.decode(ids, skip_special_tokens=False))
 
     return Meaning(spell=spell)
 

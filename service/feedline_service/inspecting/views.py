@@ -3,7 +3,7 @@
 import base64
 import io
 import json
-from collections.abc import Callable, Sequence
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from itertools import islice
 from typing import Any, cast
@@ -24,6 +24,7 @@ from feedline_service.inspecting.stages import Meaning, Stage
 
 _MOST_TOKENS, _MOST_LETTERS, _MOST_NUMBERS = 1024, 2000, 12
 _CAPTION_FIELDS, _CAPTION_LETTERS = ("caption", "text", "label", "labels"), 200
+_MOST_PARTIAL, _MOST_DECODED = 16, 16_000
 _PNG_URL = "data:image/png;base64,"
 
 
@@ -31,6 +32,8 @@ _PNG_URL = "data:image/png;base64,"
 class Token:
     text: str
     id: int | None
+    is_partial: bool = False
+    """It ends within a character, so its text is given with that of the next."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +46,8 @@ class FieldView:
     picture: str | None = None
     """A PNG, as a data URL."""
     tokens: list[Token] | None = None
+    decoded: str | None = None
+    """The text that those tokens' ids stand for."""
 
     def png(self) -> bytes:
         return base64.b64decode((self.picture or "").removeprefix(_PNG_URL))
@@ -101,13 +106,28 @@ def _view_numbers(value: Any, shown: Shown) -> FieldView:
         return shown.view(f"{len(value)} masks")
     if meaning.spell and value.dtype.kind in "iu":
         ids = value.ravel()[:_MOST_TOKENS].tolist()
-        tokens = [
-            Token(meaning.spell(n)[:_MOST_LETTERS] if 0 <= n < 1 << 32 else "", n) for n in ids
-        ]
-        return shown.view(_token_count(value.size), tokens=tokens)
+        tokens = list(_tokens(ids, meaning.spell))
+        decoded = _cut(meaning.spell([n for n in ids if _is_token(n)]), _MOST_DECODED)
+        return shown.view(_token_count(value.size), tokens=tokens, decoded=decoded)
     if meaning.classes:
         return shown.view(_class_names(value, field, meaning), is_class=True)
     return shown.view(_numbers(value))
+
+
+def _is_token(number: int) -> bool:
+    return 0 <= number < 1 << 32
+
+
+def _tokens(ids: list[int], spell: Callable[[list[int]], str]) -> Iterator[Token]:
+    run: list[int] = []
+    for token, following in zip(ids, [*ids[1:], -1], strict=False):
+        run.append(token)
+        text = spell(run) if _is_token(token) else ""
+        if text.endswith("\ufffd") and _is_token(following) and len(run) < _MOST_PARTIAL:
+            yield Token("", token, is_partial=True)
+        else:
+            yield Token(text[:_MOST_LETTERS], token)
+            run = []
 
 
 @viewer(TEXT)
@@ -137,12 +157,12 @@ def _view_nested(value: Any, shown: Shown) -> FieldView:
     return shown.view(_cut(f"({text})"), picture=picture)
 
 
-def _cut(text: str) -> str:
-    return text[:_MOST_LETTERS] + "…" * (len(text) > _MOST_LETTERS)
+def _cut(text: str, letters: int = _MOST_LETTERS) -> str:
+    return text[:letters] + "…" * (len(text) > letters)
 
 
 def _spelt(field: FieldView, between: str) -> str:
-    return between.join(token.text for token in field.tokens or ()) or field.text
+    return field.decoded or between.join(token.text for token in field.tokens or ()) or field.text
 
 
 def caption_of(fields: Sequence[FieldView]) -> str:

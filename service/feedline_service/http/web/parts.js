@@ -2,6 +2,8 @@
 
 const SVG = "http://www.w3.org/2000/svg";
 
+export const byId = (id) => document.getElementById(id);
+
 export function make(description, ...children) {
   const [tag, ...classes] = description.split(".");
   const element = document.createElement(tag);
@@ -13,6 +15,7 @@ export function make(description, ...children) {
 const having = Object.assign;
 
 export const number = (value) => Math.round(value).toLocaleString("en-US");
+export const rate = (value) => (value && value < 10 ? value.toPrecision(2) : number(value));
 export const counted = (count, one, many = `${one}s`) =>
   `${number(count)} ${count === 1 ? one : many}`;
 export const problem = (text) => having(make("p.problem", text), { role: "alert" });
@@ -36,15 +39,46 @@ export function sparkline(rates) {
   return svg;
 }
 
-export function pipelineEntry(pipeline, rate) {
-  const state = pipeline.status === "ready" && rate > 0 ? "live" : pipeline.status;
-  const detail = {
-    live: `${number(rate)} samples/s`,
-    ready: `${counted(pipeline.samples, "sample")}, idle`,
-    indexing: `indexing, ${number(pipeline.progress)} so far`,
-    failed: "failed",
-  }[state];
+function stateOf({ status, waiting, progress, samples, error }, activity) {
+  if (status === "failed") return ["failed", "failed"];
+  if (waiting) return ["indexing", "waiting its turn"];
+  if (status === "indexing") return ["indexing", `indexing, ${number(progress)} so far`];
+  if (!activity) return ["unknown", counted(samples, "sample")];
+  if (activity.rate === null) return ["live", "starting"];
+  if (activity.isLive) return ["live", `${rate(activity.rate)} ${activity.unit}`];
+  return error ? ["failed", "idle; a put failed"] : ["idle", `${counted(samples, "sample")}, idle`];
+}
+
+export function pipelineEntry(pipeline, activity) {
+  const [state, detail] = stateOf(pipeline, activity);
   return [make(`i.dot.${state}`), make("b", pipeline.name), make("small", detail)];
+}
+
+export function notes({ status, waiting, progress, error, fingerprint, warnings = [] }) {
+  const work = waiting
+    ? "This put is waiting its turn: the server is indexing other pipelines."
+    : `Indexing: ${number(progress)} so far.`;
+  const meanwhile = fingerprint ? " The earlier version is served meanwhile, and shown below." : "";
+  const failure = fingerprint ? "The latest put failed, so the earlier version stays: " : "";
+  return [
+    error && problem(failure + error.detail),
+    status === "indexing" && make("p.note", work + meanwhile),
+    ...warnings.map((warning) => make("p.note", warning)),
+  ].filter(Boolean);
+}
+
+export function leftOut({ left_out = {}, left_out_examples = {} }) {
+  return Object.entries(left_out).map(([reason, count]) => {
+    const examples = left_out_examples[reason] ?? [];
+    const more = examples.length && count > examples.length ? ["…"] : [];
+    const shown = make("span", [...examples, ...more].join("\n"));
+    return make("li", make("b", `${number(count)} ${reason}`), shown);
+  });
+}
+
+export function badSample({ id, name, op, reason }) {
+  const origin = make("b", name, " ", make("small", `id ${id}`));
+  return make("li", origin, make("span", `${op}: ${reason}`));
 }
 
 export function facts(pipeline) {
@@ -59,13 +93,14 @@ export function facts(pipeline) {
   ].filter(Boolean).map((fact) => make("li", fact));
 }
 
-export function counts(stats) {
+export function counts(stats, isLive) {
   const lookups = stats.cache && stats.cache.hits + stats.cache.misses;
   return [
+    ["Loaders", number(stats.loaders)],
     ["Streams", number(stats.streams)],
-    ["Served", number(stats.samples)],
+    ["Sent", number(stats.samples)],
     ["Bad", number(stats.bad_samples)],
-    ["Workers busy", `${number(stats.streams ? 100 * stats.pool.busy : 0)}% of ${stats.pool.workers}`],
+    ["Workers busy", `${number(isLive ? 100 * stats.pool.busy : 0)}% of ${stats.pool.workers}`],
     lookups && ["Cache hits", `${number((100 * stats.cache.hits) / lookups)}%`],
   ].filter(Boolean).map(([name, value]) => make("div", make("dt", name), make("dd", value)));
 }
@@ -93,12 +128,18 @@ function enlargeable(field) {
   return having(make("button.enlarge", picture(field)), { type: "button", title: "Enlarge" });
 }
 
+// The tokens that make up one character share a chip.
 function tokens(field) {
-  const chips = field.tokens.map(({ text, id }) => {
-    const chip = make(text ? "span" : "span.bare", text.replaceAll("\n", "↵") || String(id ?? ""));
-    if (text && id !== null) chip.title = chip.dataset.id = id;
-    return chip;
-  });
+  const chips = [];
+  let ids = [];
+  for (const { text, id, is_partial } of field.tokens) {
+    if (id !== null) ids.push(id);
+    if (is_partial) continue;
+    const chip = make("span", text.replaceAll("\n", "↵"));
+    if (ids.length) chip.dataset.id = ids.join(" ");
+    chips.push(chip);
+    ids = [];
+  }
   return make("span.tokens", chips);
 }
 
@@ -106,6 +147,7 @@ function value(field) {
   return make(
     "span.value",
     make("span.label", make("b", field.name), make("code", field.type)),
+    field.decoded && make("span.text.decoded", field.decoded),
     field.tokens && tokens(field),
     make(field.tokens ? "small" : "span.text", field.text),
   );
@@ -114,18 +156,22 @@ function value(field) {
 export function tile(sample) {
   const pictures = sample.fields.filter((field) => field.picture);
   const others = sample.fields.filter((field) => !field.picture);
-  const origin = make("small", sample.position === null ? "filler" : sample.name.split("/").pop());
+  const origin = make(
+    "small.origin",
+    make("span", sample.position === null ? "filler" : sample.name.split("/").pop()),
+    make("span.id", `id ${sample.id}`),
+  );
   const button = pictures.length
     ? make("button.tile", make("span.pictures", pictures.map(picture)), make("b", sample.caption || "\u00a0"), origin)
     : make("button.tile.wide", origin, others.map(value));
-  button.style.gridColumn = pictures.length > 1 ? `span ${Math.min(pictures.length, 4)}` : "";
+  button.style.setProperty("--pictures", pictures.length || 1);
   button.dataset.position = sample.position;
   const title = `${sample.caption}\n${sample.name}\nrow ${sample.row}, id ${sample.id}`;
   return having(button, { type: "button", title: title.trim(), disabled: sample.position === null });
 }
 
 export function skipped(bad) {
-  const button = make("button.problem.skipped", make("b", bad.name), ` was skipped: ${bad.reason}`);
+  const button = make("button.problem.skipped", make("b", bad.name), ` (id ${bad.id}) was skipped: ${bad.reason}`);
   button.dataset.position = bad.position;
   return having(button, { type: "button" });
 }
@@ -134,7 +180,7 @@ function parameters(stage) {
   const text = Object.entries(stage.parameters)
     .map(([key, given]) => `${key}: ${JSON.stringify(given).replace(/"|\.0\b/g, "")}`)
     .join(", ");
-  return having(make("small", text || "\u00a0"), { title: text });
+  return make("small", text);
 }
 
 function stageCard(stage, place) {
