@@ -1,5 +1,6 @@
 """`group_by`, which must keep every promise of the plain order."""
 
+import json
 from itertools import islice
 
 import numpy as np
@@ -8,6 +9,7 @@ import pytest
 from feedline import Pipeline, SpecError, StateError, ops, sources
 from support.annotated import write_coco
 from support.data import valid_ids, write
+from support.tokens import write_tokenizer
 
 
 @pytest.fixture(scope="module")
@@ -59,6 +61,30 @@ def test_grouping_by_length_leaves_little_padding(client, host, tmp_path, shuffl
     batches = list(client.loader(host(pipeline.to_dict() | {"shuffle": shuffle}), batch_size=16))
     assert sorted(valid_ids(batches)) == list(range(1000))
     assert sum(batch["text"].size for batch in batches) < 1.1 * lengths.sum()
+
+
+@pytest.fixture
+def documents(tmp_path):
+    rows = [{"id": f"doc-{n:02}", "text": "word " * (40 if n % 2 else 2)} for n in range(16)]
+    return write(tmp_path / "rows.jsonl", "\n".join(map(json.dumps, rows)))
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("fields", [["id", "text"], ["text", "id"]])
+def test_length_is_that_of_the_text_that_is_tokenized(client, host, tmp_path, documents, fields):
+    write_tokenizer(tokenizer := tmp_path / "tokenizer.json")
+    pipeline = grouped(sources.Jsonl(documents, fields), group_by="length")
+    name = host(pipeline.map(ops.Tokenize(tokenizer)))
+    assert [len(set(batch.ids % 2)) for batch in client.loader(name)] == [1] * 8
+    about = client.describe(name)
+    assert not about.get("warnings")
+    assert any("group_by" in each for each in about["kernels"]) == (fields[0] == "id")
+
+
+@pytest.mark.full
+def test_a_doubtful_length_is_warned_of(client, host, documents):
+    name = host(grouped(sources.Jsonl(documents), group_by="length"))
+    assert "length measures 'id'" in client.describe(name)["warnings"][0]
 
 
 def test_a_source_with_nothing_to_group_by_is_refused(host, coco):

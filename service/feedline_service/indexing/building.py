@@ -3,13 +3,14 @@
 import contextlib
 import time
 from collections.abc import Callable
+from functools import partial
 from pathlib import Path
 
 from feedline._errors import DataError
 from feedline._specs.built_in import newer_built_ins
 from feedline._specs.pipeline import PipelineSpec
 from feedline_service.execution.verifying import index_name, verified
-from feedline_service.indexing.measuring import write_groups
+from feedline_service.indexing.measuring import review_grouping, write_groups
 from feedline_service.indexing.spreading import Spread, lend
 from feedline_service.sources.reader import (
     Scan,
@@ -86,9 +87,9 @@ def _scan(
     writer = IndexWriter(folder)
     scan = Scan(site, writer, report, spread, skips=spec.on_error == "skip")
     with state.writing(), PATIENCE.lasting(site.limits.outage_timeout):
-        reader, name = index_source(spec.source, scan, ("source",))
+        reader, name = index_source(spec.source, scan, ("source",), partial(review_grouping, spec))
         if spec.batch.group_by:
-            write_groups(reader, spec.batch.group_by, folder, report)
+            write_groups(reader, spec, folder, report)
         if needs_vocabularies(spec.transforms):
             vocabularies = VocabularyMaker(site, reader, report)
             plain_plan(spec.transforms, reader.index.summary.fields, site.limits, vocabularies)

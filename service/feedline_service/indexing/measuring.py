@@ -7,10 +7,13 @@ from typing import Any
 
 import numpy as np
 
+from feedline import ops
 from feedline._errors import SpecError
+from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
-from feedline_service.fields.field import Field
+from feedline_service.core.ledger import Ledger
+from feedline_service.fields.field import Field, Fields
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.media.images.decode import open_image
 from feedline_service.order.grouping import Groups
@@ -20,10 +23,45 @@ from feedline_service.sources.reader import Reader
 _BUCKETS_PER_DOUBLING = 8
 
 
-def write_groups(reader: Reader[Any], by: str, folder: Path, report: Callable[[int], None]) -> None:
+def review_grouping(spec: PipelineSpec, fields: Fields, ledger: Ledger) -> None:
+    """Tells the ledger if the field that gives the lengths is not the first, or is in doubt."""
+    if spec.batch.group_by != "length" or len(names := _having("length", fields)) < 2:
+        return
+    name, tokenized = _measured(spec, fields), _tokenized(spec, names)
+    if name != names[0]:
+        ledger.corrected("group_by measures the text that is tokenized")
+    if name not in tokenized and (tokenized or fields[name].kind is TEXT):
+        ledger.warn(
+            f"group_by: length measures {name!r}; if another field is the one to be padded, "
+            "list that first in the source's fields"
+        )
+
+
+def _measured(spec: PipelineSpec, fields: Fields) -> str:
+    """The first that can be measured, unless that is a text and another becomes the tokens."""
+    if not (names := _having(by := spec.batch.group_by, fields)):
+        raise SpecError(f"batch.group_by: none of the source's fields has a varying {by}")
+    tokenized = _tokenized(spec, names)
+    return tokenized[0] if tokenized and fields[names[0]].kind is TEXT else names[0]
+
+
+def _having(by: str | None, fields: Fields) -> list[str]:
+    names = (name for name, field in fields.items() if _has(by, field))
+    return sorted(names, key=lambda name: name != "image")
+
+
+def _tokenized(spec: PipelineSpec, names: list[str]) -> list[str]:
+    taken = {op.field for op in spec.transforms if isinstance(op, ops.Tokenize)}
+    return [name for name in names if name in taken]
+
+
+def write_groups(
+    reader: Reader[Any], spec: PipelineSpec, folder: Path, report: Callable[[int], None]
+) -> None:
+    by = str(spec.batch.group_by)
     measures = reader.indexed_measures(by)
     if measures is None:
-        measures = _measure_each(reader, by, report)
+        measures = _measure_each(reader, by, _measured(spec, reader.index.summary.fields), report)
     measures = measures[: len(reader)]
     # In float64 no whole number but a power of two is near a boundary, and those are exact.
     buckets = (
@@ -34,13 +72,9 @@ def write_groups(reader: Reader[Any], by: str, folder: Path, report: Callable[[i
     Groups.store(buckets, folder)
 
 
-def _measure_each(reader: Reader[Any], by: str, report: Callable[[int], None]) -> Array:
+def _measure_each(reader: Reader[Any], by: str, name: str, report: Callable[[int], None]) -> Array:
     """For sources whose index does not tell: width over height, or the length of the first axis."""
     fields = reader.index.summary.fields
-    names = [name for name, field in fields.items() if _has(by, field)]
-    if not names:
-        raise SpecError(f"batch.group_by: none of the source's fields has a varying {by}")
-    name = "image" if "image" in names else names[0]
     measures = np.ones(len(reader))
     for sample_id in range(len(reader)):
         report(sample_id)
@@ -53,7 +87,7 @@ def _measure_each(reader: Reader[Any], by: str, report: Callable[[int], None]) -
     return measures
 
 
-def _has(by: str, field: Field) -> bool:
+def _has(by: str | None, field: Field) -> bool:
     shape = field.shape or ()
     if by == "length":
         return field.kind is TEXT or shape[:1] == (None,)

@@ -18,7 +18,7 @@ from feedline_service.core.discovery import import_all
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.ledger import Ledger
 from feedline_service.core.rng import Rng
-from feedline_service.fields.field import Sample
+from feedline_service.fields.field import Fields, Sample
 from feedline_service.order.quotas import Quotas
 from feedline_service.storage.index import Index, IndexWriter, Summary
 from feedline_service.storage.roots import is_remote, printable, reading
@@ -154,14 +154,23 @@ class Reader(ABC, Generic[SourceT]):
         """How a person would find the sample."""
 
 
-def index_source(source: Source, scan: Scan, place: Place = ()) -> tuple[Reader[Any], str]:
-    """Its reader, and the name of the finished index. `place` is where the spec has the source."""
+def index_source(
+    source: Source,
+    scan: Scan,
+    place: Place = (),
+    review: Callable[[Fields, Ledger], None] = lambda fields, ledger: None,
+) -> tuple[Reader[Any], str]:
+    """Its reader, and the name of the finished index. `place` is where the spec has the source.
+
+    `review` may add to the ledger what follows from the fields for the rest of the spec.
+    """
     ledger = Ledger()
     with placed_at(*place):
         try:
             summary = reader_class(source).scan(source, replace(scan, ledger=ledger))
         except BadSampleError as error:
             raise DataError(str(error)) from None
+        review(summary.fields, ledger)
         summary = replace(summary, about=summary.about | ledger.about())
         if ledger.warnings:
             summary.about["warnings"] = [*summary.about.get("warnings", ()), *ledger.warnings]
