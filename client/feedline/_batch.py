@@ -60,6 +60,6 @@ def _sample_of(field: Any, shapes: Any, row: int) -> Any:
         return {key: _sample_of(field[key], shapes and shapes[key], row) for key in field}
     if isinstance(field, tuple):
         return tuple(_sample_of(each, shapes and shapes[n], row) for n, each in enumerate(field))
-    if isinstance(sample := field[row], str | bytes | list) or shapes is None:
+    if isinstance(sample := field[row], str | bytes | list | dict | tuple | None) or shapes is None:
         return sample
     return sample[tuple(map(slice, shapes[row].tolist()))]

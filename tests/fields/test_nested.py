@@ -35,7 +35,7 @@ def plain(value):
         return value
     if isinstance(value, list | tuple):
         return (list if isinstance(value, list) else tuple)(map(plain, value))
-    if isinstance(value, str | bytes):
+    if isinstance(value, str | bytes | None):
         return value
     value = np.asarray(value)
     is_whole = value.dtype == np.int64
@@ -124,6 +124,7 @@ Size = namedtuple("Size", "height width")
         (("cat", 3), ("cat", 3)),
         ([[1], [2, 3]], [[1], [2, 3]]),
         ({"mixed": ["a", 1]}, {"mixed": ["a", 1]}),
+        ({"a": None, "b": [1, None]}, {"a": None, "b": [1, None]}),
         # What could be one array always was, and still is.
         ((1, 2), [1, 2]),
         (["a", 1], ["a", "1"]),
@@ -147,7 +148,7 @@ def test_a_declared_list_stays_one_and_its_items_take_the_dtype():
         ([ops.PadEnd(3, field="x")], [[1], [2, 3]], "'x' is a list, not an array or strings"),
         ([lambda x: {"a": x}, ops.Cast("int8", field="x")], 1, "'x' is a dict, not an array"),
         ([], {1: "a"}, "keys of a dict in a field should be text"),
-        ([], {"a": None}, "not NoneType"),
+        ([], None, "not NoneType"),
     ],
 )
 def test_what_cannot_work_is_refused_by_name(chain, value, message):
@@ -188,6 +189,29 @@ def test_no_batch_takes_its_form_from_the_shapes_that_happen_to_be_in_it(source)
 def test_an_empty_dict_is_not_taken_for_a_number():
     with pytest.raises(DataError, match=r"'x.m' is a dict of \[\] in item 0 .* uint8 with 0 axes"):
         read([{"x": {"m": {}}}, {"x": {"m": np.uint8(7)}}])
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("source", [nested.with_nulls, nested.with_nulls_streamed])
+def test_a_member_may_be_null_in_any_samples(server, source):
+    server.client.put(name := source.__name__, Pipeline(source()).cache().batch(4, collate="pad"))
+    expected = dict(enumerate(map(plain, nested.NULLS)))
+    for size in (1, 2, 4):
+        assert samples_of(server.client.loader(name, batch_size=size)) == expected
+    assert next(iter(server.client.loader(name)))["x"]["name"] == [None, "b", "c", "d"]
+    shown = server.get(f"/v1/pipelines/{name}/preview.json").json()["samples"][0]["fields"]
+    assert shown[0]["text"].startswith("(name: null; size: null")
+
+
+@pytest.mark.full
+def test_check_finds_nothing_wrong_with_null_members(tmp_path):
+    (tmp_path / "spec.json").write_text(
+        '{"source": {"type": "with_nulls"}, "batch": {"size": 2, "collate": "pad"}}'
+    )
+    run = command(
+        "check", "spec.json", "--all", f"--plugin={nested.__file__}", "--workers=1", cwd=tmp_path
+    )
+    assert run.returncode == 0, run.stdout + run.stderr
 
 
 def test_an_op_keeps_all_of_a_dict_even_if_a_key_is_the_fields_name():

@@ -5,8 +5,9 @@ import tracemalloc
 
 import pytest
 
-from feedline import DataError, Pipeline, SpecError
+from feedline import DataError, Pipeline, SpecError, ops
 from feedline.sources import Jsonl
+from feedline_service.sources.columnar import jsonl
 from feedline_service.sources.text import lines as text
 from support.data import reference_data, write
 from support.datasets import outcomes
@@ -127,3 +128,134 @@ def test_a_backup_in_the_folder_repeats_no_line(tmp_path):
 def test_hashes_of_64_bits_are_not_rounded(tmp_path):
     rows = [{"hash": 2**64 - 1}, {"hash": 2**60 + 1}]
     assert outcomes(Jsonl(write(tmp_path / "t.jsonl", "\n".join(map(json.dumps, rows))))) == rows
+
+
+@pytest.fixture
+def lines(tmp_path, monkeypatch):
+    """Makes a source of some objects, of which three count as the first lines."""
+    monkeypatch.setattr(jsonl, "_LINES_SURVEYED", 3)
+    return lambda rows, *fields, **keys: Jsonl(
+        write(tmp_path / "a.jsonl", "\n".join(map(json.dumps, rows))), *fields, **keys
+    )
+
+
+def about(source):
+    return reader_of(source).index.summary.about
+
+
+def test_each_line_is_a_sample_or_is_counted(tmp_path):
+    content = '\n{"n": 1}\r\n \t\r\n{"n": \n\n{"n": 2}\n  '
+    reader = reader_of(Jsonl(write(tmp_path / "a.jsonl", content)))
+    assert reader.index.summary.about["left_out"] == {"lines that are blank": 4}
+    assert len(reader) + 4 == len(content.splitlines())
+
+
+@pytest.mark.parametrize("fields", [None, ["x"]])
+@pytest.mark.parametrize(
+    ("first", "later", "dtype", "is_corrected"),
+    [
+        (1, 0.5, "float64", True),
+        ([[1, 2]], [[1, 2.5]], "float64", True),
+        (True, 7, "int64", True),
+        (1, 2.0, "int64", False),
+        (0.5, 1, "float64", False),
+        (["a"], ["b", None], None, True),
+        (["a"], [None], None, True),
+        (["a"], [], None, False),
+    ],
+)
+def test_a_later_line_widens_the_type(lines, fields, first, later, dtype, is_corrected):
+    rows = [{"x": first}] * 4 + [{"x": later}]
+    assert outcomes(lines(rows, fields)) == rows
+    summary = reader_of(lines(rows, fields)).index.summary
+    assert (summary.fields["x"].dtype, "corrections" in summary.about) == (dtype, is_corrected)
+    assert "corrections" not in about(lines(rows, fields, limit=4))
+
+
+def test_a_declared_integer_stays_one_and_the_advice_works(lines):
+    rows = [{"x": 1}] * 4 + [{"x": 0.5}]
+    assert "declare it as a float" in outcomes(lines(rows, {"x": {"dtype": "int64"}}))[-1]
+    assert outcomes(lines(rows, {"x": {"dtype": "float32"}})) == rows
+
+
+def test_long_integers_are_not_rounded_without_a_word(lines):
+    rows = [{"x": 2**60 + 1}] * 4 + [{"x": 0.5}]
+    assert outcomes(lines(rows))[:4] == rows[:4]
+    assert "rounds its longest integers" in about(lines(rows[::-1]))["warnings"][0]
+
+
+@pytest.mark.parametrize("first", [{"n": 1}, {"n": 1, "x": None}])
+@pytest.mark.parametrize("value", ["a", 0.5, [1, 2]])
+def test_a_key_that_comes_late_is_named_and_can_be_picked(lines, first, value):
+    rows = [first] * 3 + [{"n": 1, "x": value}] * 5
+    assert outcomes(lines(rows)) == [{"n": 1}] * 8
+    assert "no usable value: x;" in about(lines(rows))["warnings"][0]
+    picked = outcomes(lines(rows, ["n", "x"]))
+    assert picked[3:] == rows[3:]
+    assert all("'x'" in fault for fault in picked[:3])
+
+
+def test_a_list_that_is_empty_at_first_is_a_field_if_it_spoils_no_line(lines):
+    rows = [{"n": 1, "x": []}] * 3 + [{"n": 1, "x": [[1, 2]]}]
+    assert outcomes(lines(rows)) == rows
+    assert outcomes(lines([*rows, {"n": 1, "x": [[1], [2, 3]]}])) == [{"n": 1}] * 5
+
+
+ASK, ANSWER = {"role": "user", "content": "hi"}, {"role": "assistant", "content": "hello"}
+CALL = {"role": "assistant", "content": None, "calls": [{"id": "1", "args": {"n": None}}]}
+CHATS = [[ASK, ANSWER], [ASK, CALL, ANSWER], [], [ASK, {"role": "assistant"}]]
+
+
+@pytest.mark.parametrize("chats", [CHATS, CHATS[1:2] * 4, CHATS[:1] * 3 + CHATS])
+def test_a_message_may_have_no_content(lines, chats):
+    rows = [{"messages": chat} for chat in chats]
+    assert outcomes(lines(rows)) == [
+        {f"messages.{key}": [each.get(key) for each in chat] for key in ASK} for chat in chats
+    ]
+    assert "messages.calls.id, messages.calls.args.n;" in about(lines(rows))["warnings"][0]
+    assert outcomes(lines(rows, {"messages": {"kind": "list"}})) == rows
+
+
+def test_what_is_declared_a_list_must_be_one(lines):
+    rows = [{"x": [1, None]}, {"x": "a"}, {"x": [2**70]}, {"x": [0.5]}]
+    good, *bad = outcomes(lines(rows, {"x": {"kind": "list", "dtype": "int8"}}))
+    assert (good, good["x"][0].dtype) == (rows[0], "int8")
+    for fault, words in zip(bad, ["not a list", "cannot be held", "fractions"], strict=True):
+        assert words in fault
+    with pytest.raises(SpecError, match="no key 'y'"):
+        reader_of(lines(rows, {"y": {"kind": "list"}}))
+
+
+@pytest.mark.full
+def test_null_contents_pass_through_batches_the_cache_and_previews(lines, client, host, server):
+    fields = {"texts": "messages.content", "messages": {"kind": "list"}}
+    source = lines([{"messages": chat} for chat in CHATS], fields)
+    name = host(Pipeline(source).cache().batch(4))
+    expected = [{"texts": [m.get("content") for m in chat], "messages": chat} for chat in CHATS]
+    for size in (4, 1, 3):
+        batches = client.loader(name, batch_size=size)
+        assert [sample for batch in batches for sample in batch.unbatch()] == expected
+    assert client.stats(name)["cache"]["hits"] >= 4
+    shown = server.get(f"/v1/pipelines/{name}/preview.json").json()["samples"][1]["fields"]
+    assert shown[0]["text"] == "(0: hi; 1: null; 2: hello)"
+
+
+@pytest.mark.full
+def test_ops_on_lists_of_texts_meet_a_null(lines, client, host):
+    pipeline = Pipeline(lines([{"text": ["a"]}, {"text": [None, "b"]}])).batch(2)
+    pipeline = pipeline.map(ops.PadEnd(3, fill="a"))
+    (batch,) = client.loader(host(pipeline))
+    assert batch["text"] == [["a", "a", "a"], [None, "b", "a"]]
+    (batch,) = client.loader(host(pipeline.map(ops.Lookup(ops.Vocabulary())).on_error("skip")))
+    assert (batch["text"].tolist(), batch.skipped[0].reason) == ([[0] * 3], "'text' holds a null")
+
+
+@pytest.mark.parametrize(
+    ("value", "is_doubtful"),
+    [("clips/0.wav", True), (["a b.JPG"], True), ("It was late.", False), ("1.5", False)],
+)
+def test_bytes_are_the_text_itself_and_paths_are_pointed_out(lines, value, is_doubtful):
+    source = lines([{"x": value}], {"x": {"dtype": "bytes"}})
+    as_bytes = value.encode() if isinstance(value, str) else [value[0].encode()]
+    assert outcomes(source) == [{"x": as_bytes}]
+    assert ("look like paths" in str(about(source).get("warnings"))) == is_doubtful

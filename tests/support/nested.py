@@ -45,6 +45,32 @@ def nested_stream():
     return map(item, range(7))
 
 
+NULLS = [
+    {"x": {"name": None, "size": None, "boxes": None, "more": None, "pair": (None, ["a", None])}},
+    {"x": {"name": "b", "size": 2, "boxes": np.ones((1, 4)), "more": {"n": 1}, "pair": (None, [])}},
+    {
+        "x": {
+            "name": "c",
+            "size": 3,
+            "boxes": np.ones((2, 4)),
+            "more": {"n": 2},
+            "pair": (b"", ["b"]),
+        }
+    },
+    {"x": {"name": "d", "size": None, "boxes": None, "more": {"n": None}, "pair": (None, [None])}},
+]
+
+
+@feedline.source(deterministic=True)
+def with_nulls():
+    return NULLS
+
+
+@feedline.source
+def with_nulls_streamed():
+    return iter(NULLS)
+
+
 @feedline.op(inputs="crops", deterministic=True)
 def brighten(crops):
     for crop in crops:

@@ -19,14 +19,15 @@ def map_leaves(function: Callable[[Any], Any], value: Any) -> Any:
     return function(value)
 
 
-def pack_list(items: list[Any]) -> bytes:
+def pack_list(items: Any) -> bytes:
+    """Also packs one sample's value of a member that is None in others."""
     tensors: dict[str, Tensor] = {}
     return b"".join(write_tensors(tensors, {"items": json.dumps(_outline(items, tensors))}))
 
 
 def _outline(value: Any, tensors: dict[str, Tensor]) -> Any:
     match value:
-        case str():
+        case str() | None:
             return value
         case list():
             return [_outline(each, tensors) for each in value]

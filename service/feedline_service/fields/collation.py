@@ -41,6 +41,8 @@ class Collation:
         return replace(self, name=name, kind=None, paddings={**inherited, **self.paddings})
 
     def column(self, parts: Sequence[PackedValues]) -> Column:
+        for kind in dict.fromkeys(part.kind for part in parts):
+            parts = kind.admit(parts, self)
         model = next((part for part in parts if not part.is_blank), parts[0])
         parts = [model.kind.like(part, model) if part.is_blank else part for part in parts]
         row = len(parts[0].shapes)

@@ -92,6 +92,12 @@ class Kind(ABC):
         """Samples that were empty lists, in the form of others that are of this kind."""
         return blanks
 
+    def admit(
+        self, parts: Sequence["PackedValues"], collation: "Collation"
+    ) -> Sequence["PackedValues"]:
+        """A batch's parts, with those of other kinds that can join this one's packed as it is."""
+        return parts
+
     def collate(self, parts: Sequence["PackedValues"], collation: "Collation") -> Column:
         """One batch's values, from parts that have one form."""
         raise NotImplementedError(f"{self} should be packed as a kind that can be collated")

@@ -64,7 +64,7 @@ def _as_array(given: Any) -> Any:
     if (native := array.dtype.newbyteorder("=")) in CODES:
         return array.astype(native, copy=False)
     with contextlib.suppress(TypeError):
-        if not isinstance(given, np.ndarray | list | tuple) and kind_of(given):
+        if not isinstance(given, np.ndarray | list | tuple | None) and kind_of(given):
             return given  # It is of a kind that has a class of its own.
     raise SpecError(
         f"a field holds numbers, text or bytes, not {type(given).__name__} ({array.dtype})"
@@ -87,6 +87,8 @@ def _nested(given: Any, like: Field) -> Any:
 
 def _member(given: Any, like: Field = OPEN) -> Any:
     """Within a nested value, only a list of plain numbers becomes an array."""
+    if given is None:
+        return None
     is_plain = isinstance(given, list) and (_is_numbers(given) or _is_strings(given))
     if isinstance(given, list | tuple) and not is_plain:
         return _nested(given, like)
@@ -132,7 +134,7 @@ def blank_of(field: Field) -> Any:
 
 def learnt(so_far: Field, given: Any, value: Any) -> Field:
     """Takes what is still unknown from one more value. The lengths of axes stay open."""
-    if so_far.kind is None and not is_blank(value):
+    if so_far.kind is None and not (value is None or is_blank(value)):
         found = layout_of(given, field_of(value))
         so_far = replace(found, shape=found.shape and (None,) * len(found.shape))
     if not (isinstance(kind := so_far.kind, Structures) and kind.holds(value)):

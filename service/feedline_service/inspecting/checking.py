@@ -16,6 +16,7 @@ from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
 from feedline_service.execution.outcomes import Outcome, Rows
 from feedline_service.execution.runner import Runner
+from feedline_service.fields.kinds.nested import NULL
 from feedline_service.fields.packing import PackedValues
 from feedline_service.inspecting.stages import follow, stages_of
 from feedline_service.inspecting.views import type_of
@@ -138,7 +139,10 @@ class _Fit:
         return None
 
     def _forms_in(self, run: Rows) -> Iterator[tuple[str, str]]:
-        return ((name, packed.form) for name, packed in self._parts(run) if not packed.is_blank)
+        parts = self._parts(run)
+        return (
+            (name, each.form) for name, each in parts if not (each.is_blank or each.kind is NULL)
+        )
 
     def _shapes(self, rows: Sequence[Rows]) -> Iterator[tuple[int, str, tuple[int, ...]]]:
         for run in rows:

@@ -16,7 +16,7 @@ from feedline_service.fields.field import IGNORED_CLASS, Field, Sample
 from feedline_service.fields.kind import Kind, kind_of
 from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.fields.kinds.masks import MASKS
-from feedline_service.fields.kinds.nested import DICT, LIST, TUPLE, Nested
+from feedline_service.fields.kinds.nested import DICT, LIST, NULL, TUPLE, Nested
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import field_of
 from feedline_service.inspecting.pictures import draw_picture
@@ -141,6 +141,11 @@ def _view_text(value: str | list[str], shown: Shown) -> FieldView:
 @viewer(BYTES)
 def _view_bytes(value: Any, shown: Shown) -> FieldView:
     return shown.view(f"{BYTES.bytes_of(value):,} bytes")
+
+
+@viewer(NULL)
+def _view_null(value: None, shown: Shown) -> FieldView:
+    return shown.view("null")
 
 
 @viewer(DICT, TUPLE, LIST)

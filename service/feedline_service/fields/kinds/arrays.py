@@ -98,7 +98,7 @@ def _converted(array: Array, dtype: np.dtype[Any]) -> Array:
         if not bounds.min <= low <= high <= bounds.max:
             raise ValueError(f"its values, from {low} to {high}, do not fit {dtype}")
         if array.dtype.kind == "f" and (array % 1).any():
-            raise ValueError(f"it has fractions, which do not fit {dtype}; use the cast op")
+            raise ValueError(f"it has fractions, which do not fit {dtype}; declare it as a float")
     return array.astype(dtype, copy=False)
 
 

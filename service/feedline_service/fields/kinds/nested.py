@@ -2,17 +2,19 @@
 
 A dict or a tuple is a structure that all samples share, so a batch collates each of its members. A
 list is data, whose length and items may differ in any way, so a batch keeps one for each sample.
+Any of them may hold None.
 """
 
 from abc import abstractmethod
 from collections.abc import Hashable, Mapping, Sequence
+from dataclasses import replace
 from typing import Any, ClassVar
 
 import numpy as np
 
 from feedline._specs.field_spec import FieldSpec
 from feedline._wire.nested import pack_list
-from feedline._wire.payload import Column, Encoding
+from feedline._wire.payload import Column, Encoding, unpack
 from feedline._wire.tensors import Array, Tensor
 from feedline_service.fields.collation import Collation, joined
 from feedline_service.fields.entries import load_value, store_value
@@ -122,6 +124,9 @@ class Lists(Nested):
     def shape_of(self, value: Items) -> tuple[int, ...]:
         return (len(value),)
 
+    def form(self, packed: PackedValues) -> str:
+        return "a list"
+
     def pack(self, values: Sequence[Items]) -> PackedValues:
         shapes = list(map(self.shape_of, values))
         return PackedValues.of_strings(self, list(map(pack_list, values)), shapes)
@@ -132,8 +137,59 @@ class Lists(Nested):
     def like(self, blanks: PackedValues, model: PackedValues) -> PackedValues:
         return self.pack([Items()] * len(blanks.shapes))
 
+    def admit(self, parts: Sequence[PackedValues], collation: Collation) -> Sequence[PackedValues]:
+        """A list of texts is one of these only in the samples where it holds a null."""
+        return [
+            self.pack(_unpacked(part, collation))
+            if part.kind.is_strings and part.shapes.shape[1]
+            else part
+            for part in parts
+        ]
+
     def collate(self, parts: Sequence[PackedValues], collation: Collation) -> Column:
         return joined("list", parts)
 
 
-DICT, TUPLE, LIST = Dicts(), Tuples(), Lists()
+class Nulls(Kind):
+    """It cannot be stacked, so a batch in which a member is null has a list of that member."""
+
+    name, is_listed = "null", True
+
+    def holds(self, value: Any) -> bool:
+        return value is None
+
+    def conform(self, value: None, spec: FieldSpec) -> None:
+        return value
+
+    def bytes_of(self, value: None) -> int:
+        return 0
+
+    def store(self, value: None, place: Place) -> list[Any]:
+        return []
+
+    def load(self, stored: list[Any], entry: memoryview) -> None:
+        return None
+
+    def pack(self, values: Sequence[Any]) -> PackedValues:
+        return PackedValues.of_strings(self, list(map(pack_list, values)), [()] * len(values))
+
+    def admit(self, parts: Sequence[PackedValues], collation: Collation) -> Sequence[PackedValues]:
+        return [
+            part if part.kind is self else self.pack(_unpacked(part, collation)) for part in parts
+        ]
+
+    def collate(self, parts: Sequence[PackedValues], collation: Collation) -> Column:
+        return joined("list", parts)
+
+
+DICT, TUPLE, LIST, NULL = Dicts(), Tuples(), Lists(), Nulls()
+
+
+def _unpacked(part: PackedValues, collation: Collation) -> Any:
+    """Each sample's value."""
+    if isinstance(part.kind, Structures):
+        members = {key: _unpacked(each, collation) for key, each in part.members.items()}
+        rows = ({key: members[key][row] for key in members} for row in range(len(part.shapes)))
+        return list(map(part.kind.made_of, rows))
+    encoding = part.kind.collate([part], replace(collation, stacks=False)).encoding
+    return unpack(encoding, part.values, part.shapes, part.lengths)

@@ -55,6 +55,9 @@ class _Strings(Kind):
     def form_of(self, value: Any) -> Hashable:
         return self, isinstance(value, list)
 
+    def form(self, packed: PackedValues) -> str:
+        return "a list" if packed.shapes.shape[1] else "one string"
+
     def pack(self, values: Sequence[Any]) -> PackedValues:
         strings = [_encoded(each) for value in values for each in _listed(value)]
         return PackedValues.of_strings(self, strings, list(map(self.shape_of, values)))

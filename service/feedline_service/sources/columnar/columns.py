@@ -14,6 +14,7 @@ from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.kind import Kind
+from feedline_service.fields.kinds.nested import LIST, Items
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import blank_of, conform, is_blank
 from feedline_service.sources.reader import SourceT
@@ -105,6 +106,7 @@ class ColumnReader(SpannedReader[SourceT]):
                 {"dtype": field.type_name, "shape": field.shape, "format": formats.get(name)}
             )
             for name, field in self.index.summary.fields.items()
+            if field.kind is not LIST
         }
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
@@ -132,7 +134,8 @@ class ColumnReader(SpannedReader[SourceT]):
         for (name, _, field, _), value in zip(
             columns, self.values(sample_id, columns), strict=True
         ):
-            if not field.shape and type(value) is _PLAIN_TYPES.get(field.kind):
+            is_plain = not field.shape and type(value) is _PLAIN_TYPES.get(field.kind)
+            if is_plain or type(value) is Items:  # A reader that gives Items has checked them.
                 sample[name] = value
             elif is_blank(value) and field.shape and not field.shape[0]:
                 sample[name] = blank_of(field)

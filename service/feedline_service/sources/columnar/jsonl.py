@@ -1,6 +1,8 @@
 """One JSON object a line."""
 
+import math
 from collections.abc import Iterator
+from functools import cached_property
 from typing import Any
 
 import numpy as np
@@ -8,15 +10,11 @@ import numpy as np
 from feedline._errors import DataError
 from feedline.sources import Jsonl
 from feedline_service.core.failures import BadSampleError
-from feedline_service.fields.values import declare
+from feedline_service.core.ledger import Ledger
+from feedline_service.fields.values import conform
 from feedline_service.sources.columnar import json_values
-from feedline_service.sources.columnar.columns import (
-    Column,
-    ColumnReader,
-    usual,
-    wanted,
-    with_columns,
-)
+from feedline_service.sources.columnar.columns import Column, ColumnReader, with_columns
+from feedline_service.sources.columnar.jsonl_fields import Census
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Spans, Stretch, scan_spans, with_extension
 from feedline_service.sources.text.lines import LineSplitter
@@ -30,30 +28,19 @@ _SIDE_FILES = ("dataset_info.json", "dataset_infos.json", "dataset_dict.json", "
 class JsonlReader(ColumnReader[Jsonl], reads=Jsonl):
     @classmethod
     def scan(cls, source: Jsonl, scan: Scan) -> Summary:
-        first, lines = _FirstLines(), LineSplitter(scan.ledger, source.limit, keep_spaces=False)
-
-        def split(text: Stretch) -> Iterator[Spans]:
-            for spans in lines.split(text):
-                first.take(text, spans)
-                yield spans
-
-        found = scan_spans(source.path, scan, source.limit, is_data=_is_jsonl, split=split)
+        lines = _Lines(source, scan.ledger)
+        found = scan_spans(source.path, scan, source.limit, is_data=_is_jsonl, split=lines.split)
         if not found.samples:
             return found
-        if len(first.objects) * 10 < first.lines:
-            raise DataError(f"{first.fault}; each line must be one whole JSON object")
-        survey = json_values.Survey(first.objects)
-        counts = {} if source.fields else {key: survey.look_at(key)[1] for key in survey.keys}
-        keys, warnings = usual(counts, len(first.objects))
-        columns = []
-        for name, key, spec in wanted(source.fields, keys, {}):
-            field = declare(survey.type_of(key, spec, "the first lines have no key"), spec)
-            columns.append(Column(name, key, field, json_values.wish_of(spec, field)))
+        columns = lines.census.columns()
+        warnings = list(lines.census.warnings(columns))
         return with_columns(found, columns, found.content, warnings=warnings)
 
-    def values(self, sample_id: int, columns: list[Column]) -> list[Any]:
-        line = _parse_object(self.spans.read(sample_id))
-        return [json_values.value_at(line, column.key, column.how) for column in columns]
+    def values(self, sample_id: int, columns: list[Column]) -> Iterator[Any]:
+        line, declared = _parse_object(self.spans.read(sample_id)), self.source.fields or {}
+        for name, key, _, wish in columns:
+            value = json_values.value_at(line, key, wish)
+            yield conform(value, declared[name], name) if wish == "list" else value
 
     def name(self, sample_id: int) -> str:
         return "{}, line {}".format(*self.spans.place(sample_id))
@@ -69,19 +56,57 @@ def _parse_object(line: bytes) -> dict[str, Any]:
     return document
 
 
-class _FirstLines:
-    def __init__(self) -> None:
-        self.objects: list[dict[str, Any]] = []
-        self.lines, self._bytes, self.fault = 0, 0, ""
+class _Lines:
+    """Keeps the first objects, and shows the census all that it needs to see."""
 
-    def take(self, text: Stretch, spans: Spans) -> None:
-        for offset, length, number in zip(*map(np.asarray, spans), strict=True):
-            if self.lines == _LINES_SURVEYED or self._bytes > _BYTES_SURVEYED:
+    def __init__(self, source: Jsonl, ledger: Ledger) -> None:
+        self._source, self._ledger = source, ledger
+        self._splitter = LineSplitter(ledger, source.limit, keep_spaces=False)
+        self._first: list[dict[str, Any] | None] = []
+        self._count, self._first_bytes, self._fault = 0, 0, ""
+
+    def split(self, text: Stretch) -> Iterator[Spans]:
+        for spans in self._splitter.split(text):
+            if self._is_at_first or self.census.needs_all:
+                self._take(text, spans)
+            yield spans
+
+    @property
+    def _is_at_first(self) -> bool:
+        return len(self._first) < _LINES_SURVEYED and self._first_bytes <= _BYTES_SURVEYED
+
+    def _take(self, text: Stretch, spans: Spans) -> None:
+        limit = self._source.limit or math.inf
+        for offset, length, number in zip(*(np.asarray(a).tolist() for a in spans), strict=True):
+            self._count += 1
+            if self._is_at_first:
+                self._first.append(self._object_at(text, offset, length, number))
+                self._first_bytes += length
+            elif self._count > limit or not self.census.needs_all:
                 return
-            self.lines, self._bytes = self.lines + 1, self._bytes + length
-            try:
-                if text.read(offset, 1) == b"[":  # It may be a whole dataset, too large to parse.
-                    raise BadSampleError("it is a JSON list")
-                self.objects.append(_parse_object(text.read(offset, length)))
-            except BadSampleError as error:
-                self.fault = self.fault or f"{text.name}, line {number}: {error}"
+            elif (document := self._object_at(text, offset, length, number)) is not None:
+                self.census.add(document)
+
+    def _object_at(
+        self, text: Stretch, offset: int, length: int, number: int
+    ) -> dict[str, Any] | None:
+        try:
+            # It may be a whole dataset, too large to parse.
+            if (self._is_at_first or length > _BYTES_SURVEYED) and text.read(offset, 1) == b"[":
+                raise BadSampleError("it is a JSON list")
+            return _parse_object(text.read(offset, length))
+        except BadSampleError as error:
+            self._fault = self._fault or f"{text.name}, line {number}: {error}"
+            return None
+
+    @cached_property
+    def census(self) -> Census:
+        """For once the first lines have been taken."""
+        objects = [each for each in self._first if each is not None]
+        if len(objects) * 10 < len(self._first):
+            raise DataError(f"{self._fault}; each line must be one whole JSON object")
+        census = Census(self._source, objects, self._ledger)
+        for document in self._first[: self._source.limit]:
+            if document is not None:
+                census.add(document)
+        return census

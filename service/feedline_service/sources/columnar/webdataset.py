@@ -33,6 +33,7 @@ from feedline_service.sources.columnar.columns import (
     wanted,
     with_columns,
 )
+from feedline_service.sources.columnar.json_survey import Survey
 from feedline_service.sources.columnar.tar_samples import EXPANDED, Place, bytes_at, sample_members
 from feedline_service.sources.images.image_folder import IMAGE_EXTENSIONS
 from feedline_service.sources.reader import Scan
@@ -283,7 +284,7 @@ class _Shards:
                 values.append(json_values.parse(data) if form == "json" else _parsed(data, form))
         if form == "json" and (inner or values):
             lacking = f"the first .{extension} members have no key"
-            return json_values.Survey(values).type_of(inner, spec, lacking)
+            return Survey(values).type_of(inner, spec, lacking)
         if arrays := [value for value in values if isinstance(value, np.ndarray)]:
             return Field(ARRAY, arrays[0].dtype.name, (None,) * arrays[0].ndim)
         if not spec.dtype:

@@ -50,7 +50,9 @@ class LookUp(OnField):
         ids = self._id_of(text) if isinstance(text, str) else list(map(self._id_of, text))
         sample[self.field] = np.array(ids, np.int32)
 
-    def _id_of(self, token: str) -> int:
+    def _id_of(self, token: str | None) -> int:
+        if token is None:
+            raise BadSampleError(f"{self.field!r} holds a null")
         if (found := self.ids.get(token, self.unknown)) is None:
             raise BadSampleError(
                 f"{token!r} is not in the vocabulary; set unknown_token to allow it"
@@ -66,7 +68,8 @@ def _vocabulary(spec: ops.Vocabulary, name: str, survey: Survey) -> list[str]:
     else:
         counts: Counter[str] = Counter()
         for text in survey.values(name, spec.source):
-            counts.update([text] if isinstance(text, str) else text)
+            if isinstance(text, str) or None not in text:
+                counts.update([text] if isinstance(text, str) else text)
         low, high = spec.freq_range
         words = [w for w, n in counts.items() if (low or 0) <= n and (high is None or n <= high)]
         words = sorted(words, key=lambda word: (-counts[word], word))[: spec.top_k]
@@ -123,7 +126,7 @@ def _pad_end(value: Any, op: ops.PadEnd, label: str) -> Any:
         raise SpecError(f"{label}: shape has {len(op.shape)} axes, not {len(old_shape)}")
     shape = [old if new is None else new for old, new in zip(old_shape, op.shape, strict=True)]
     if isinstance(value, list):
-        return [*value, *[op.fill or ""] * (shape[0] - len(value))][: shape[0]]
+        return type(value)([*value, *[op.fill or ""] * (shape[0] - len(value))][: shape[0]])
     padded = np.full(shape, op.fill or 0, value.dtype)
     kept = tuple(slice(min(sides)) for sides in zip(old_shape, shape, strict=True))
     padded[kept] = value[kept]
