@@ -60,7 +60,7 @@ def test_a_mask_of_three_channels_is_made_grey_or_left_to_a_users_op():
     red = ops.Function(lambda mask: mask[..., 0], field="mask")
     for chain in ([ops.Decode(), ops.Decode("gray", field="mask")], [*DECODES, red]):
         np.testing.assert_array_equal(applied([*chain, FLIP], file), CLASSES[:, ::-1])
-    with pytest.raises(DataError, match=r"'mask' has shape \[12, 20, 3\]"):
+    with pytest.raises(DataError, match=r"'mask' has shape \[12, 20, 3\].*mode: gray"):
         applied([*DECODES, FLIP], file)
 
 
@@ -95,6 +95,14 @@ def test_masks_of_two_depths_are_served_cached_and_previewed(server, host, table
     assert server.get(f"/v1/pipelines/{name}/preview.png").status_code == 200
 
 
+def test_a_decoded_mask_is_padded_with_the_ignored_class(client, host, table):
+    (batch, _) = client.loader(
+        host(table.map(*DECODES).batch(1, collate="pad", pad_to_multiple=32))
+    )
+    expected = np.pad(CLASSES, ((0, 20), (0, 12)), constant_values=255)
+    np.testing.assert_array_equal(batch["mask"][0], expected, strict=True)
+
+
 def test_a_chain_that_moves_the_mask_by_itself_still_runs_with_a_warning(server, host, table):
     own = [ops.Decode("gray", field="mask"), ops.RandomHorizontalFlip(1, field="mask")]
     name = host(table.map(ops.Decode(), own[0], FLIP, own[1]).batch(2))
@@ -107,11 +115,15 @@ def test_a_chain_that_moves_the_mask_by_itself_still_runs_with_a_warning(server,
 @pytest.mark.full
 def test_pillow_masks_from_a_dataset_keep_their_numbers():
     item = (Image.fromarray(picture(12, 20)), with_palette(CLASSES), Image.fromarray(WIDE))
-    fields = {"image": {}, **ROLE, "wide": {"role": "mask"}}
-    with feedline.local(
-        Pipeline(sources.Dataset([item], fields=fields)).map(FLIP), workers=1
-    ) as it:
-        (batch,) = it
+    item += (with_palette(CLASSES),)
+    fields = {"image": {}, **ROLE, "wide": {"role": "mask"}, "gif": {}}
+    pipeline = Pipeline(sources.Dataset([item], fields=fields)).map(
+        FLIP, ops.Resize(6, field="gif")
+    )
+    with pytest.warns(UserWarning, match="'gif' holds a palette's"):
+        loader = feedline.local(pipeline, workers=1)
+    with loader:
+        (batch,) = loader
     np.testing.assert_array_equal(batch["mask"][0], CLASSES[:, ::-1], strict=True)
     np.testing.assert_array_equal(batch["wide"][0], WIDE[:, ::-1], strict=True)
 

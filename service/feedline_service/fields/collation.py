@@ -91,9 +91,9 @@ def advice(*kinds: Kind | None) -> str:
     names = set(map(str, kinds))
     if len(names) > 1 and names & {"list", "tuple"}:
         return AS_GIVEN
-    return (
-        "give it the same members" if names & {"dict", "tuple"} else "declare its dtype and shape"
-    )
+    if names & {"dict", "tuple"}:
+        return "give it the same members"
+    return "declare its dtype and shape" + ", or add a cast" * (names == {"array"})
 
 
 def joined(

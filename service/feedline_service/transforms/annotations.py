@@ -60,8 +60,10 @@ class Annotations:
         if len(shape) != len(wanted) or any(
             side not in (None, real) for side, real in zip(wanted, shape, strict=True)
         ):
+            in_colour = role == "mask" and shape == (*self._size, 3)
             raise BadSampleError(
                 f"{name!r} has shape {list(shape)}, but should have {list(wanted)}"
+                + "; turn its colours into classes, or decode it with mode: gray" * in_colour
             )
         if role == "boxes":
             check_corners(value, name)
