@@ -62,6 +62,7 @@ def test_a_step_that_never_ends_shows_before_it_does(state, waiting):
     meter.state_since -= 8
     stalled = recent.report()
     assert (stalled.samples_per_second, stalled.waiting) == pytest.approx((10, waiting), rel=0.1)
+    assert (stalled.stalled > 0.5) == (state == "waiting")
     meter.state = "resting"
     assert recent.report() is None
 

@@ -8,7 +8,7 @@ import pytest
 import feedline
 from feedline import Client, Pipeline, ops
 from support.data import write_numbered
-from support.proxies import FaultyProxy
+from support.proxies import Fault, FaultyProxy
 from support.servers import Server, wait_until
 from support.slow import SlowDisk, linger
 from support.streams import bulky
@@ -121,6 +121,16 @@ def test_a_throttled_link_is_named(server, tmp_path, fits_in_buffers):
         verdict, stats = judged(server, "network", 0.01, proxy.url)
     for each in (verdict, stats["verdict"]):
         assert (each["limit"], each["more_workers"]) == ("network", None)
+
+
+def test_a_stream_that_was_lost_does_not_pass_for_a_slow_link(server, tmp_path):
+    server.client.put("lost", write_numbered(tmp_path, 40).batch(1))
+    with FaultyProxy(server.port) as proxy, Client(proxy.url).loader("lost") as loader:
+        proxy.faults.extend([Fault("cut", 5000), *(Fault("cut", 0) for _ in range(5))])
+        list(loader)
+        verdict = loader.verdict()
+    assert verdict["limit"] is None
+    assert "a stream was lost" in verdict["text"]
 
 
 def test_a_local_loader_has_a_verdict_too(tmp_path):

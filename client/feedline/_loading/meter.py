@@ -32,6 +32,7 @@ class Totals:
     trained: float = 0.0
     finished: float = 0.0
     starved: float = 0.0
+    stalled: float = 0.0
     # The parts of those that belong to the first batch of an iteration.
     first_batches: int = 0
     first_waited: float = 0.0
@@ -74,6 +75,7 @@ class Totals:
             starting=apart.first_waited / self.seconds,
             finishing=stats["finishing"],
             starved=min(starved / waited, 1.0) if waited else 0.0,
+            stalled=min(self.stalled / waited, 1.0) if waited else 0.0,
         )
 
     def _is_mostly_starts(self) -> bool:
@@ -106,6 +108,8 @@ class Meter:
             totals.first_batches += 1
             totals.first_waited += waited
             totals.first_starved += arrival.starved_seconds
+        elif arrival.was_lost:
+            totals.stalled += waited
         self.state, self.state_since = "training", time.perf_counter()
 
     def rest(self) -> None:

@@ -26,6 +26,7 @@ class Arrival(NamedTuple):
     size: int
     finishing_seconds: float
     starved_seconds: float
+    was_lost: bool = False
 
 
 class Prefetcher:
@@ -132,7 +133,8 @@ class Prefetcher:
         deadline, pause = math.inf, 0.0
         while True:
             try:
-                return self._receive(address)
+                arrival = self._receive(address)
+                return arrival._replace(was_lost=True) if pause else arrival
             except UnavailableError as error:
                 self._drop_stream()
                 deadline = min(deadline, time.monotonic() + self._reconnect_timeout)

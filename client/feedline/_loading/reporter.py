@@ -9,7 +9,6 @@ import threading
 import time
 from collections import deque
 from copy import copy
-from dataclasses import replace
 from typing import Any
 
 from feedline._loading.feed import Feed
@@ -49,8 +48,9 @@ class Reporter:
         due: dict[int, float] = {}
         pause = _FIRST_SECONDS
         while not self._closed.wait(pause) and (report := recent.report()):
-            for number, listener in enumerate(() if self._meter.state == "resting" else listeners):
-                if (now := time.monotonic()) >= due.get(number, now):
+            for number, listener in enumerate(listeners):
+                now = time.monotonic()
+                if self._meter.state != "resting" and now >= due.get(number, now):
                     due[number] = now + listener.report(name, fingerprint, report)
             pause = _TICK_SECONDS
         self._running_in = None
@@ -70,12 +70,14 @@ class _Recent:
         lately = self._lately()
         if unfinished < max(_OVERDUE_SECONDS, 2 * lately.seconds / (lately.batches or 1)):
             return lately.report()
+        if state == "resting":
+            return None
         if state == "training":
-            return replace(lately, trained=lately.trained + unfinished).report()
-        if state == "waiting":  # Whose fault that is comes only with the batch.
-            stalled = replace(lately, waited=lately.waited + unfinished)
-            return replace(stalled.report(), starved=None)
-        return None
+            lately.trained += unfinished
+        else:
+            lately.waited += unfinished
+            lately.stalled += unfinished
+        return lately.report()
 
     def _lately(self) -> Totals:
         marks, now = self._marks, copy(self._meter.totals)

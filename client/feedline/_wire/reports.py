@@ -19,5 +19,7 @@ class Report:
     """The share spent waiting for an iteration's first batch, which nothing was fetching ahead."""
     finishing: float = 0.0
     """The CPU time that normalising and padding took, as a share of it."""
-    starved: float | None = None
-    """How long servers waited for the same batches, as a share of `waiting`. None if unknown."""
+    starved: float = 0.0
+    """How long servers waited for the same batches, as a share of `waiting`."""
+    stalled: float = 0.0
+    """The share of `waiting` that went to lost streams, or to a batch that is long overdue."""

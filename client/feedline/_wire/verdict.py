@@ -37,6 +37,11 @@ def judge(servers: Sequence[Stats], loader: Report) -> Verdict:
                 "which prefill() and forever() fetch ahead."
             )
         return _plain("trainer", text)
+    if loader.stalled > 0.5:
+        return undecided(
+            f"The trainer waits {loader.waiting:.0%} of its time, mostly because batches stopped "
+            "coming: a stream was lost, or one batch is long overdue. The logs may say why."
+        )
     if loader.finishing > 0.5:
         return _plain(
             "trainer",
@@ -56,7 +61,7 @@ def judge(servers: Sequence[Stats], loader: Report) -> Verdict:
 
 def judge_alone(server: Stats) -> Verdict:
     """From what a server has sent, for clients that do not report."""
-    if not _is_behind(server, None):
+    if not _is_behind(server, server["starved"]):
         return undecided("The server keeps up: the trainer or the network is the limit.")
     verdict = _within([server], 1)
     verdict["text"] += " This rests on what was sent, since these clients do not report."
@@ -71,9 +76,9 @@ def _plain(limit: Literal["trainer", "network", "server"] | None, text: str) -> 
     return Verdict(limit=limit, stage=None, more_workers=None, text=text)
 
 
-def _is_behind(server: Stats, starved: float | None) -> bool:
+def _is_behind(server: Stats, starved: float) -> bool:
     """Sending overlaps making and hides the wait for it, so less counts when the pool is busy."""
-    if starved is None or "loaders" not in server:  # An older server tells no loader of its waits.
+    if "loaders" not in server:  # An older server tells no loader of its waits.
         starved = server["starved"]
     return bool(starved >= (0.1 if server["pool"]["wanted"] >= _BUSY else 0.5))
 

@@ -65,8 +65,11 @@ class ReportQuery(BaseModel):
     )
     starting: _Share = Field(default=0, description="The share for epochs' first batches.")
     finishing: _Share = Field(default=0, description="The share of a core that finishing took.")
-    starved: _Share | None = Field(
-        default=None, description="The seconds in starved frames, as a share of those waited."
+    starved: _Share = Field(
+        default=0, description="The seconds in starved frames, as a share of those waited."
+    )
+    stalled: _Share = Field(
+        default=0, description="The share of the wait for lost streams and overdue batches."
     )
 
     def report(self) -> Report | None:
