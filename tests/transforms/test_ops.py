@@ -1,5 +1,7 @@
 """The basic ops, against torchvision, Pillow, OpenCV and plain NumPy."""
 
+from functools import partial
+
 import cv2
 import numpy as np
 import pytest
@@ -62,8 +64,10 @@ def test_antialiased_resizing_follows_pillow(size, name, levels):
         ("auto", (80, 61), cv2.INTER_LINEAR),
     ],
 )
-def test_plain_resizing_is_opencvs(name, size, flag):
+def test_plain_resizing_is_opencvs(request, name, size, flag):
     resized = run_chain([ops.Resize(size, name, antialias=False)], IMAGE)
+    request.addfinalizer(partial(cv2.ipp.setUseIPP, cv2.ipp.useIPP()))
+    cv2.ipp.setUseIPP(False)  # Its bicubic depends on the processor.
     assert np.array_equal(resized, cv2.resize(IMAGE, size[::-1], interpolation=flag))
 
 
