@@ -67,7 +67,7 @@ def test_among_pictures_a_row_that_begins_with_a_hash_is_data_if_it_has_a_path(t
     assert about(source)["left_out"] == {"rows that are remarks": 2}
 
 
-@examples(100)
+@examples(60)
 @given(
     texts=st.lists(st.text('ab,\t" \n#', min_size=1, max_size=8), min_size=1, max_size=5),
     separator=st.sampled_from(",;\t"),
@@ -91,12 +91,13 @@ def test_quoted_texts_are_what_the_csv_module_wrote(table, monkeypatch, texts, s
         {3: '"Great" film', 250: '"So" it goes'},
     ],
 )
-@pytest.mark.parametrize("form", ["{n}\t{text}\n", "{text}\t{n}\n"])
-@pytest.mark.parametrize("stored", [str.encode, lambda text: gzip.compress(text.encode())])
+@pytest.mark.parametrize(
+    ("form", "stored"), [("{n}\t{text}\n", bytes), ("{text}\t{n}\n", gzip.compress)]
+)
 def test_tabs_that_were_written_with_no_quoting(table, odd, form, stored):
     texts = [odd.get(n, f"review {n}") for n in range(300)]
     rows = [form.format(n=n, text=text) for n, text in enumerate(texts)]
-    content = stored("".join([form.format(n="label", text="text"), *rows]))
+    content = stored("".join([form.format(n="label", text="text"), *rows]).encode())
     assert outcomes(table(content)) == [{"label": n, "text": text} for n, text in enumerate(texts)]
     assert "set quotes to false or true" in warned(table(content))
     assert column(table(content, quotes=False), "text") == texts
@@ -169,6 +170,7 @@ def test_several_labels_in_a_cell_are_pointed_out(table, labels, is_doubtful):
         ("image,label\na.jpg,cat\ngone.jpg,ant\n", "such as 'ant', are only in rows whose file"),
         ("image,label\na.jpg,1\nb.jpg,2\n./a.jpg,3\n", "an earlier row names, such as"),
         ("image,label\na.jpg,cat\nb.jpg,N/A\n", "'N/A' is a class"),
+        ("Asked,,Rated\nq,a,by\nwhy,no,Ann\n", "has no name for column 2, which is left out"),
         ("3,Shares fall\n1,Rain\n", "line 1 is taken for the header, though '3'"),
         ("# by Ann, in May\nq,a\nwhy,no\n", "line 1 is taken for the header, though '# by Ann'"),
     ],

@@ -144,8 +144,18 @@ class Table:
                 f"{self._place(lone)}: a quote makes one row of {len(lone.lines):,} lines that "
                 "look like rows; set quotes: false if quotes are only text, or else true"
             )
-        header = self._layout.header
-        if header and not any(letters_of(cell) in self._known for cell in header.cells):
+        if header := self._layout.header:
+            yield from self._doubts_about(header)
+
+    def _doubts_about(self, header: Row) -> Iterator[str]:
+        # The first column, if it has no name, holds the row numbers that pandas writes.
+        for place, name in enumerate(() if self._source.fields else self.names[1:], 1):
+            if not name and any(row.cell(place) for row in self.first_rows):
+                yield (
+                    f"{self._place(header)}, the header, has no name for column {place + 1}, "
+                    "which is left out; name it, or remove this line if the names are below"
+                )
+        if not any(letters_of(cell) in self._known for cell in header.cells):
             for cell in islice(filter(_UNLIKE_A_NAME.fullmatch, header.cells), 1):
                 yield (
                     f"{self._place(header)} is taken for the header, though {cell[:40]!r} is an "
