@@ -6,6 +6,8 @@ import shutil
 import pytest
 
 from feedline import ConflictError, FeedlineError
+from feedline_service.execution.verifying import index_name
+from feedline_service.storage.index import name_by_content
 from support.data import record, write, write_numbered
 from support.servers import Server
 
@@ -80,7 +82,8 @@ def test_a_server_refuses_what_is_newer_and_leaves_it_alone(tmp_path):
         # Even what breaks the rule, with a new form under the old version, harms only itself.
         odd = shutil.copytree(index, index.with_name("odd"))
         edit(odd / "index.json", shards=[])
-        edit(server.state / "pipelines/p.json", server.state / "pipelines/odd.json", index="odd")
+        odd = odd.rename(odd.with_name(index_name(name_by_content(odd), odd)))
+        edit(server.state / "pipelines/p.json", server.state / "pipelines/odd.json", index=odd.name)
         for notice in ([1], {"progress": 1, "unit": "bytes"}):
             write(server.state / "notices/p", json.dumps({"version": 1, "notice": notice}))
             described = {each["name"]: each for each in server.client.pipelines()}

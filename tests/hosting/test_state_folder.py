@@ -1,5 +1,6 @@
 """Crashes, full disks and other servers, as the state folder meets them."""
 
+import shutil
 from concurrent.futures import ThreadPoolExecutor
 
 import pytest
@@ -72,12 +73,13 @@ def test_a_full_disk_fails_the_put_and_loses_nothing(tmp_path, too_large):
 
 
 @pytest.mark.full
-def test_a_damaged_index_fails_its_own_pipeline_only(tmp_path):
+def test_an_index_that_cannot_be_built_again_fails_its_own_pipeline_only(tmp_path):
     with Server(roots=[tmp_path], workers=1) as server:
         server.client.put("damaged", write_numbered(tmp_path / "a", 2))
         (manifest,) = server.state.glob("indexes/*/index.json")
         server.client.put("whole", write_numbered(tmp_path / "b", 3))
         manifest.write_text("{")
+        shutil.rmtree(tmp_path / "a")
         server.restart()
         damaged, whole = server.client.pipelines()
     assert str(manifest.parent) in damaged["error"]["detail"]

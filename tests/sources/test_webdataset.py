@@ -182,12 +182,12 @@ def test_a_packed_member_is_held_to_the_limit(tmp_path):
 
 
 def test_a_sample_is_one_read_and_its_label_alone_is_cheaper(tmp_path, monkeypatch):
-    path = write_tar(tmp_path / "s.tar", {"a.cls": "12", "a.jpg": bytes(5000), "a.txt": "hi"})
+    path = write_tar(tmp_path / "s.tar", {"a.cls": "12", "a.jpg": bytes(50_000), "a.txt": "hi"})
     reader, lengths, read = reader_of(WebDataset(path)), [], Roots.read
     monkeypatch.setattr(Roots, "read", lambda *given: lengths.append(given[-1]) or read(*given))
     reader.read(0, Rng(0, 0, 0, 0))
     assert list(reader.indexed_values("label")) == [12]
-    assert lengths[1:] == [2]
+    assert lengths[1:] == [4096]  # The block that its checksum covers.
 
 
 @pytest.mark.parametrize("size", [0, 1024])
