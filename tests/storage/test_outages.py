@@ -12,6 +12,8 @@ from feedline_service.core.failures import OutageError
 from feedline_service.storage import objects
 from feedline_service.storage.outages import Patience
 from feedline_service.storage.roots import Roots
+from support import servers
+from support.data import write
 from support.servers import Server
 from support.small_s3 import small_s3
 from support.tokens import END, write_tokenizer
@@ -91,7 +93,7 @@ def test_a_store_that_is_known_to_be_down_gets_one_try(store, patience):
 def test_a_scan_fails_even_if_its_reader_passes_over_an_outage(store, patience):
     store.fault = lambda: 503
     with (
-        pytest.raises(OutageError, match="indexing gave up after 0 s"),
+        pytest.raises(OutageError, match="gave up after 0 s"),
         patience.lasting(0),
         contextlib.suppress(Exception),
     ):
@@ -140,18 +142,33 @@ def test_indexing_outlasts_an_outage_for_as_long_as_the_flag_says(store, impatie
         impatient.put("never", Pipeline(sources.Text("*.txt")))
 
 
+def assert_outlasts_at_the_last_request(store, run):
+    """That one is a worker's, which by itself would not wait for so long."""
+    requests = []
+    store.fault = lambda: requests.append(None)
+    expected = run()
+    numbers, away = itertools.count(1), outage(503, 2.5)
+    store.fault = lambda: away() if next(numbers) >= len(requests) else None
+    assert run() == expected
+    assert next(numbers) > len(requests) + 2
+
+
 @pytest.mark.full
 def test_the_workers_that_help_a_scan_outlast_an_outage_too(store, impatient, tmp_path):
     tokenizer = write_tokenizer(tmp_path / "tokenizer.json")
     packed = Pipeline(sources.Packed(sources.Text("lines.txt"), tokenizer, 4, END))
-    requests = []
-    store.fault = lambda: requests.append(None)
-    expected = impatient.put("undisturbed", packed)["fingerprint"]
-    # The last request is a worker's, for the text that it is to tokenize.
-    numbers, away = itertools.count(1), outage(503, 2.5)
-    store.fault = lambda: away() if next(numbers) >= len(requests) else None
-    assert impatient.put("disturbed", packed)["fingerprint"] == expected
-    assert next(numbers) > len(requests) + 2
+    assert_outlasts_at_the_last_request(
+        store, lambda: impatient.put("packed", packed, replace=True)["fingerprint"]
+    )
+
+
+@pytest.mark.full
+def test_check_outlasts_an_outage_and_blames_no_sample(store, tmp_path):
+    spec = write(tmp_path / "spec.yaml", "source: {type: text, path: 's3://outages/lines.txt'}")
+    flags = "--all", "--workers=1"
+    assert_outlasts_at_the_last_request(
+        store, lambda: servers.feedline("check", spec, *flags).check_returncode()
+    )
 
 
 @pytest.mark.full

@@ -23,6 +23,7 @@ from feedline_service.inspecting.views import type_of
 from feedline_service.scheduling.collate import collate
 from feedline_service.scheduling.hosted import Hosted
 from feedline_service.scheduling.tasks import SampleMaker
+from feedline_service.storage.outages import outlasting
 from feedline_service.workers.interface import Workers, discard
 from feedline_service.workers.threads import off_loop
 
@@ -34,7 +35,7 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
     spec, maker = hosted.spec, SampleMaker(hosted, workers, skip_crashes=True)
     tried = min(hosted.samples, max(_LEAST_TRIED, min(spec.batch.size, _MOST_TRIED)))
     picks = await hosted.picks_at(spec.seed, 0, range(tried))
-    outcomes = await _outcomes(maker, picks)
+    outcomes = await _outcomes(hosted, maker, picks)
     good = _good(outcomes)
     fit = _Fit(hosted, good)
     bad: list[SkippedSample] = await off_loop(list, fit.bad_among(outcomes))
@@ -42,7 +43,7 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
     most_misfit = 2 * sum(each.op == _Fit.OP for each in bad) >= sum(len(run.ids) for run in good)
     batch = good if spec.batch.size > 1 and (most_misfit or not bad) else []
     if spec.batch.group_by:  # Only the samples of one batch need agree.
-        batch = _good(await _outcomes(maker, picks.part(0, spec.batch.size)))
+        batch = _good(await _outcomes(hosted, maker, picks.part(0, spec.batch.size)))
     if batch:
         collate(hosted, batch, Address(spec.seed, 0, 0, tried, 0, 1), hosted.name_of)
 
@@ -63,8 +64,11 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
     }
 
 
-async def _outcomes(maker: SampleMaker, picks: Picks) -> list[Outcome]:
-    return await maker.make(picks, maker.task_count(len(picks.ids)), lambda _: None)
+async def _outcomes(hosted: Hosted, maker: SampleMaker, picks: Picks) -> list[Outcome]:
+    return await outlasting(
+        lambda: maker.make(picks, maker.task_count(len(picks.ids)), lambda _: None),
+        hosted.limits.outage_timeout,
+    )
 
 
 def _good(outcomes: Sequence[Outcome]) -> list[Rows]:
@@ -77,7 +81,7 @@ async def _scan(
     async def bad_of(ids: range) -> list[SkippedSample]:
         try:
             picks = Picks(hosted.spec.seed, 0, list(ids), [0] * len(ids))
-            found = await off_loop(list, fit.bad_among(await _outcomes(maker, picks)))
+            found = await off_loop(list, fit.bad_among(await _outcomes(hosted, maker, picks)))
         except DataError as error:  # What a run would never skip, such as a file that is gone.
             if len(ids) > 1:
                 return [each for one in ids for each in await bad_of(range(one, one + 1))]

@@ -75,7 +75,7 @@ PATIENCE = Patience()
 
 
 async def outlasting(task: Callable[[], Awaitable[T]], seconds: float) -> T:
-    """Runs a worker's task for a scan, and waits for a store as the scan itself would."""
+    """Waits for a store on behalf of workers' tasks that no loader would ask for again."""
     deadline = math.inf
     while True:
         try:
@@ -100,7 +100,7 @@ def _within(seconds: float, request: Callable[[], T]) -> T:
 
 def _given_up(cause: object, seconds: float) -> OutageError:
     return OutageError(
-        f"{cause}; indexing gave up after {seconds:g} s (--outage-timeout, or reconnect_timeout "
+        f"{cause}; gave up after {seconds:g} s (--outage-timeout, or reconnect_timeout "
         "with feedline.local)"
     )
 
