@@ -126,6 +126,7 @@ def test_masks_travel_packed_and_either_side_may_expand_them(server, host, tmp_p
         ({"bbox": [5, 5, inf, 9]}, "degenerate boxes"),
         ({"segmentation": [[1, 1, 9, 1, 9, -inf]]}, "degenerate masks"),
         ({"keypoints": [nan, 2, 2] * 3}, "degenerate keypoints"),
+        ({"keypoints": ["n/a", 2, 2] * 3}, "degenerate keypoints"),
         ({"segmentation": [[1, 2, 3, 4]]}, "degenerate masks"),
         ({"segmentation": [[0, 0, 1e12, 0, 5, 5]]}, "degenerate masks"),
         ({"segmentation": {"size": [100, 71], "counts": [5, 5]}}, "degenerate masks"),

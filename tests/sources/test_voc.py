@@ -124,6 +124,15 @@ def test_xml_in_another_encoding_than_it_declares_is_named(tmp_path, declared, e
         reader_of(declared_as(tmp_path, "山羊", declared, encoding))
 
 
+@pytest.mark.parametrize(
+    ("name", "says"), [("Chèvre", "spelt alike"), ("che\u0300vre", "spelt alike"), ("", "no name")]
+)
+def test_a_class_that_may_be_a_slip_is_warned_of(tmp_path, name, says):
+    write_voc(tmp_path, "a", [("chèvre", 1, 1, 5, 5), (name, 1, 1, 5, 5)])
+    about = reader_of(sources.Voc(tmp_path)).index.summary.about
+    assert (len(about["classes"]), [says in each for each in about["warnings"]]) == (2, [True])
+
+
 def test_an_image_set_that_is_numbered_unlike_the_rest_is_warned_of(tmp_path):
     write_voc(tmp_path, "1", [("dog", 1, 1, 5, 5)])
     write_voc(tmp_path, "2", [("cat", 1, 1, 5, 5)])

@@ -1,6 +1,7 @@
 """Boxes as users store them, and the fields that must stay in step with them."""
 
 import json
+import tarfile
 import warnings
 
 import numpy as np
@@ -11,6 +12,7 @@ import pytest
 import feedline
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from support.data import encode, picture, write
+from support.records import tfrecord
 from support.scans import read_all
 from support.tiers import library
 
@@ -62,7 +64,20 @@ def arrays(folder, rows, fields):
     return sources.Arrays(folder / "bbox.npy", fields=fields)
 
 
-@pytest.mark.parametrize("stored_as", [parquet, jsonl, arrays])
+def webdataset(folder, rows, fields):
+    with tarfile.open(folder / "a.tar", "w") as archive:
+        for number, row in enumerate(rows):
+            archive.add(write(folder / "member", json.dumps(row)), f"{number}.json")
+    fields = {name: spec | {"key": f"json.{spec['key']}"} for name, spec in fields.items()}
+    return sources.WebDataset(folder / "a.tar", fields=fields)
+
+
+def records(folder, rows, fields):
+    flat = (tfrecord({"bbox": ("int64", np.ravel(row["bbox"]).tolist())}) for row in rows)
+    return sources.TFRecord(write(folder / "a.tfrecord", b"".join(flat)), fields=fields)
+
+
+@pytest.mark.parametrize("stored_as", [parquet, jsonl, arrays, webdataset, records])
 def test_a_source_converts_its_boxes_once(client, host, tmp_path, stored_as):
     rows, fields = [{"bbox": STORED["xywh"]}] * 3, {"boxes": {"key": "bbox", "format": "xywh"}}
     loader = client.loader(host(Pipeline(stored_as(tmp_path, rows, fields)).batch(3)))

@@ -10,8 +10,10 @@ from json import JSONDecodeError
 from typing import Any
 
 import msgspec
+import numpy as np
 
 from feedline._errors import DataError, SpecError
+from feedline._wire.tensors import Array
 from feedline.sources import Coco
 from feedline_service.core.ledger import Ledger
 from feedline_service.core.rng import Rng
@@ -106,7 +108,7 @@ class _CocoScan:
         if len(kinds) > 1:
             raise SpecError("the categories have different keypoints; keep one kind in a file")
         names = list(next(iter(kinds), ()))
-        lengths = (len(annotation.keypoint_numbers) // 3 for annotation in self._file.annotations)
+        lengths = (len(each.keypoint_numbers or ()) // 3 for each in self._file.annotations)
         self._keypoint_count = len(names) or next(filter(None, lengths), 0)
         if not self._keypoint_count:
             raise SpecError(f"{self._source.annotations} has no keypoints")
@@ -187,18 +189,17 @@ class _CocoScan:
         return instance
 
 
-def _keypoints(numbers: list[float | None], count: int) -> list[float | None] | None:
+def _keypoints(numbers: list[float | None] | None, count: int) -> Array | None:
     """A point that is not labelled need not have a place."""
-    if not numbers:
-        return [0.0 for _ in range(3 * count)]
-    if len(numbers) != 3 * count:
+    if numbers is None or len(numbers) not in (0, 3 * count):
         return None
-    for start in range(0, len(numbers), 3):
-        if None in (point := numbers[start : start + 3]):
-            if point[2] != 0 and point != [None] * 3:
-                return None
-            numbers[start : start + 3] = 0.0, 0.0, 0.0
-    return numbers
+    points = np.array(numbers or [0] * 3 * count, np.float64).reshape(-1, 3)
+    if (is_lacking := ~np.isfinite(points)).any():
+        is_placeless = is_lacking.any(axis=1)
+        if (is_placeless & (points[:, 2] != 0) & ~is_lacking.all(axis=1)).any():
+            return None
+        points[is_placeless] = 0
+    return points
 
 
 def _sides_of(names: Sequence[str]) -> tuple[tuple[int, int], ...]:

@@ -7,6 +7,7 @@ from typing import Any
 import msgspec
 
 _NULL = msgspec.Raw(b"null")
+_NUMBERS = msgspec.json.Decoder(list[float | None] | None, strict=False)
 
 
 class Image(msgspec.Struct, gc=False):
@@ -35,8 +36,12 @@ class Annotation(msgspec.Struct, gc=False):
         return None
 
     @property
-    def keypoint_numbers(self) -> list[float | None]:
-        return msgspec.json.decode(self.keypoints, type=list[float | None] | None) or []
+    def keypoint_numbers(self) -> list[float | None] | None:
+        """None if they are not numbers."""
+        try:
+            return _NUMBERS.decode(self.keypoints) or []
+        except msgspec.ValidationError:
+            return None
 
 
 class Category(msgspec.Struct):

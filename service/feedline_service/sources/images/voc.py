@@ -3,7 +3,8 @@
 import contextlib
 import os
 import re
-from collections.abc import Iterator
+import unicodedata
+from collections.abc import Iterable, Iterator
 from functools import cache
 from xml.etree import ElementTree
 
@@ -113,6 +114,8 @@ class _VocScan:
         fields = {"boxes": BOXES, "labels": PER_INSTANCE, "difficult": PER_INSTANCE}
         if source.masks:
             fields["mask"] = Field(ARRAY, "uint8", (None, None), role="mask", on="image")
+        if not source.classes:
+            self._warn_of_spellings(classes)
         if source.image_set and not source.classes and found < {*_VOC_CLASSES}:
             self._warn_of_other_classes()
         kept, about = list(self._kept(pictures)), {"classes": labels}
@@ -123,6 +126,15 @@ class _VocScan:
         """From every annotation, so that all image sets of one folder get the same labels."""
         roots = map(self._parse, self._annotations.values())
         return sorted({_text(each, "name") for root in roots for each in root.findall("object")})
+
+    def _warn_of_spellings(self, classes: Iterable[str]) -> None:
+        first: dict[str, str] = {}
+        for name in classes:
+            plain = " ".join(unicodedata.normalize("NFKC", name).casefold().split())
+            if (other := first.setdefault(plain, name)) != name:
+                self._scan.ledger.warn(f"{other!a} and {name!a} are two classes, spelt alike")
+            elif not name:
+                self._scan.ledger.warn("objects with no name have a class of their own")
 
     def _warn_of_other_classes(self) -> None:
         with contextlib.suppress(DataError):  # In a file that this image set has no need of.
