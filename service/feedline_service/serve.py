@@ -1,6 +1,7 @@
 """`feedline serve`: start-up and shutdown."""
 
 import asyncio
+import gc
 import logging
 import socket
 from collections.abc import Mapping, Sequence
@@ -68,6 +69,7 @@ def serve(settings: Settings) -> None:
         service = Service(engine)
         app = create_app(service, access)
         server = Server(app, service.stopping, settings.tls_cert, settings.tls_key)
+        gc.freeze()  # Or each full collection would stop the loop to walk every module.
         uvloop.run(_run(service, server, listener, specs))
 
 
@@ -97,7 +99,7 @@ async def _run(
         try:
             first: list[asyncio.Future[Any]] = [builds, serving]
             await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
-            statuses = {each["status"] for each in await catalog.describe_all()}
+            statuses = {each.values["status"] for each in await catalog.describe_all()}
             if hopeless := bool(specs) and statuses == {"failed"}:
                 server.should_exit = True
             else:

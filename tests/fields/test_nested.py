@@ -64,6 +64,13 @@ def test_items_come_back_as_they_were_in_any_batch(server, source):
     assert [shape[0] for shape in first.shapes["target"]["boxes"]] == list(first.ids % 3 + 1)
 
 
+@pytest.mark.full
+def test_a_thousand_fillers_are_each_a_copy_of_the_first_item(server):
+    pipeline = Pipeline(nested.nested_items()).batch(1040, collate="pad", last="pad")
+    [batch] = serve(server, "fillers", pipeline)
+    assert list(map(plain, batch.unbatch())) == [*EXPECTED.values(), *[EXPECTED[0]] * 1033]
+
+
 def test_members_are_collated_as_fields_are(server):
     source = nested.nested_items(fields=["target", "pair"])
     batch = next(iter(serve(server, "padded", Pipeline(source).batch(3, collate="pad"))))

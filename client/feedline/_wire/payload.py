@@ -76,12 +76,17 @@ def member_name(name: str, key: str | int) -> str:
 
 
 def write_payload(
-    columns: Mapping[str, Column], ids: Array, valid: Array, facts: Mapping[str, Any]
+    columns: Mapping[str, Column],
+    ids: Array,
+    valid: Array,
+    facts: Mapping[str, Any],
+    dumps: Callable[[Any], str] | None = None,
 ) -> list[memoryview]:
     tensors = {_IDS: Tensor.of(ids), _VALID: Tensor.of(valid)}
     fields = {name: _add(tensors, name, column) for name, column in columns.items()}
     about = {"version": VERSION, **facts, "fields": fields}
-    return write_tensors(tensors, {"feedline": json.dumps(about, separators=(",", ":"))})
+    text = dumps(about) if dumps else json.dumps(about, separators=(",", ":"))
+    return write_tensors(tensors, {"feedline": text})
 
 
 # Not nested in its caller: a closure that calls itself would hold the batch until a collection.

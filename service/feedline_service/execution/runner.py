@@ -94,6 +94,7 @@ class Runner:
         recipe, in_worker = self._recipe, self._in_worker
         files = recipe.verified(trust_seal=in_worker)
         spec, self.index = recipe.spec, Index(recipe.folder)
+        self.transforms = spec.transforms
         self.reader = open_source(spec.source, self.index, recipe.site)
         self.vocabularies, fields = StoredVocabularies(recipe.folder), self.index.summary.fields
         plan = make_plan(spec.transforms, fields, recipe.site.limits, self.vocabularies)
@@ -135,8 +136,8 @@ class Runner:
         """Whether `make` only copies from the index, so that any process can safely run it."""
         return isinstance(self.program.read, SliceIndex)
 
-    def apply(self, body: bytes, seed: int) -> Array:
+    def apply(self, body: Array, seed: int) -> Array:
         """The transforms of one sample from outside the source, as a safetensors file."""
         return apply_to_body(
-            self.plan, self.index.summary.fields, body, seed, self.reader.site.limits
+            self.plan, self.index.summary.fields, body.tobytes(), seed, self.reader.site.limits
         )

@@ -60,6 +60,12 @@ class PackedValues:
         members = {key: member.first() for key, member in self.members.items()}
         return PackedValues(self.kind, values, self.shapes[:1], lengths, members)
 
+    def repeated(self, times: int) -> "PackedValues":
+        lengths = None if self.lengths is None else np.tile(self.lengths, times)
+        members = {key: member.repeated(times) for key, member in self.members.items()}
+        values, shapes = np.tile(self.values, times), np.tile(self.shapes, (times, 1))
+        return PackedValues(self.kind, values, shapes, lengths, members)
+
     def parts(self, name: str) -> Iterator[tuple[str, "PackedValues"]]:
         """Itself and all that is within it, each with its name for messages."""
         yield name, self

@@ -24,6 +24,7 @@ from feedline._errors import (
 from feedline._specs.explain import suggest
 from feedline._specs.pipeline import PipelineSpec
 from feedline_service.core.digests import digest
+from feedline_service.core.encoded import Encoded
 from feedline_service.hosting.engine import Engine
 from feedline_service.hosting.entries import Build, Damage, Entry, Version
 from feedline_service.hosting.keeping import Keeper, taken
@@ -57,10 +58,10 @@ class Catalog:
         self._keeper, self._notices = Keeper(engine), Notices(self._state.path)
         self._indexers = IndexingSlots()
 
-    async def describe(self, name: str) -> dict[str, Any]:
+    async def describe(self, name: str) -> Encoded:
         return (await self._entry(name)).describe(name)
 
-    async def describe_all(self) -> list[dict[str, Any]]:
+    async def describe_all(self) -> list[Encoded]:
         return [entry.describe(name) async for name, entry in self._all()]
 
     async def all_hosted(self) -> dict[str, Hosted]:
@@ -80,12 +81,12 @@ class Catalog:
 
     async def put(
         self, name: str, spec: PipelineSpec, *, replace: bool, patience: float
-    ) -> tuple[bool, dict[str, Any]]:
+    ) -> tuple[bool, Encoded]:
         """Whether the name is new, and its description. A long build goes on after `patience`."""
         check_name(name)
         async with self._turn(name) as entry:
             current = entry.build or entry.version
-            same = current is not None and current.spec._document() == spec._document()
+            same = current is not None and await off_loop(_are_alike, current.spec, spec)
             if not (same or replace) and (current or entry.stamp):
                 raise taken(name)
             is_under_way = entry.build and not (replace and entry.build.mends)
@@ -291,6 +292,10 @@ class Catalog:
     def _latest_scan(self, spec: PipelineSpec) -> tuple[str, Record | None]:
         key = digest([scan_inputs(spec), self._engine.site.roots.folders[0]])
         return self._state.latest_scan(key)
+
+
+def _are_alike(one: PipelineSpec, other: PipelineSpec) -> bool:
+    return one._document() == other._document()
 
 
 def _failure(error: Exception, mends: Damage | None) -> FeedlineError:

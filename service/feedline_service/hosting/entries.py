@@ -7,6 +7,7 @@ from typing import Any
 
 from feedline._errors import FeedlineError, to_problem
 from feedline._specs.pipeline import PipelineSpec
+from feedline_service.core.encoded import Encoded
 from feedline_service.scheduling.hosted import Hosted
 from feedline_service.storage.index_files import DamagedIndexError
 from feedline_service.storage.state import Record, Stamp
@@ -68,9 +69,9 @@ class Entry:
     def hold(self, version: Version | None, hosted: Hosted | None) -> None:
         self.version, self.hosted, self.damage = version, hosted, None
 
-    def describe(self, name: str) -> dict[str, Any]:
+    def describe(self, name: str) -> Encoded:
         news: dict[str, Any] = {"error": to_problem(self.error)} if self.error else {}
         news = self.build.news if self.build else self.notice or news
         status = "indexing" if "progress" in news else "ready" if self.hosted else "failed"
-        about = self.hosted.describe() if self.hosted else {}
-        return {"name": name, "status": status, **news} | about
+        heading = Encoded.of({"name": name, "status": status, **news})
+        return heading | self.hosted.description if self.hosted else heading

@@ -6,10 +6,11 @@ import importlib
 from collections.abc import Collection
 from typing import Annotated, Any
 
+import numpy as np
 from fastapi import APIRouter, FastAPI, Path, Query, Request, Response
 from fastapi_offline import FastAPIOffline
 
-from feedline._errors import DataError, NotFoundError, UnavailableError
+from feedline._errors import DataError, NotFoundError, SpecError, UnavailableError
 from feedline._specs.documents import parse_document
 from feedline._specs.op import Op
 from feedline._specs.pipeline import PipelineSpec
@@ -33,6 +34,7 @@ from feedline_service.scheduling.lookahead import Lookahead
 from feedline_service.workers.threads import off_loop
 
 _PUT_PATIENCE = 1.5  # A proxy may wait as little as 2 s.
+_MOST_OPS = 10_000  # Python's collector stops every thread to walk them all.
 _BINARY = FileResponse.media_type
 
 
@@ -91,23 +93,18 @@ async def info(service: TheService) -> dict[str, Any]:
 
 
 @_api.get("/ops", tags=["server"])
-async def list_ops() -> dict[str, Any]:
+def list_ops() -> dict[str, Any]:
     """The JSON Schema of each op, by name."""
     return {"ops": {name: op._schema() for name, op in Op._servable().items()}}
 
 
-@_api.get(
-    "/pipelines", tags=["pipelines"], response_model=Listing, response_model_exclude_unset=True
-)
-async def list_pipelines(service: TheService) -> Any:
-    return {"pipelines": await service.catalog.describe_all()}
+@_api.get("/pipelines", tags=["pipelines"], response_model=Listing)
+async def list_pipelines(service: TheService) -> Response:
+    texts = [each.text for each in await service.catalog.describe_all()]
+    return CheckedJSONResponse(b'{"pipelines":[%s]}' % b",".join(texts))
 
 
-_DESCRIBED: dict[str, Any] = {
-    "tags": ["pipelines"],
-    "response_model": Description,
-    "response_model_exclude_unset": True,
-}
+_DESCRIBED: dict[str, Any] = {"tags": ["pipelines"], "response_model": Description}
 _SPEC_BODY = {
     "schema": {"type": "object"},
     "example": {
@@ -119,8 +116,8 @@ _SPEC_BODY = {
 
 
 @_api.get("/pipelines/{name}", **_DESCRIBED)
-async def describe_pipeline(name: str, service: TheService) -> Any:
-    return await service.catalog.describe(name)
+async def describe_pipeline(name: str, service: TheService) -> Response:
+    return CheckedJSONResponse((await service.catalog.describe(name)).text)
 
 
 @_api.put(
@@ -138,20 +135,30 @@ async def describe_pipeline(name: str, service: TheService) -> Any:
     },
 )
 async def put_pipeline(
-    name: str, request: Request, response: Response, service: TheService, replace: bool = False
-) -> Any:
+    name: str, request: Request, service: TheService, replace: bool = False
+) -> Response:
     """The same spec again changes nothing. `replace` allows another, and scans the source anew."""
     body = await read_body(request, service.limits, "max_spec_bytes", service.budget)
     is_json = "json" in request.headers.get("content-type", "")
-    max_bytes = service.limits.max_spec_bytes
-    spec = await asyncio.to_thread(
-        lambda: PipelineSpec._parse(parse_document(body, is_json=is_json, max_bytes=max_bytes))
-    )
+    spec = await asyncio.to_thread(_spec_in, body, is_json, service.limits.max_spec_bytes)
     created, description = await service.catalog.put(
         name, spec, replace=replace, patience=_PUT_PATIENCE
     )
-    response.status_code = 202 if description["status"] == "indexing" else 201 if created else 200
-    return description
+    code = 202 if description.values["status"] == "indexing" else 201 if created else 200
+    return CheckedJSONResponse(description.text, code)
+
+
+def _spec_in(body: bytes, is_json: bool, max_bytes: int) -> PipelineSpec:
+    document = parse_document(body, is_json=is_json, max_bytes=max_bytes)
+    if (count := _ops_in(document)) > _MOST_OPS:
+        raise SpecError(f"the spec has {count:,} ops, above the limit of {_MOST_OPS:,}")
+    return PipelineSpec._parse(document)
+
+
+def _ops_in(value: object) -> int:
+    if isinstance(value, dict):
+        return isinstance(value.get("op"), str) + sum(map(_ops_in, value.values()))
+    return sum(map(_ops_in, value)) if isinstance(value, list) else 0
 
 
 @_api.delete("/pipelines/{name}", tags=["pipelines"], status_code=204)
@@ -221,7 +228,8 @@ async def apply(
     limits, lease = service.limits, Lease(service.budget)
 
     async def transform() -> list[memoryview]:
-        payload = await hosted.in_a_worker(service.workers, Runner.apply, body, seed, lane="apply")
+        raw = np.frombuffer(body, np.uint8)  # Which goes to the worker with no copy on the loop.
+        payload = await hosted.in_a_worker(service.workers, Runner.apply, raw, seed, lane="apply")
         if excess := limits.excess("max_sample_bytes", payload.nbytes):
             raise DataError(f"the sample comes out as {excess}")
         lease.resize(len(body) + payload.nbytes)

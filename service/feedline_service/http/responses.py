@@ -31,6 +31,9 @@ Patience = Callable[[], float]
 class CheckedJSONResponse(JSONResponse):
     """A loader takes its seed and length from a description, so damage to one must show."""
 
+    def render(self, content: object) -> bytes:
+        return content if isinstance(content, bytes) else super().render(content)
+
     async def __call__(self, scope: Scope, receive: Receive, send: Send) -> None:
         self.headers[HEADER] = content_digest(self.body)
         await super().__call__(scope, receive, send)
@@ -145,7 +148,8 @@ class FrameResponse(_WatchedResponse):
         if self._stopping.is_set():
             raise UnavailableError("the server is shutting down")
         if payload := await self._batches.next(_HEARTBEAT_SECONDS):
-            await self._write(send, (*self._starved_frame(), payload.header, *payload.pieces))
+            header = await payload.header()
+            await self._write(send, (*self._starved_frame(), header, *payload.pieces))
         else:
             await self._send_frame(send, Kind.HEARTBEAT)
 

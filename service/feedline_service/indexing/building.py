@@ -30,6 +30,7 @@ from feedline_service.transforms.vocabularies import (
     code_versions,
     needs_vocabularies,
 )
+from feedline_service.workers.channel import prepickled
 from feedline_service.workers.interface import WorkerLostError, Workers
 from feedline_service.workers.process import WorkerProcess
 from feedline_service.workers.threads import held_off_loop, off_loop
@@ -64,16 +65,16 @@ async def build_index(
             readers = await off_loop(lambda: list(readers_in(spec.source)))  # It imports them.
             if any(reader.scan_spreads for _, reader in readers):
                 spread = await stack.enter_async_context(lend(workers, site.limits))
-            indexer = WorkerProcess()
+            sent, indexer = await prepickled(spec), WorkerProcess()
             stack.callback(indexer.stop)
             try:
                 index = await indexer.call(
-                    _scan, spec, site, state, folder, spread, on_progress=on_progress
+                    _scan, sent, site, state, folder, spread, on_progress=on_progress
                 )
             except WorkerLostError as error:
                 raise DataError(f"the process that was indexing the source {error}") from None
         await off_loop(state.keep_index, folder, index, verified)
-    return Record(spec._document(), index, started, newer_built_ins(spec))
+    return await off_loop(lambda: Record(spec._document(), index, started, newer_built_ins(spec)))
 
 
 def _scan(

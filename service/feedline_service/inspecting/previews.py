@@ -9,7 +9,6 @@ from typing import Any, TypeVar
 import numpy as np
 
 from feedline._errors import FeedlineError, NotFoundError
-from feedline._specs.op import Op
 from feedline._wire.address import Address
 from feedline._wire.features import UNDERSTOOD
 from feedline._wire.payload import read_payload
@@ -84,11 +83,11 @@ class Trace:
 
 @dataclass(frozen=True)
 class _Wanted:
-    transforms: Sequence[Op]
     rows: range
     steps: int
-    order: list[tuple[int, int]]
-    """The id at each of the batch's positions, and that position."""
+    positions: range
+    ids: Sequence[int]
+    """The id at each of those positions."""
 
 
 async def preview(
@@ -113,8 +112,7 @@ async def preview(
         pieces = [np.frombuffer(piece, np.uint8) for piece in payload.pieces]
         positions = address.positions(hosted.samples)
         ids = (await hosted.picks_at(address.seed, address.epoch, positions)).ids
-        order = list(zip(ids, positions, strict=True))
-        wanted = _Wanted(hosted.spec.transforms, rows, steps, order)
+        wanted = _Wanted(rows, steps, positions, ids)
         return await hosted.in_a_worker(workers, _view_batch, pieces, wanted, render)
 
 
@@ -123,7 +121,7 @@ async def trace(hosted: Hosted, workers: Workers, seed: int, epoch: int, positio
     if position >= hosted.samples:
         raise NotFoundError(f"there is no position {position}: the epoch has {hosted.samples}")
     picks = await hosted.picks_at(seed, epoch, [position])
-    return await hosted.in_a_worker(workers, _trace, hosted.spec.transforms, picks)
+    return await hosted.in_a_worker(workers, _trace, picks)
 
 
 def as_json(view: BatchView | Trace) -> bytes:
@@ -137,12 +135,13 @@ def _view_batch(
     if wanted.rows.start >= len(batch.ids):
         raise NotFoundError(f"there is no row {wanted.rows.start}: the batch has {len(batch.ids)}")
     last, samples, ids = (
-        stages_of(runner, wanted.transforms)[-1],
+        stages_of(runner, runner.transforms)[-1],
         batch.unbatch(),
         batch.ids.tolist(),
     )
     # Rows keep the order of positions, less those that were skipped.
-    ahead = iter(wanted.order)
+    order = list(zip(wanted.ids, wanted.positions, strict=True))
+    ahead = iter(order)
     positions = [
         next(position for there, position in ahead if there == sample_id) if valid else None
         for sample_id, valid in zip(ids, batch.valid, strict=True)
@@ -155,7 +154,7 @@ def _view_batch(
         views.append(SampleView(row, ids[row], origin, positions[row], caption_of(fields), fields))
         if (pictures := pictures + sum(bool(field.picture) for field in fields)) >= _MOST_PICTURES:
             break
-    places = dict(wanted.order)
+    places = dict(order)
     skipped = [SkippedView(**asdict(bad), position=places.get(bad.id)) for bad in batch.skipped]
     return render(BatchView(batch.epoch, batch.step, wanted.steps, len(ids), views, skipped))
 
@@ -167,8 +166,8 @@ def _as_held(value: Any) -> Any:
     )
 
 
-def _trace(runner: Runner, transforms: Sequence[Op], picks: Picks) -> bytes:
-    stages, sample_id = stages_of(runner, transforms)[:_MOST_STAGES], picks.ids[0]
+def _trace(runner: Runner, picks: Picks) -> bytes:
+    stages, sample_id = stages_of(runner, runner.transforms)[:_MOST_STAGES], picks.ids[0]
     rng = Rng(picks.seed, picks.epoch, sample_id, picks.occurrences[0])
     samples = follow(runner, stages, rng, sample_id)
     views: list[StageView] = []

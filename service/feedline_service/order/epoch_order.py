@@ -24,7 +24,10 @@ class EpochOrder:
         """Whether `at` may wait for a disk. A plain permutation is only arithmetic."""
 
     def at(self, seed: int, epoch: int, positions: Sequence[int]) -> Picks:
-        ids = np.array(positions, np.int64)
+        if isinstance(positions, range):  # NumPy would read it number by number.
+            ids = np.arange(len(positions)) * positions.step + positions.start
+        else:
+            ids = np.array(positions, np.int64)
         if self._weighted:
             ids, occurrences = self._weighted.at(ids, seed, epoch)
             return Picks(seed, epoch, ids.tolist(), occurrences.tolist())

@@ -22,7 +22,7 @@ from feedline_service.order.permutation import permute
 _IDS, _BOUNDS = "group-ids.npy", "group-bounds.npy"
 _RUNS_IN_A_WINDOW = 64
 _LARGEST_WINDOW = 1 << 16
-_POSITIONS_REMEMBERED = 1 << 20
+_POSITIONS_REMEMBERED = 1 << 22  # Each rank needs every window of the steps that it works ahead.
 
 
 def _sorted_by(buckets: Array) -> tuple[Array, Array]:

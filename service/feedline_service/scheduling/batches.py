@@ -4,9 +4,9 @@ import asyncio
 import contextlib
 import logging
 import math
-from collections.abc import Collection
-from dataclasses import asdict, dataclass
-from functools import cached_property
+from collections.abc import Callable, Collection
+from dataclasses import dataclass
+from typing import Any, TypeVar
 
 import numpy as np
 
@@ -17,6 +17,7 @@ from feedline._wire.features import HEADER, NESTED
 from feedline._wire.finishing import KNOWN_STEPS
 from feedline._wire.frames import Kind, frame_header
 from feedline._wire.payload import NESTED_ENCODINGS, Column, write_payload
+from feedline_service.core.encoded import dumps_in_pieces
 from feedline_service.execution.outcomes import Outcome, Rows
 from feedline_service.scheduling.budget import Lease
 from feedline_service.scheduling.collate import collate, finish_on_server, steps_beyond
@@ -31,13 +32,16 @@ from feedline_service.scheduling.tasks import CRASH, SampleMaker
 from feedline_service.workers.interface import Workers
 from feedline_service.workers.threads import off_loop
 
+T = TypeVar("T")
 _log = logging.getLogger("feedline")
 
 FILLER_SEARCH = 1000
-_RUNS_ON_THE_LOOP = 512  # Collating more would hold up every other request.
+# More of any of these at a stretch would hold up every other request.
+_PIECES_ON_THE_LOOP, _ROWS_ON_THE_LOOP, _BYTES_ON_THE_LOOP = 2048, 1 << 14, 128 << 20
+_COMPLAINTS_AT_ONCE = 128
 
 
-@dataclass(frozen=True)
+@dataclass
 class Payload:
     pieces: list[memoryview]
     size: int
@@ -45,11 +49,19 @@ class Payload:
     """Less fillers."""
     nested: list[str]
     """The fields that only a client with that feature can read."""
+    _header: bytes = b""
 
-    @cached_property
-    def header(self) -> bytes:
+    async def header(self) -> bytes:
         """Of its frame. Streams that share the batch share the checksum too."""
-        return frame_header(Kind.BATCH, self.pieces)
+        if not self._header:
+            is_large = self.size > _BYTES_ON_THE_LOOP
+            self._header = await _done(is_large, frame_header, Kind.BATCH, self.pieces)
+        return self._header
+
+
+async def _done(is_large: bool, function: Callable[..., T], *args: Any) -> T:
+    """A thread costs more than most batches do."""
+    return await off_loop(function, *args) if is_large else function(*args)
 
 
 class BatchMaker:
@@ -95,19 +107,19 @@ class BatchMaker:
 
     async def make(self, address: Address, lease: Lease, *, urgent: bool) -> Payload:
         """An urgent batch is spread over every worker."""
-        hosted = self.hosted
         self._check_size("max_batch_bytes", self._least_bytes * self._rows(address))
         outcomes = await self._outcomes(address, lease, urgent)
         skipped = [outcome for outcome in outcomes if isinstance(outcome, SkippedSample)]
-        hosted.meter.count_bad(skipped if self._counts else ())
-        for bad in skipped:
-            complaint = f"{bad.name} failed in {bad.op}: {bad.reason}"
-            if hosted.spec.on_error == "fail" and bad.op != CRASH:
-                raise DataError(f"{complaint} (on_error: skip would leave it out)")
-            _log.warning("skipped: %r", complaint)
+        for start in range(0, len(skipped), _COMPLAINTS_AT_ONCE):
+            self._complain(skipped[start : start + _COMPLAINTS_AT_ONCE])
+            await asyncio.sleep(0)
         rows = await self._with_fillers(outcomes, address)
+        is_large = (
+            len(rows) * len(self._fields) + len(skipped) > _PIECES_ON_THE_LOOP
+            or self._rows(address) > _ROWS_ON_THE_LOOP
+        )
 
-        columns = await self._collated(rows, address)
+        columns = await self._collated(rows, address, is_large)
         sizes = {
             name: finished_bytes(column, self._fields[name].dtype)
             for name, column in columns.items()
@@ -117,18 +129,38 @@ class BatchMaker:
             if any(steps_beyond(part, self._accepted) for part in column.parts()):
                 self._hold(lease, packed_bytes(outcomes) + sizes[name])
                 columns[name] = await asyncio.to_thread(finish_on_server, column, self._accepted)
+        payload = await _done(is_large, self._written, columns, rows, skipped, address, is_large)
+        lease.resize(payload.size)
+        return payload
+
+    def _complain(self, skipped: list[SkippedSample]) -> None:
+        self.hosted.meter.count_bad(skipped if self._counts else ())
+        for bad in skipped:
+            complaint = f"{bad.name} failed in {bad.op}: {bad.reason}"
+            if self.hosted.spec.on_error == "fail" and bad.op != CRASH:
+                raise DataError(f"{complaint} (on_error: skip would leave it out)")
+            _log.warning("skipped: %r", complaint)
+
+    def _written(
+        self,
+        columns: dict[str, Column],
+        rows: list[Rows],
+        skipped: list[SkippedSample],
+        address: Address,
+        is_large: bool,
+    ) -> Payload:
+        hosted = self.hosted
         facts = {
             "fingerprint": str(hosted.fingerprint),
             **vars(address),
             "step": address.step(hosted.samples, hosted.spec.batch.last),
-            "skipped": [asdict(bad) for bad in skipped],
+            "skipped": [vars(bad) for bad in skipped],
         }
         ids = np.array([sample_id for run in rows for sample_id in run.ids], np.int64)
         valid = np.repeat([run.valid for run in rows], [len(run.ids) for run in rows])
-        pieces = write_payload(columns, ids, valid, facts)
-        lease.resize(size := sum(map(len, pieces)))
+        pieces = write_payload(columns, ids, valid, facts, dumps_in_pieces if is_large else None)
         nested = [name for name, each in columns.items() if each.encoding in NESTED_ENCODINGS]
-        return Payload(pieces, size, int(valid.sum()), nested)
+        return Payload(pieces, sum(map(len, pieces)), int(valid.sum()), nested)
 
     def check_readable(self, payload: Payload) -> None:
         """For each caller, since the batch may be one that another asked for."""
@@ -162,8 +194,10 @@ class BatchMaker:
             tasks = self.samples.spread(len(picks.ids), tasks)
         return outcomes + await self.samples.make(picks, tasks, tally)
 
-    async def _collated(self, rows: list[Rows], address: Address) -> dict[str, Column]:
-        if len(rows) <= _RUNS_ON_THE_LOOP:
+    async def _collated(
+        self, rows: list[Rows], address: Address, is_large: bool
+    ) -> dict[str, Column]:
+        if not is_large:
             with contextlib.suppress(DataError):  # It needs names, which are on the disk.
                 return collate(self.hosted, rows, address, str)
         return await off_loop(collate, self.hosted, rows, address, self.hosted.name_of)
@@ -185,7 +219,7 @@ class BatchMaker:
         if self.hosted.spec.batch.last == "keep":
             return [filler]
         in_place = [outcome if isinstance(outcome, Rows) else filler for outcome in outcomes]
-        return in_place + [filler] * (missing - (len(outcomes) - len(good)))
+        return in_place + filler.repeated(missing - (len(outcomes) - len(good)))
 
     async def _first_good(self, address: Address) -> Rows:
         samples, tried = self.hosted.samples, 0

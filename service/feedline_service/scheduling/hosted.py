@@ -10,6 +10,7 @@ from feedline._errors import DataError
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.fingerprint import Fingerprint
 from feedline_service.core.digests import digest
+from feedline_service.core.encoded import Encoded
 from feedline_service.execution.runner import Recipe, Runner
 from feedline_service.fields.padding import plan_padding
 from feedline_service.order.epoch_order import EpochOrder
@@ -55,6 +56,7 @@ class Hosted:
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner)
         self._implementations = runner.implementations
+        self.description = Encoded.of(self.describe())
         self.meter = Meter(load)
         # Running estimates that size tasks and leases. They have no bearing on the results.
         self.seconds_per_sample: float | None = None

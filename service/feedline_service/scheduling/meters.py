@@ -15,6 +15,7 @@ from feedline_service.scheduling.reports import Reports
 from feedline_service.transforms.planner import Plan
 
 _WINDOW_SECONDS = 5.0
+_STAGES_APART = 200  # Or reporting on a spec of thousands of ops would hold up the event loop.
 _MARK_SECONDS = 0.5
 _PAUSE_SECONDS = 1.0  # Streams that are further apart belong to different runs.
 _TELLING_SECONDS = 2.0  # A shorter wait for the workers may be no more than buffers filling.
@@ -85,7 +86,8 @@ class Meter:
 
     def count_task(self, samples: int, cost: Cost) -> None:
         for stage, seconds in cost.stages.items():
-            self.stages[stage] += seconds
+            is_apart = stage in self.stages or len(self.stages) < _STAGES_APART
+            self.stages[stage if is_apart else "other stages"] += seconds
         self.count(
             made=samples,
             storage_wait=cost.storage_wait,

@@ -13,13 +13,14 @@ from feedline_service.workers.threads import off_loop
 _PICKED_AHEAD = 1024
 _POSITIONS_AHEAD = 8192  # A weighted order's cost grows with the stretch that it spans.
 _STRETCHES_KEPT = 256
+_PICKED_ON_THE_LOOP = 1 << 14
 
 
 class Picker:
     def __init__(self, order: EpochOrder, files: IndexFiles, resident: ResidentRows | None) -> None:
         self._order, self._resident = order, resident
         # Not a method, which would keep a deleted pipeline's order in a cycle.
-        self._begin = partial(_begin, order, files)
+        self._begin = partial(_begin, order, files, asyncio.Lock())
         self._stretch = lru_cache(_STRETCHES_KEPT)(self._begin)
 
     async def at(self, seed: int, epoch: int, positions: Sequence[int]) -> Picks:
@@ -42,10 +43,21 @@ class Picker:
 
 
 def _begin(
-    order: EpochOrder, files: IndexFiles, seed: int, epoch: int, positions: Sequence[int]
+    order: EpochOrder,
+    files: IndexFiles,
+    turn: asyncio.Lock,
+    seed: int,
+    epoch: int,
+    positions: Sequence[int],
 ) -> asyncio.Future[Picks]:
-    if order.reads_index:
-        return asyncio.create_task(off_loop(files.watching(order.at), seed, epoch, positions))
+    async def in_a_thread() -> Picks:
+        # One by one. Else each of a thousand ranks would work out what the first is about to
+        # remember, and their threads would crowd the event loop out of the interpreter.
+        async with turn:
+            return await off_loop(files.watching(order.at), seed, epoch, positions)
+
+    if order.reads_index or len(positions) > _PICKED_ON_THE_LOOP:
+        return asyncio.create_task(in_a_thread())
     picks: asyncio.Future[Picks] = asyncio.Future()
     picks.set_result(order.at(seed, epoch, positions))
     return picks

@@ -62,7 +62,8 @@ class SampleMaker:
         resident, is_trifling = self._hosted.resident, each and each * count < _HAND_OVER_SECONDS
         if resident and is_trifling and (runner := resident.runner_for(picks.ids)):
             return self._counted(picks, *_make_within(runner, picks), tally)
-        cuts = sorted({count * task // task_count for task in range(task_count)} | {count})
+        parts = min(task_count, count)
+        cuts = (count * part // max(parts, 1) for part in range(parts + 1))
         tasks: deque[asyncio.Task[list[Outcome]]] = deque()
         outcomes: list[Outcome] = []
         try:

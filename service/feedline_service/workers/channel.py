@@ -9,12 +9,14 @@ import pickle
 import socket
 import struct
 from collections.abc import Callable, Generator, Sequence
+from dataclasses import dataclass
 from typing import Any
 
 import cloudpickle
 import numpy as np
 
 from feedline_service.workers.outbox import Span, outbox
+from feedline_service.workers.threads import off_loop
 
 _PREFIX = struct.Struct("<QQQ")  # bytes of pickle, number of raw buffers, bytes of outbox used
 _BUFFER = struct.Struct("<qQ")  # start in the outbox, or _FOLLOWS; length
@@ -23,6 +25,19 @@ _RAW_FROM_BYTES = 4096
 
 Shared = Callable[[int, Sequence[Span]], list[memoryview]]
 """Takes the bytes of outbox used and the spans within them, and gives their views."""
+
+
+@dataclass(frozen=True)
+class _Prepickled:
+    data: bytes
+
+    def __reduce__(self) -> tuple[Any, ...]:
+        return pickle.loads, (self.data,)
+
+
+async def prepickled(value: object) -> Any:
+    """Arrives as `value`, which may be too large to pickle on the event loop."""
+    return _Prepickled(await off_loop(cloudpickle.dumps, value))
 
 
 def _encode(message: object, dumps: Any) -> list[bytes | memoryview]:
