@@ -5,7 +5,7 @@ import shutil
 
 import pytest
 
-from feedline import ConflictError, FeedlineError
+from feedline import ConflictError, FeedlineError, Pipeline, StateError, sources
 from feedline_service.execution.verifying import index_name
 from feedline_service.storage.index import name_by_content
 from support.data import record, write, write_numbered
@@ -136,3 +136,25 @@ def test_the_release_and_todays_server_serve_each_others_pipelines(released, tmp
             assert one.client.describe("p")["spec"] == pipeline.to_dict()
             one.client.delete("p")
             assert [each["name"] for each in two.client.pipelines()] == ["given"]
+
+
+@pytest.mark.full
+def test_data_that_the_release_misread_is_refused_to_its_states_and_servers(released, tmp_path):
+    def table(name, rows):
+        return Pipeline(sources.Csv(write(tmp_path / name, f"text,stars\n{rows}"))).batch(1)
+
+    tables = {"sound": table("a.csv", "a,1\nb,2\n"), "misread": table("b.csv", '" a ",1\nb,2\n')}
+    settings = {"roots": [tmp_path], "state": tmp_path / "state", "workers": 1}
+    with released.server(**settings) as old, Server(**settings) as new:
+        states = {}
+        for name, pipeline in tables.items():
+            old.client.put(name, pipeline)
+            states[name] = old.client.loader(name).state_dict()
+            new.client.loader(name).load_state_dict(states[name])  # Its index is kept.
+            new.client.put(name, pipeline, replace=True)
+        assert new.client.describe("sound")["fingerprint"] == states["sound"]["fingerprint"]
+        assert record(old.client.loader("sound")) == record(new.client.loader("sound"))
+        with pytest.raises(StateError, match="CSV texts keep the spaces within their quotes"):
+            new.client.loader("misread").load_state_dict(states["misread"])
+        with pytest.raises(FeedlineError, match="upgrade Feedline"):
+            old.client.loader("misread")

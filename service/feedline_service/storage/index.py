@@ -17,8 +17,9 @@ from feedline._wire.tensors import Array
 from feedline_service.core.digests import digest
 from feedline_service.fields.field import Field, Fields
 
-INDEX_VERSION = 2
+INDEX_VERSION = 3
 """The newest that can be read. The second only adds kinds of fields."""
+_WITH_CORRECTIONS = 3  # An older server would go on misreading the data.
 _SUMMARY_FILE = "index.json"
 
 
@@ -95,8 +96,9 @@ class IndexWriter:
     def finish(self, summary: Summary) -> str:
         """Makes the folder durable, and returns the name that its content gives it."""
         kinds = [each.kind for each in summary.fields.values() if each.kind]
+        own = _WITH_CORRECTIONS if "corrections" in summary.about else 1
         self.version = max(
-            [1, *(kind.index_version for kind in kinds), *(m.version for m in self._members)]
+            [own, *(kind.index_version for kind in kinds), *(m.version for m in self._members)]
         )
         fields = {name: each.to_json() for name, each in summary.fields.items()}
         stored = {

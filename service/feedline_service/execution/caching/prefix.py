@@ -11,7 +11,8 @@ from feedline_service.transforms.chain import SHARED_REVISION
 from feedline_service.transforms.planner import reduces, scale_setter
 from feedline_service.transforms.steps import Step
 
-FORMAT_VERSION = 2
+FORMAT_VERSION = 3
+"""It also goes up once a sample that was cached as good is found to be bad."""
 
 
 def cached_steps(steps: Sequence[Step]) -> Sequence[Step]:
