@@ -92,13 +92,15 @@ def turn_hue(pixels: Array, turn: float) -> Array:
     place = (high - red).astype(np.int16) + (green - low) + (blue - low)
     place *= 1 - 2 * (green < blue).view(np.int8)
     place += np.rint(span * np.float32(6 * turn)).astype(np.int16)
-    channels, half_ring = [], 3 * span
-    for home in (0, 2 * span, -2 * span):
-        # A channel is high within a span of its home, and low from two spans away.
-        from_home = np.abs(np.abs(np.abs(place - home) - half_ring) - half_ring)
-        fall = np.minimum(np.maximum(from_home, span) - span, span)
-        channels.append(high - fall.astype(np.uint8))
-    return cv2.merge(channels)
+    past_cyan = np.abs(place) - 3 * span
+    is_bluer = (place < 0) ^ (past_cyan > 0)
+    # From cyan to red by way of green: blue falls for a span, red rises, and then green falls.
+    way = np.abs(past_cyan)
+    way -= (fall := np.minimum(way, span))
+    way -= (rise := np.minimum(way, span))
+    green, blue = high - way.astype(np.uint8), high - fall.astype(np.uint8)
+    swap = (green - blue) * is_bluer.view(np.uint8)
+    return cv2.merge([low + rise.astype(np.uint8), green - swap, blue + swap])
 
 
 def nv12_layout(height: int, width: int) -> tuple[int, int]:
