@@ -14,6 +14,7 @@ from feedline_service.core.limits import Limits
 from feedline_service.media.images.decode import open_image
 from support.chains import run_chain
 from support.data import encode, picture
+from support.tiffs import tiff
 
 PIXELS = picture(24, 40)
 RAMP = np.tile(np.linspace(0, 1, 64), (4, 1))
@@ -99,6 +100,35 @@ def test_megabytes_of_profile_change_nothing_in_other_formats(format):
 def test_a_tiff_whose_picture_8_bits_would_lose_is_bad(values, words):
     with pytest.raises(BadSampleError, match=words):
         decoded(cv2.imencode(".tiff", values)[1].tobytes())
+
+
+@pytest.mark.parametrize(
+    ("values", "layout", "words"),
+    [
+        (np.uint16(60_000 * RAMP), {"white_is_zero": True}, "a negative"),
+        (np.float32(255 * RAMP), {"white_is_zero": True}, "a negative"),
+        (np.int8(200 * RAMP - 100), {}, "signed.* from -100 to 100"),
+        (np.int16(30_000 * RAMP).astype(">i2"), {"compressed": True}, "big-endian"),
+        (np.uint16(PIXELS) * 256, {"planar": True}, "separate planes"),
+        (np.uint8(255 * RAMP), {"planar": True, "white_is_zero": True}, "separate planes"),
+    ],
+)
+def test_a_tiff_that_pillow_would_misread_is_bad(values, layout, words):
+    with pytest.raises(BadSampleError, match=words):
+        decoded(tiff(values, **layout))
+
+
+def test_the_like_tiffs_that_pillow_reads_well_decode():
+    deep, grey = np.uint16(PIXELS) * 256, PIXELS[..., :1]
+    for file in (tiff(PIXELS, planar=True), tiff(deep, planar=True, compressed=True)):
+        np.testing.assert_array_equal(decoded(file), PIXELS)
+    for file in (
+        tiff(255 - grey, white_is_zero=True),
+        tiff(deep[..., 0].astype(">u2"), compressed=True),
+        tiff(grey.astype(">f4")),
+        tiff(np.float32(grey), planar=True),
+    ):
+        np.testing.assert_array_equal(decoded(file, "gray"), grey)
 
 
 @pytest.mark.parametrize(

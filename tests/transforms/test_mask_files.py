@@ -1,5 +1,6 @@
 """A mask that comes as a file, or as a Pillow image, keeps its numbers and follows its image."""
 
+import cv2
 import numpy as np
 import pytest
 from PIL import Image
@@ -7,6 +8,7 @@ from PIL import Image
 import feedline
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from support.data import encode, picture, write
+from support.tiffs import tiff
 
 CLASSES = (np.indices((12, 20)) // 3).sum(axis=0).astype(np.uint8)
 ROLE = {"mask": {"role": "mask"}}
@@ -37,6 +39,13 @@ FILES = {
     "16 bits, big-endian": (encode(WIDE.astype(">u2"), "TIFF"), WIDE),
     "32 bits": (encode(np.int32(WIDE) * 301 - 1, "TIFF"), np.int32(WIDE) * 301 - 1),
     "floats": (encode(np.float32(CLASSES / 7), "TIFF"), np.float32(CLASSES / 7)),
+    "signed bytes": (tiff(np.int8(CLASSES) - 1), np.int8(CLASSES) - 1),
+    "signed, 16 bits": (tiff(np.int16(CLASSES) - 1), np.int16(CLASSES) - 1),
+    "unsigned, 32 bits": (tiff(np.uint32(CLASSES) << 28), np.uint32(CLASSES) << 28),
+    "0 as white": (tiff(CLASSES, white_is_zero=True), CLASSES),
+    "0 as white, 1 bit": (tiff(CLASSES > 3, white_is_zero=True), np.uint8(CLASSES > 3)),
+    "PGM up to 20": (b"P5\n# 7 classes\n20 12\n20\n" + CLASSES.tobytes(), CLASSES),
+    "PGM up to 50,000": (b"P5 20 12 50000\n" + WIDE.astype(">u2").tobytes(), WIDE),
 }
 
 
@@ -48,6 +57,20 @@ def test_a_decoded_mask_keeps_its_numbers_and_moves_with_its_image(file, values,
     np.testing.assert_array_equal(applied(chain, file), expected, strict=True)
     turned = applied([*chain, ops.RandomRotation((180, 180))], file)
     np.testing.assert_array_equal(turned, np.rot90(expected, 2), strict=True)
+
+
+@pytest.mark.parametrize(
+    ("file", "words"),
+    [
+        (cv2.imencode(".png", np.dstack([WIDE] * 3))[1].tobytes(), "16 bits would be cut to 8"),
+        (tiff(np.dstack([WIDE] * 3)), "16 bits would be cut to 8"),
+        (tiff(CLASSES.astype(">i4"), compressed=True), "big-endian"),
+    ],
+    ids=["PNG", "TIFF", "big-endian"],
+)
+def test_a_mask_whose_numbers_would_be_lost_is_bad(file, words):
+    with pytest.raises(DataError, match=words):
+        applied([ops.Decode("gray", field="mask")], file)
 
 
 def test_a_warp_does_not_round_a_masks_numbers():

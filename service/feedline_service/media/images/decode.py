@@ -1,7 +1,7 @@
 """Any image file to uint8 HWC pixels, or to the numbers of a mask."""
 
 import numpy as np
-from PIL import ExifTags, Image
+from PIL import Image
 from PIL.TiffImagePlugin import TiffImageFile
 
 from feedline._wire.tensors import Array
@@ -9,6 +9,13 @@ from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 from feedline_service.media.images.jpeg import SIGNATURE, Jpeg
 from feedline_service.media.images.opening import load_image
+from feedline_service.media.images.samples import (
+    check_layout,
+    is_white_at_zero,
+    refusal,
+    stored_numbers,
+    tiff_samples,
+)
 
 # Pillow decodes all but JPEG pictures, since OpenCV misreads some of their orientations, alphas and
 # depths. The list is closed because Pillow hands some other formats to outside programs.
@@ -26,8 +33,11 @@ def open_image(
         limits.check_pixels(*jpeg.shape[:2])
         return jpeg
     image, turn = load_image(file, _FORMATS, limits, upright=upright)
+    check_layout(image)
+    if is_white_at_zero(image) and image.mode not in ("1", "L"):
+        raise refusal("it would be a negative, since 0 is white in it", "with 0 as black")
     if _has_no_scale(image):
-        _check_scale(np.asarray(image))
+        _check_scale(stored_numbers(np.asarray(image), image, file))
     if image.mode.startswith("I"):  # Pillow would clip 16-bit grey to white.
         image = Image.fromarray((np.asarray(image) >> 8).astype(np.uint8))
     return turn.upright(_pixels(image, mode))
@@ -36,13 +46,14 @@ def open_image(
 def decode_mask(file: bytes, mode: str, limits: Limits, *, upright: bool) -> Array:
     """A file of one channel gives its numbers, HW. `mode` is for a file of colours."""
     image, turn = load_image(file, _FORMATS, limits, upright=upright)
+    check_layout(image)
     if image.mode in ("LA", "PA"):
-        image = image.getchannel(0)
-    if len(image.getbands()) > 1:
-        return turn.upright(_pixels(image, mode)[..., 0 if mode == "gray" else slice(None)])
-    values = np.asarray(image)
-    dtype = np.uint8 if image.mode == "1" else values.dtype.newbyteorder("=")
-    return turn.upright(values.astype(dtype, copy=False))
+        values = np.asarray(image.getchannel(0))
+    elif len(image.getbands()) > 1:
+        values = _pixels(image, mode)[..., 0 if mode == "gray" else slice(None)]
+    else:
+        values = np.asarray(image)
+    return turn.upright(stored_numbers(values, image, file))
 
 
 def _pixels(image: Image.Image, mode: str) -> Array:
@@ -58,17 +69,18 @@ def _has_no_scale(image: Image.Image) -> bool:
     """Floats, and TIFFs of signed, 32-bit or 12-bit numbers."""
     if not isinstance(image, TiffImageFile):
         return image.mode == "F"
-    return image.mode in ("F", "I") or image.tag_v2.get(ExifTags.Base.BitsPerSample) == (12,)
+    kind, bits = tiff_samples(image)
+    return kind != "u" or bits in (12, 32)
 
 
 def _check_scale(values: Array) -> None:
-    """Floats are taken as levels, and whole numbers as 16-bit, if that keeps the picture."""
+    """Floats and bytes are taken as levels, and the rest as 16-bit, if that keeps the picture."""
     is_float = values.dtype.kind == "f"
-    level, low, high = 1 if is_float else 256, values.min(), values.max()
+    level = 1 if is_float or values.itemsize == 1 else 256
+    low, high = values.min().item(), values.max().item()
     fits = low >= 0 and high < 256 * level
     if not (fits and (high >= _DARKEST_PICTURE * level or not (values % level).any())):
-        raise BadSampleError(
+        raise refusal(
             f"its pixels are {'floats' if is_float else 'signed, 12-bit or 32-bit numbers'} from "
-            f"{low:g} to {high:g}, which would be lost in 8 bits; save it with 8 or 16 bits, or "
-            "read it with an op of your own"
+            f"{low:g} to {high:g}, which would be lost in 8 bits"
         )
