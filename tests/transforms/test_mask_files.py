@@ -73,6 +73,16 @@ def test_a_mask_whose_numbers_would_be_lost_is_bad(file, words):
         applied([ops.Decode("gray", field="mask")], file)
 
 
+@pytest.mark.parametrize("op", [ops.Pad(1), ops.RandomRotation((45, 45))])
+@pytest.mark.parametrize("dtype", [bool, np.int8])
+def test_a_mask_too_narrow_for_the_ignored_class_is_not_padded_with_another(op, dtype):
+    mask = (CLASSES > 3).astype(dtype)
+    np.testing.assert_array_equal(applied([ops.Decode(), FLIP], mask), mask[:, ::-1], strict=True)
+    with pytest.raises(DataError, match="cannot hold; cast it to int16"):
+        applied([ops.Decode(), op], mask)
+    assert applied([ops.Decode(), ops.Cast("int16", field="mask"), op], mask)[0, 0] == 255
+
+
 def test_a_warp_does_not_round_a_masks_numbers():
     with pytest.raises(DataError, match="cannot keep whole numbers"):
         applied([ops.Decode(), ops.RandomRotation(9)], np.int64(CLASSES) + 2**24)

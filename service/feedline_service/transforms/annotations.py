@@ -173,6 +173,17 @@ class Annotations:
             if cuts:
                 verdicts.append(values[name].present() | ~before.present())
         for name in self._named("mask"):
-            values[name] = move_mask(values[name])
+            values[name] = _moved_mask(values[name], move_mask, name)
         self._size = size
         self.keep(np.logical_and.reduce(verdicts))
+
+
+def _moved_mask(mask: Array, move: Callable[[Array], Array], name: str) -> Array:
+    if mask.dtype not in (np.bool_, np.int8):
+        return move(mask)
+    if ((moved := move(mask.astype(np.int16))) == IGNORED_CLASS).any():
+        raise BadSampleError(
+            f"{name!r} is padded with {IGNORED_CLASS}, the ignored class, which {mask.dtype} "
+            "cannot hold; cast it to int16 before this op"
+        )
+    return moved.astype(mask.dtype)
