@@ -3,6 +3,7 @@
 import asyncio
 import contextlib
 import logging
+import resource
 import tempfile
 from collections.abc import AsyncIterator, Callable, Sequence
 from pathlib import Path
@@ -75,6 +76,7 @@ class Engine:
         self.site, self._state_dir, self._make_workers = site, state_dir, make_workers
 
     def __enter__(self) -> Self:
+        _allow_many_open_files()
         self.workers, self.load = self._make_workers(), PoolLoad()
         self.budget = Budget(self.site.limits.max_buffer_bytes)
         self.shared_batches = SharedBatches(self.budget)
@@ -116,6 +118,13 @@ class Engine:
         """Runs the workers for one pipeline, which needs no name."""
         async with self.workers:
             yield await off_loop(self.open, spec, await self.index(spec, show_progress))
+
+
+def _allow_many_open_files() -> None:
+    """The usual soft limit of 1,024 is too few for a large job's ranks, or a large mix's index."""
+    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
+    with contextlib.suppress(ValueError, OSError):
+        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
 
 
 def _close_when_unread(workers: Workers, key: str, meter: Meter) -> None:

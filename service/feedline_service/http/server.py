@@ -1,8 +1,6 @@
 """uvicorn, with what it lacks: bounds on a request's head, and a shutdown that ends streams."""
 
 import asyncio
-import contextlib
-import resource
 import socket
 from collections.abc import Sequence
 from types import FrameType
@@ -23,10 +21,6 @@ _CONNECTION = "feedline.connection"
 
 
 def listen(host: str, port: int) -> socket.socket:
-    # The usual soft limit of 1,024 descriptors is fewer than a large job has ranks.
-    most = resource.getrlimit(resource.RLIMIT_NOFILE)[1]
-    with contextlib.suppress(ValueError, OSError):
-        resource.setrlimit(resource.RLIMIT_NOFILE, (most, most))
     try:
         family = socket.AF_INET6 if ":" in host else socket.AF_INET
         return socket.create_server((host, port), family=family, backlog=2048)
