@@ -7,7 +7,7 @@ _DIGITS = 16
 
 class Fingerprint(NamedTuple):
     data: str
-    """A digest of what was found, and then perhaps one of the bytes that are read in place."""
+    """A digest of what was found, and then perhaps one of what the first release left out."""
     transforms: str
     kernels: str
 

@@ -15,6 +15,7 @@ from feedline_service.execution.runner import Recipe, Runner
 from feedline_service.fields.padding import plan_padding
 from feedline_service.order.epoch_order import EpochOrder
 from feedline_service.order.grouping import Groups
+from feedline_service.scheduling.declarations import declarations_of
 from feedline_service.scheduling.meters import Meter, PoolLoad
 from feedline_service.scheduling.picking import Picker
 from feedline_service.scheduling.resident import ResidentRows
@@ -102,11 +103,19 @@ class Hosted:
             ],
             runner.code["kernels"],
         )
-        return Fingerprint.of(*map(digest, parts), checksum=runner.reader.checksum)
+        checksum = runner.reader.checksum
+        if not self._has_earlier_index and (declared := declarations_of(self.spec.source)):
+            checksum = digest([checksum, declared])
+        return Fingerprint.of(*map(digest, parts), checksum=checksum)
+
+    @property
+    def _has_earlier_index(self) -> bool:
+        """One that an earlier release made. It keeps the fingerprint that loaders know it by."""
+        return "left_out" not in self.summary.about
 
     def warnings(self, indexed_at: float) -> Iterator[str]:
         yield from self._known_warnings
-        if "left_out" not in self.summary.about:
+        if self._has_earlier_index:
             yield (
                 "an earlier release made its index, which lacks today's corrections and checks; "
                 "between runs, make it again with `feedline put --replace`"
