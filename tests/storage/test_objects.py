@@ -3,6 +3,8 @@
 import gzip
 import itertools
 import shutil
+import subprocess
+import sys
 
 import numpy as np
 import pytest
@@ -16,6 +18,7 @@ from support.objects import object_storage
 from support.proxies import Fault
 from support.records import ofrecord, tfrecord
 from support.servers import Server
+from support.small_s3 import small_s3
 from support.tiers import kept_processes
 
 SOURCES = {
@@ -184,3 +187,28 @@ def test_local_reads_a_url(storage):
     )
     with feedline.local(pipeline.batch(37), workers=1) as loader:
         assert next(iter(loader))["image"].shape == (37, 4, 4, 3)
+
+
+FIRST_USE_ON_TWO_THREADS = """
+import sys, time
+from concurrent.futures import ThreadPoolExecutor
+from feedline_service.storage.objects import Objects
+
+threads, later = ThreadPoolExecutor(), []
+
+def let_another_begin(event, arguments):
+    if event == "import" and arguments[0].startswith("obstore.") and not later:
+        if "obstore._obstore" in sys.modules:
+            later.append(threads.submit(Objects().root, "s3://bucket"))
+            time.sleep(0.3)
+
+sys.addaudithook(let_another_begin)
+print(Objects().root("s3://bucket"), later[0].result())
+"""
+
+
+def test_two_reading_threads_may_be_the_first_to_use_a_store():
+    with small_s3({}):
+        command = [sys.executable, "-c", FIRST_USE_ON_TWO_THREADS]
+        printed = subprocess.check_output(command, text=True, timeout=60)
+    assert printed.split() == ["s3://bucket"] * 2

@@ -101,8 +101,8 @@ def _split(url: str) -> tuple[str, str]:
 def _store_of(address: str, page_seconds: float = 0) -> "ObjectStore":
     """obstore itself tries again only a listing's pages, which could not be asked for singly."""
     try:
+        import obstore  # The package first: threads that begin with its parts can deadlock.
         from obstore.exceptions import BaseError
-        from obstore.store import from_url
     except ModuleNotFoundError:
         raise UsageError(
             f"{address} needs Feedline's cloud extra; in a clone of Feedline, run: "
@@ -116,7 +116,7 @@ def _store_of(address: str, page_seconds: float = 0) -> "ObjectStore":
     timeout = timedelta(seconds=page_seconds)
     retries: Any = {"max_retries": 20, "retry_timeout": timeout, "backoff": backoff}
     try:
-        return from_url(address, retry_config=retries)
+        return obstore.store.from_url(address, retry_config=retries)
     except (BaseError, ValueError) as error:
         raise UsageError(f"cannot use {address}: {gist(error)}") from None
 
