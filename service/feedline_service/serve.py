@@ -96,6 +96,7 @@ async def _run(
         builds = asyncio.gather(*given, return_exceptions=True)
         serving = asyncio.create_task(server.serve([listener]))
         tidying = asyncio.create_task(_return_memory_when_idle(service.budget))
+        watching = asyncio.create_task(catalog.watch())
         try:
             first: list[asyncio.Future[Any]] = [builds, serving]
             await asyncio.wait(first, return_when=asyncio.FIRST_COMPLETED)
@@ -107,6 +108,7 @@ async def _run(
             await serving
         finally:
             tidying.cancel()
+            watching.cancel()
             await catalog.close()
     if hopeless:
         raise FeedlineError("no pipeline could be served; the lines above say why")

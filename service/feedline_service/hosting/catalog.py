@@ -41,6 +41,7 @@ _log = logging.getLogger("feedline")
 NAME_PATTERN = r"[A-Za-z0-9_][A-Za-z0-9._-]{0,127}"
 _LOG_PROGRESS_SECONDS = 5
 _MENDING_PAUSE_SECONDS = 3
+_WATCH_SECONDS = 2
 
 
 def check_name(name: str) -> None:
@@ -91,6 +92,8 @@ class Catalog:
                 raise taken(name)
             is_under_way = entry.build and not (replace and entry.build.mends)
             if not same or not (is_under_way or (entry.hosted and not replace)):
+                if replace:
+                    await off_loop(self._overrule, name, entry, spec)
                 self._begin(name, entry, spec, is_put=True, replace=replace or same)
                 await self._tell_others(name, entry, {"progress": 0})
             build = entry.build
@@ -117,6 +120,7 @@ class Catalog:
     async def delete(self, name: str) -> None:
         async with self._turn(name) as entry:
             if entry.exists:
+                await off_loop(self._overrule, name, entry, None)
                 await off_loop(self._state.delete, name)
                 if entry.build:
                     entry.build.task.cancel()
@@ -125,6 +129,16 @@ class Catalog:
                 entry.build = entry.error = None
                 return await self._tell_others(name, entry, {})
         raise await self._absent(name)
+
+    async def watch(self) -> None:
+        """Takes in other servers' puts and deletes, since a stream that hangs asks for nothing."""
+        while True:
+            await asyncio.sleep(_WATCH_SECONDS)
+            seen = {name: entry.stamp for name, entry in self._entries.items() if entry.version}
+            with contextlib.suppress(OSError):
+                for name in await off_loop(self._state.changed, seen):
+                    async with self._turn(name):
+                        pass
 
     async def close(self) -> None:
         for name, entry in list(self._entries.items()):
@@ -156,21 +170,32 @@ class Catalog:
                 # Ranks come all at once, and one look will do for all who asked before it began.
                 if entry.looked_at <= asked_at and re.fullmatch(NAME_PATTERN, name):
                     await off_loop(self._take_in, name, entry)
-                self._see_to_damage(name, entry)
+                self._see_to_builds(name, entry)
                 yield entry
             finally:
                 if not entry.exists:
                     del self._entries[name]
 
     def _take_in(self, name: str, entry: Entry) -> None:
+        began, build = time.monotonic(), entry.build
+        if (latest := self._notices.overruling(name)) not in ("", entry.overruling):
+            entry.overruling = latest
+            if build and build.is_put and not latest.startswith(digest(build.spec._document())):
+                build.is_overruled = True
+                self._notices.withdraw_own(name)
         # The notice first: it is withdrawn only after the record is in place.
-        began, entry.notice = time.monotonic(), self._notices.read(name)
+        entry.notice = self._notices.read(name)
         self._keeper.take_in(name, entry)
         entry.looked_at = began
 
-    def _see_to_damage(self, name: str, entry: Entry) -> None:
+    def _overrule(self, name: str, entry: Entry, successor: PipelineSpec | None) -> None:
+        """A put that is under way may be another server's."""
+        if "progress" in entry.notice:
+            self._notices.overrule(name, digest(successor and successor._document()))
+
+    def _see_to_builds(self, name: str, entry: Entry) -> None:
         build, damage = entry.build, entry.damage
-        if build and build.mends and build.mends is not damage:
+        if build and (build.is_overruled or (build.mends and build.mends is not damage)):
             build.task.cancel()
             entry.build = None
         if damage and not entry.build and time.monotonic() >= damage.next_try:
@@ -270,7 +295,7 @@ class Catalog:
     async def _renew_notice(self, name: str, entry: Entry, build: Build) -> None:
         while True:
             await asyncio.sleep(RENEW_SECONDS)
-            async with self._lock(name):
+            async with self._turn(name):
                 if entry.build is build:
                     await self._tell_others(name, entry, build.news)
 

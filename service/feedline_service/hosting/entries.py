@@ -39,6 +39,8 @@ class Build:
     mends: Damage | None
     progress: int = 0
     lacks_slot: bool = False
+    is_overruled: bool = False
+    """Another server was asked to delete or replace the pipeline."""
     waiting: int = 0
     """The callers who would be told of a failure, which then need not be kept."""
     error: FeedlineError | None = None
@@ -60,6 +62,7 @@ class Entry:
     birth: Stamp | None = None
     """Of the state folder in which `stamp` was seen."""
     notice: dict[str, Any] = field(default_factory=dict)
+    overruling: str = ""
     looked_at: float = -math.inf
 
     @property

@@ -52,6 +52,24 @@ class Notices:
                 self._held[name] = file
                 cleanup.pop_all()
 
+    def withdraw_own(self, name: str) -> None:
+        """Leaves alone a notice that another server has posted since."""
+        with contextlib.suppress(OSError, KeyError):
+            if os.fstat(self._held[name].fileno()).st_nlink:
+                (self._folder / name).unlink()
+        self._let_go(name)
+
+    def overrule(self, name: str, successor: str) -> None:
+        """Asks whoever is indexing the name to stop, unless its spec has this digest."""
+        with contextlib.suppress(OSError):
+            (self._folder / f".{name}.overruled").write_text(f"{successor} {uuid.uuid4().hex}")
+
+    def overruling(self, name: str) -> str:
+        """The latest. It begins with the successor's digest, and differs from all before it."""
+        with contextlib.suppress(*UNREADABLE):
+            return (self._folder / f".{name}.overruled").read_text()
+        return ""
+
     def _let_go(self, name: str) -> None:
         if file := self._held.pop(name, None):
             file.close()

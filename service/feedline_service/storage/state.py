@@ -10,7 +10,7 @@ import json
 import os
 import shutil
 import time
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import asdict, dataclass
 from pathlib import Path
 from typing import Any, Literal
@@ -118,6 +118,11 @@ class StateFolder:
             return _stamp(self._file("pipelines", name))
         except FileNotFoundError:
             return None
+
+    def changed(self, stamps: Mapping[str, Stamp | None]) -> list[str]:
+        """The pipelines that have other stamps now. None, while the folder itself is gone."""
+        names = [name for name, stamp in stamps.items() if self.stamp(name) != stamp]
+        return names if (self.path / "pipelines").is_dir() else []
 
     def read(self, shelf: Shelf, name: str) -> Record | None:
         file = self._file(shelf, name)
