@@ -38,6 +38,16 @@ def test_a_pool_that_others_keep_busy_is_not_blamed_by_a_pipeline_that_needs_non
     assert limits == ["workers", "server"]
 
 
+def test_a_new_pipeline_does_not_count_the_pools_earlier_work():
+    pool = PoolLoad()
+    with pool.task(workers=1):
+        time.sleep(0.01)
+    meter = Meter(pool)
+    meter.open_stream()
+    meter.count(batches=1)
+    assert meter.recent(1)["pool"]["busy"] == 0
+
+
 @pytest.mark.full
 @pytest.mark.alone
 def test_a_pause_between_epochs_is_not_the_trainers_time(server, tmp_path):

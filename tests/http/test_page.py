@@ -106,6 +106,7 @@ def test_a_sleeping_trainer_is_named_and_its_rate_never_overstated(page, guarded
     page.goto(guarded.url)
     sign_in(page)
     expect(page.locator("#verdict")).to_have_text("No trainer is drawing from it now.")
+    assert "Workers busy" not in page.locator("#counts").inner_text()
     with Client(guarded.url, token="reader").loader("a-photos") as loader:
         for _ in zip(range(100), loader.forever(), strict=False):
             page.wait_for_timeout(300)
@@ -265,6 +266,21 @@ def test_the_server_frozen_killed_and_back_with_more_than_twenty_pipelines(
         expect(page.locator("#batch .problem")).to_be_visible()
         server.start()
         expect(page.locator(".tile .id")).to_have_text(["id 2", "id 3"])
+        expect(page.locator(".problem:visible")).to_have_count(0)
+
+
+def test_a_server_that_can_start_no_worker_says_so_until_it_can(browser, roots, tmp_path):
+    broken = tmp_path / "broken"
+    prelude = f"import os\nif os.path.exists({str(broken)!r}): os._exit(3)"
+    with Server(roots=roots, workers=1, prelude=prelude) as server, browser.new_page() as page:
+        server.client.put("p", write_numbered(tmp_path / "images", 2))
+        broken.touch()
+        for worker in server.workers:
+            worker.kill()
+        page.goto(server.url)
+        expect(page.locator("#unready")).to_contain_text("cannot start a worker")
+        broken.unlink()
+        expect(page.locator(".tile")).to_have_count(1)
         expect(page.locator(".problem:visible")).to_have_count(0)
 
 

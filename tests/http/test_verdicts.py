@@ -6,11 +6,12 @@ import time
 import pytest
 
 import feedline
-from feedline import Client, Pipeline, ops
-from support.data import write_numbered
+from feedline import Client, Pipeline, ops, sources
+from support.data import encode, picture, write_numbered
 from support.proxies import Fault, FaultyProxy
 from support.servers import Server, wait_until
 from support.slow import SlowDisk, linger
+from support.small_s3 import SmallS3
 from support.streams import bulky
 from support.tiers import kept_processes
 
@@ -110,6 +111,27 @@ def test_slow_storage_is_named(server):
     server.client.put("storage", Pipeline(SlowDisk(seconds=0.03)).batch(8))
     verdict, stats = judged(server, "storage", 0.01)
     assert verdict["limit"] == stats["verdict"]["limit"] == "storage"
+
+
+def test_a_slow_object_store_is_named():
+    objects = {f"a/{number}.jpg": encode(picture(8, 8)) for number in range(200)}
+    with (
+        SmallS3(objects) as store,
+        Server(roots=["s3://slow"], env=store.variables, workers=1) as server,
+    ):
+        server.client.put("s3", Pipeline(sources.ImageFolder("s3://slow")).batch(4))
+        store.fault = lambda: time.sleep(0.15)
+        verdict, stats = judged(server, "s3", 0.005)
+    assert verdict["limit"] == stats["verdict"]["limit"] == "storage"
+
+
+def test_a_buffer_that_leaves_workers_idle_is_blamed_on_the_server(roots, tmp_path):
+    spec = write_numbered(tmp_path, 200).map(ops.Resize([128, 128]), linger(seconds=0.1)).batch(1)
+    one_batch = "--max-buffer-bytes=60000"
+    with Server("--plugin=support.slow", one_batch, roots=roots, workers=4) as server:
+        server.client.put("buffer", spec)
+        verdict, stats = judged(server, "buffer", 0.005)
+    assert verdict["limit"] == stats["verdict"]["limit"] == "server"
 
 
 @pytest.mark.parametrize("fits_in_buffers", [False, True])

@@ -30,13 +30,13 @@ def judge(servers: Sequence[Stats], loader: Report) -> Verdict:
     if loader.waiting is None:
         return undecided("It is too early to tell: the trainer has taken one batch at most.")
     if loader.waiting < _WAIT_THAT_MATTERS:
-        text = f"The trainer is the limit: it waits {loader.waiting:.0%} of its time."
+        text = f"The trainer is the limit: it waits {loader.waiting:.0%} of its time"
         if loader.starting >= _WAIT_THAT_MATTERS:
             text += (
-                f" Besides, {loader.starting:.0%} went to waiting for an epoch's first batch, "
-                "which prefill() and forever() fetch ahead."
+                f" within an epoch. It spent {loader.starting:.0%} waiting for an epoch's first "
+                "batch, which prefill() and forever() fetch ahead"
             )
-        return _plain("trainer", text)
+        return _plain("trainer", text + ".")
     if loader.stalled > 0.5:
         return undecided(
             f"The trainer waits {loader.waiting:.0%} of its time, mostly because batches stopped "

@@ -59,7 +59,7 @@ class _Mark(NamedTuple):
 class Meter:
     def __init__(self, pool: PoolLoad) -> None:
         self._pool, self.load, self.streams = pool, PoolLoad(pool), 0
-        self.totals: defaultdict[str, float] = defaultdict(float)
+        self.totals: defaultdict[str, float] = defaultdict(float, busy=pool.busy_seconds)
         self.stages: defaultdict[str, float] = defaultdict(float)
         self.bad_samples, self.reports = BadSamples(), Reports()
         self._latest = time.monotonic()

@@ -4,7 +4,7 @@ import { activityOf, forgetActivity, noteActivity, showActivity } from "./activi
 import { showBatch } from "./batch.js";
 import * as parts from "./parts.js";
 import { hashOf, place } from "./place.js";
-import { Outage, Refusal, forgetFailures, get, versionOf } from "./server.js";
+import { Outage, Refusal, forgetFailures, get, versionOf, whyUnready } from "./server.js";
 
 const { byId } = parts;
 const POLL_MILLISECONDS = 1000;
@@ -75,8 +75,12 @@ function showHeading(name, pipeline) {
 
 async function relist(signal) {
   const began = Date.now();
-  const [listing, info] = await Promise.all(["pipelines", "info"].map((to) => get(to, {}, signal)));
+  const asked = ["pipelines", "info"].map((to) => get(to, {}, signal));
+  const [listing, info, reason] = await Promise.all([...asked, whyUnready(signal)]);
   pipelines = listing.pipelines;
+  const unready = `The server is not ready: ${reason}.`;
+  if (byId("unready").textContent !== unready) byId("unready").textContent = unready;
+  byId("unready").hidden = !reason;
   byId("server").textContent = `v${info.version} · ${parts.counted(info.workers, "worker")}`;
   // Descriptions can be large, so a listing that was slow is asked for less often.
   listingDue = began + Math.min(10 * (Date.now() - began), LONGEST_LISTING_PAUSE);
@@ -107,6 +111,7 @@ function showOffline(reason = "The server is not answering") {
   if (!byId("offline").hidden && byId("offline").textContent === text) return;
   byId("offline").textContent = text;
   byId("offline").hidden = false;
+  byId("unready").hidden = true;
   forgetActivity();
   show();
 }

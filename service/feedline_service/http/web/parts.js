@@ -100,7 +100,8 @@ export function counts(stats, isLive) {
     ["Streams", number(stats.streams)],
     ["Sent", number(stats.samples)],
     ["Bad", number(stats.bad_samples)],
-    ["Workers busy", `${number(isLive ? 100 * stats.pool.busy : 0)}% of ${stats.pool.workers}`],
+    // An idle pipeline has the figure of its last run, and others may have the workers now.
+    isLive && ["Workers busy", `${number(100 * stats.pool.busy)}% of ${stats.pool.workers}`],
     lookups && ["Cache hits", `${number((100 * stats.cache.hits) / lookups)}%`],
   ].filter(Boolean).map(([name, value]) => make("div", make("dt", name), make("dd", value)));
 }
@@ -183,13 +184,15 @@ function parameters(stage) {
   return make("small", text);
 }
 
+const breakable = (name) => name.split(/(?<=_)/).flatMap((word) => [word, make("wbr")]);
+
 function stageCard(stage, place) {
   // Pictures always show, so that the eye can follow them. Other fields show when they change.
   const changed = stage.fields.filter((field) => stage.changed.includes(field.name));
   const pictures = stage.fields.filter((field) => field.picture);
   return make(
     stage.error ? "li.stage.failed" : "li.stage",
-    having(make("h3", make("i", place), make("code", stage.op)), { title: stage.place }),
+    having(make("h3", make("i", place), make("code", breakable(stage.op))), { title: stage.place }),
     parameters(stage),
     make(
       "div.result",

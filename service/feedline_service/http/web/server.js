@@ -28,6 +28,10 @@ export async function ask(path, query = {}, signal = undefined) {
 
 export const get = async (...request) => (await ask(...request)).json().catch(unanswered);
 
+// A server whose workers are gone still answers everything else.
+export const whyUnready = (signal) =>
+  ask("../readyz", {}, signal).then(() => "", (error) => (error instanceof Outage ? error.message : ""));
+
 // Fills an element from a pipeline's route, unless it shows that already. A newer call stops an
 // older one. It says whether the element shows the answer.
 export function load(element, pipeline, route, query, render) {
