@@ -141,6 +141,24 @@ def test_if_most_texts_do_the_advice_works(table):
     assert column(table(content, fields), "answer") == ["no", "as x.jpg", "y.jpg"]
 
 
+def test_one_column_with_the_row_numbers_that_pandas_writes(table):
+    assert outcomes(table(",answer\n0,yes\n1,no\n")) == [{"answer": "yes"}, {"answer": "no"}]
+    source = table(",photo\n7,a.jpg\n3,b.jpg\n")
+    assert outcomes(source) == [{"image": b"a.jpg"}, {"image": b"b.jpg"}]
+    assert about(source)["corrections"]
+    assert column(table(",Survey\nid,answer\n0,yes\n"), "answer") == ["yes"]
+
+
+def test_a_column_that_only_later_files_have_is_warned_of(tmp_path):
+    write(tmp_path / "0.csv", "text\na\n")
+    for name in ("1.csv", "2.csv"):
+        write(tmp_path / name, "Text,stars\nb,5\n")
+    assert about(Csv(tmp_path))["warnings"] == [
+        f"left out, since the first file lacks them: stars of {tmp_path}/1.csv"
+    ]
+    assert not warned(Csv(tmp_path, ["text"]))
+
+
 def test_a_separator_is_found_though_most_cells_are_empty(table):
     assert column(table("word,gloss\na,\nb,\nc,\nd,x\n"), "word") == list("abcd")
 

@@ -171,6 +171,7 @@ class _Tables:
         self._is_remote = False
         self._warnings: list[str] = []
         self._repeats = Repeats()
+        self._met: set[str] = set()  # The `letters_of` each column so far.
 
     def split(self, file: Stretch) -> Iterator[Spans]:
         keys = [spec.key or name for name, spec in (self._source.fields or {}).items()]
@@ -179,6 +180,7 @@ class _Tables:
         kept = islice(table.rows(), self._source.limit and self._source.limit - self._rows)
         while rows := list(islice(kept, _ROWS_AT_ONCE)):
             self._columns = self._columns or self._choose(table, file.name)
+            self._note_columns(table, file.name)
             self._store(rows, table, file)
             self._rows += len(rows)
             if self._rows == self._source.limit:  # The scan will not ask for more.
@@ -192,6 +194,14 @@ class _Tables:
             _Cells(name, table.names[_place_of(key, table, file)], spec, f"column{number}")
             for number, (name, key, spec) in enumerate(chosen)
         ]
+
+    def _note_columns(self, table: Table, file: str) -> None:
+        late = [name for name in table.names if name and letters_of(name) not in self._met]
+        if late and self._rows and not self._source.fields:
+            self._warnings.append(
+                f"left out, since the first file lacks them: {', '.join(late[:20])} of {file}"
+            )
+        self._met.update(map(letters_of, late))
 
     def _store(self, rows: list[Row], table: Table, file: Stretch) -> None:
         index, has_files = self._scan.index, np.ones(len(rows), bool)

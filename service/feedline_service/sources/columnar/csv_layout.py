@@ -117,11 +117,25 @@ def find_layout(
     has_paths = lists_pictures(rows)
     above = list(takewhile(lambda row: not (has_paths and has_path(row)), rows))
     width = _usual_width(rows)
-    header = _find_header(above, width, has_paths, known, file)
+    if _is_one_indexed_column(rows) and not _names_no_header(known):
+        header: Row | None = rows[0]
+    else:
+        header = _find_header(above, width, has_paths, known, file)
     # A row that lacks its path must show as a bad one, and not pass for a title.
     titles = takewhile(lambda row: len(row.cells) < width, above)
     top = header.line if header else max((row.line for row in titles), default=0)
     return Layout(header, top, [row for row in rows if row.line > top], has_paths)
+
+
+def _is_one_indexed_column(rows: list[Row]) -> bool:
+    """As pandas writes it: the header has no name for the row numbers, and so looks like a title."""
+    if len(rows) < 2 or len(rows[0].cells) != 2 or rows[0].cells[0] or has_path(rows[0]):
+        return False
+    return all(len(row.cells) <= 2 and row.cells[0].isdigit() for row in rows[1:])
+
+
+def _names_no_header(known: Collection[str]) -> bool:
+    return any(re.fullmatch(r"column\d+", name) for name in known)
 
 
 def _find_header(
@@ -139,7 +153,7 @@ def _find_header(
                 )
             return row
     # With no path to tell a row from a header, only a key such as column_1 says there is none.
-    if wide and not has_paths and not any(re.fullmatch(r"column\d+", name) for name in known):
+    if wide and not has_paths and not _names_no_header(known):
         return wide[0]
     if wide and has_paths and not any(map(str.isdigit, wide[-1].cells)):
         return wide[-1]

@@ -45,6 +45,8 @@ class Table:
         if self._layout.first_rows and count > _LINES_SURVEYED:
             ledger.corrected("a CSV table is read even if its first row ends far down")
         self.names, self.first_rows = self._layout.names, self._layout.first_rows
+        if len(self.names) == 2 and not self.names[0]:
+            ledger.corrected("a CSV header may name one column, beside unnamed row numbers")
         self._quoting = Quoting(self.separator)
 
     def _head(self, count: int) -> list[str]:
