@@ -119,6 +119,12 @@ def test_arrays_that_are_not_picked_are_counted(tmp_path):
     assert about["left_out"] == {"arrays that fields does not name": 3}
 
 
+def test_shards_with_no_rows_are_counted(tmp_path):
+    save_all(tmp_path, {"x0.npy": LABELS, "x1.npy": []})
+    about = reader_of(sources.Arrays(tmp_path)).index.summary.about
+    assert about["left_out"] == {"arrays that have no rows": 1}
+
+
 def test_columns_keep_the_fingerprint_that_the_release_gave_them(tmp_path):
     save_all(
         tmp_path, {"x1.npy": [1, 2], "x2.npy": [1, 3], "z.npz": {"a": [1, 2], "b": ["a", "b"]}}

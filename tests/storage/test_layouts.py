@@ -56,6 +56,16 @@ def test_each_file_is_read_or_counted(tmp_path, extension):
 
 
 @every_format
+def test_a_file_with_no_samples_is_counted(tmp_path, extension):
+    source, empty = shards(tmp_path, extension, "a", "c"), tmp_path / f"b.{extension}"
+    {"parquet": write_parquet, "tar": write_tar}.get(extension, lambda *_: empty.touch())(empty, {})
+    assert texts(source(tmp_path)) == ["a", "c"]
+    assert about(source(tmp_path))["left_out_examples"] == {
+        "files that hold no samples": [str(empty)]
+    }
+
+
+@every_format
 def test_a_side_folder_is_read_only_if_it_is_named(tmp_path, extension):
     source = shards(tmp_path, extension, "job/_temporary/a")
     for path in ("job/_temporary", "*/_temporary/*"):
@@ -89,6 +99,16 @@ def test_splits_are_joined_quietly_only_if_each_is_named(tmp_path, extension, na
         assert all(name in warning for name in names)
     assert texts(source(tmp_path)) == list(names)
     assert "warnings" not in about(source(f"{tmp_path}/{{{','.join(names)}}}*"))
+
+
+@pytest.mark.parametrize(
+    "splits", [("train", "unsupervised"), ("test_matched", "test_mismatched"), ("dev/a", "dev/b")]
+)
+def test_a_hubs_split_may_have_any_name(tmp_path, splits):
+    shards(tmp_path, "parquet", *(f"{each}-0000{n}-of-00002" for each in splits for n in (0, 1)))
+    (warning,) = about(sources.Parquet(tmp_path))["warnings"]
+    assert ", ".join(f"{each}-00000-of-00002.parquet" for each in splits) in warning
+    assert "warnings" not in about(sources.Parquet(tmp_path / f"{splits[0]}-*"))
 
 
 def test_a_word_within_a_name_is_no_split(tmp_path):

@@ -146,6 +146,8 @@ def scan_spans(
                     entry["sums"] = stretch.summing.store(
                         scan.index, None if digests_values else end
                     )
+        if count == entry["first"]:
+            scan.ledger.leave_out("files that hold no samples", stretch.name)
         if count == limit:
             break
     names = [[file["name"], file["size"], file["first"]] for file in files]

@@ -130,11 +130,12 @@ def find_files(
                 + "".join(causes)
             )
         ledger.add(passed)
-        ledger.warnings += passed.warnings
+        for warning in passed.warnings:
+            ledger.warn(warning)
         if end_to_end and len(splits := one_of_each_split(names)) > 1:
             ledger.warn(
                 f"{printable(path)} seems to hold several splits, which are read as one: "
-                f"{printable(', '.join(splits))}; name the files of one with a pattern such as "
+                f"{printable(', '.join(splits[:5]))}; name the files of one with a pattern such as "
                 "train*, or list the splits in path if you want them all"
             )
         found += ((base, name) for name in names)

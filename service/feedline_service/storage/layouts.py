@@ -25,6 +25,7 @@ _SPLIT = re.compile(
     r"|(?P<test>test(ing)?|eval(uation)?))(?![a-z])",
     re.IGNORECASE,
 )
+_HUB_SHARD = re.compile(r"(?:^|/)(\w+)-\d{5}-of-\d{5}[^/]*$")  # A hub's split may have any name.
 _NULL_PARTITION = "__HIVE_DEFAULT_PARTITION__"
 FoundFile = tuple[str, str]
 """The path that a spec names, up to any wildcard, and a file's name below that."""
@@ -36,11 +37,12 @@ def is_writers_own(name: str) -> bool:
 
 
 def one_of_each_split(names: Iterable[str]) -> list[str]:
-    """The first name that says train, the first that says validation, and the first for test."""
-    firsts: dict[str | None, str] = {}
+    """The first name that says train, the first that says test, and so on."""
+    firsts: dict[tuple[str | None, str | None], str] = {}
     for name in names:
-        if word := _SPLIT.search(name):
-            firsts.setdefault(word.lastgroup, name)
+        word, shard = _SPLIT.search(name), _HUB_SHARD.search(name)
+        if word or shard:
+            firsts.setdefault((word and word.lastgroup, shard and shard[1]), name)
     return list(firsts.values())
 
 

@@ -5,7 +5,7 @@ import os
 from bisect import bisect_right
 from collections.abc import Callable, Mapping, Sequence
 from functools import cached_property, partial
-from itertools import accumulate
+from itertools import accumulate, chain
 from typing import Any
 
 import numpy as np
@@ -53,6 +53,9 @@ class ArraysReader(Reader[Arrays], reads=Arrays):
             )
             columns[name] = _column(parts, spec, f"column{len(fields)}", scan)
             picked[key] = stored[key]
+        for part in chain(*picked.values()):
+            if not part.shape[0]:
+                scan.ledger.leave_out("arrays that have no rows", printable(part.path or part.key))
         for key in sorted(stored.keys() - picked):
             scan.ledger.leave_out("arrays that fields does not name", key, len(stored[key]))
         check_paired(picked)
