@@ -101,6 +101,23 @@ def test_fields_tell_shards_from_columns_where_names_do_not(tmp_path, numbers, f
 
 
 @pytest.mark.parametrize(
+    ("names", "columns"),
+    [
+        (["x_000_uint16", "x_001_uint16"], {"x_uint16": [0, 1]}),
+        (["part-000-00000", "part-001-00000"], {"part": [0, 1]}),
+        (["p-000-000", "p-000-001", "p-001-000", "p-001-001"], {"p": [0, 1, 2, 3]}),
+        (["000_v1", "000_v2", "001_v1", "001_v2"], {"v1": [0, 2], "v2": [1, 3]}),
+        (["x_000_u8", "x_001_u8", "y_000_u16", "y_001_u16"], {"x_u8": [0, 1], "y_u16": [2, 3]}),
+        (["v1_000", "v2_000"], {"v1_000": [0], "v2_000": [1]}),
+    ],
+)
+def test_a_shards_number_need_not_be_the_last_in_its_name(tmp_path, names, columns):
+    save_all(tmp_path, {f"{name}.npy": [number] for number, name in enumerate(names)})
+    rows = read_all(sources.Arrays(tmp_path))
+    assert {name: [row[name] for row in rows] for name in rows[0]} == columns
+
+
+@pytest.mark.parametrize(
     ("files", "says"),
     [
         ({"x0.npy": LABELS, "x1.npy": [0.5]}, r"x1\.npy has rows of float64 \[\] and .*x0\.npy"),

@@ -14,8 +14,8 @@ from feedline._wire.tensors import Array
 from feedline_service.core.ledger import Ledger
 from feedline_service.storage.roots import printable
 
-_LAST_NUMBER = re.compile(r"[-_. ]*([0-9]+)([-_]of[-_][0-9]+)?(?=[^0-9]*$)")
-_PADDED = re.compile(r"0[0-9]{2,}")
+_NUMBER = re.compile(r"([-_. ]*[0-9]+(?:[-_]of[-_][0-9]+)?)")
+_PADDED = re.compile(r"[-_. ]*0[0-9]{2,}|.*of.*")
 
 
 @dataclass(frozen=True)
@@ -42,7 +42,7 @@ def arranged(found: list[Stored], wanted: Collection[str], ledger: Ledger) -> Ar
     series = _series(found)
     numbered = [parts for _, parts in series if len(parts) > 1]
     if not wanted and not has_twins and _is_one_length(apart):
-        is_padded = all(any(map(_is_padded, parts)) for parts in numbered)
+        is_padded = all(_padded([part.key for part in parts]) for parts in numbered)
         if not (numbered and all(map(_are_alike, numbered))):
             return apart
         if not (is_padded and _is_one_length(dict(series))):
@@ -75,9 +75,10 @@ def with_rows(parts: list[Stored]) -> list[Stored]:
 
 def check_paired(arrays: Arranged) -> None:
     """With a shard of each missing, the lengths could agree and the rows be out of step."""
-    seen: dict[int, tuple[str, list[int]]] = {}
+    seen: dict[int, tuple[str, list[list[int]]]] = {}
     for key, parts in arrays.items():
-        numbers = [int(number[1]) for part in parts if (number := _LAST_NUMBER.search(part.path))]
+        found = ([*map(int, re.findall("[0-9]+", part.path))] for part in parts)
+        numbers = [list(each) for each in zip(*found, strict=False) if len(set(each)) > 1]
         other, theirs = seen.setdefault(len(parts), (key, numbers))
         if len(parts) > 1 and numbers != theirs:
             raise SpecError(
@@ -87,12 +88,17 @@ def check_paired(arrays: Arranged) -> None:
 
 
 def _series(found: list[Stored]) -> list[tuple[str, list[Stored]]]:
-    """Arrays whose files differ only in a number, and the key that is left without it."""
+    """Arrays whose files differ only in their shard's number, and the key that is left."""
+    kin: dict[tuple[str, str], list[str]] = defaultdict(list)
+    for array in found:
+        kin[_pattern(array)].append(array.key)
+    places = {pattern: _padded(keys) or [*_varying(keys)][-1:] for pattern, keys in kin.items()}
     series: dict[tuple[str, str], list[Stored]] = defaultdict(list)
     for array in found:
         folder, file = os.path.split(array.path)
-        if printable(os.path.splitext(file)[0]) == array.key and _LAST_NUMBER.search(array.key):
-            name = _LAST_NUMBER.sub("", array.key, 1).strip("-_. ")
+        if printable(os.path.splitext(file)[0]) == array.key and (own := places[_pattern(array)]):
+            pieces = enumerate(_NUMBER.split(array.key))
+            name = "".join(piece for place, piece in pieces if place not in own).strip("-_. ")
             series[name or printable(os.path.basename(folder)).strip(".") or "array", folder] += [
                 array
             ]
@@ -101,9 +107,19 @@ def _series(found: list[Stored]) -> list[tuple[str, list[Stored]]]:
     return [(name if parts[1:] else parts[0].key, parts) for (name, _), parts in series.items()]
 
 
-def _is_padded(array: Stored) -> bool:
-    number = _LAST_NUMBER.search(array.key)
-    return bool(number and (number[2] or _PADDED.fullmatch(number[1])))
+def _pattern(array: Stored) -> tuple[str, str]:
+    return os.path.dirname(array.path), _NUMBER.sub("0", array.key)
+
+
+def _varying(keys: list[str]) -> dict[int, set[str]]:
+    """The numbers in which the keys differ, by their places once a key is split at its numbers."""
+    pieces = map(set, zip(*map(_NUMBER.split, keys), strict=False))
+    return {place: numbers for place, numbers in enumerate(pieces) if len(numbers) > 1}
+
+
+def _padded(keys: list[str]) -> list[int]:
+    """The places of those that surely count shards, as 007 and 7-of-9 do."""
+    return [place for place, each in _varying(keys).items() if any(map(_PADDED.fullmatch, each))]
 
 
 def _is_one_length(arrays: Mapping[str, list[Stored]]) -> bool:
