@@ -252,7 +252,7 @@ def test_ops_on_lists_of_texts_meet_a_null(lines, client, host):
 
 @pytest.mark.parametrize(
     ("value", "is_doubtful"),
-    [("clips/0.wav", True), (["a b.JPG"], True), ("It was late.", False), ("1.5", False)],
+    [("0.wav", True), (["clips/a (2).JPG"], True), ("It was late.", False), ("1.5", False)],
 )
 def test_bytes_are_the_text_itself_and_paths_are_pointed_out(lines, value, is_doubtful):
     source = lines([{"x": value}], {"x": {"dtype": "bytes"}})

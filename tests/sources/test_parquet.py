@@ -252,3 +252,17 @@ def test_labels_that_name_no_class_are_kept_and_warned_of(tmp_path):
     (warning,) = about(Parquet(path))["warnings"]
     assert warning.startswith("3 value(s) of 'label' name no class: -1, 2.")
     assert "warnings" not in about(Parquet(path, ["image"]))
+
+
+def test_a_message_may_have_no_content(tmp_path, client, host):
+    contents = [["hi"], ["", None, "bye"], None, [None], ["so", "long"], [None, "a"]]
+    chats = [row and [{"role": "user", "content": each} for each in row] for row in contents]
+    path = write_parquet(tmp_path / "a.parquet", {"messages": chats}, row_group_size=2)
+    source = Parquet(path, {"text": "messages.content"})
+    assert about(source)["corrections"]
+    assert "corrections" not in about(Parquet(path, ["messages.role"]))
+    found = outcomes(source)
+    assert found.pop(2) == f"{path}, row 2: 'messages.content' holds a null"
+    assert found == [{"text": row} for row in contents if row]
+    batch = next(iter(client.loader(host(Pipeline(source).batch(2)))))
+    assert list(map(list, batch["text"])) == contents[:2]

@@ -19,7 +19,7 @@ from feedline_service.core.digests import digest
 from feedline_service.fields.field import Field
 from feedline_service.sources.columnar._parquet_columns import Choice
 from feedline_service.sources.columnar._parquet_schema import is_list, leaves_of
-from feedline_service.sources.columnar.columns import Column, usual, with_columns
+from feedline_service.sources.columnar.columns import TEXTS, Column, usual, with_columns
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Spans, Stretch, refuse_other_format
 from feedline_service.storage.index import Summary
@@ -73,6 +73,7 @@ class Copier:
             ]
         warnings += [_about_classless(c, n) for c in columns if (n := self._classless[c.how[0]])]
         unused = {c.how[0] for c in choice.columns if c.key in choice.added and c not in columns}
+        gaps = [name for c in columns if self._scan.index.size_of(name := f"{c.how[0]}.gaps")]
         # Of the values, whether they are kept in the index or read in place.
         hashes = {
             name: each.hexdigest()
@@ -80,6 +81,9 @@ class Copier:
             if name.partition(".")[0] not in unused
         }
         content, classes = [found.content, digest(hashes)], choice.classes(columns)
+        if gaps:
+            self._scan.ledger.corrected("a list of texts in Parquet may hold nulls")
+            content.append(self._scan.index.digest_of(*gaps))
         return with_columns(found, columns, content, classes=classes, warnings=warnings)
 
     def _copy(self, file: Stretch) -> Iterator[Spans]:
@@ -144,6 +148,10 @@ class Copier:
                     numbers[(numbers < 0) | (numbers >= len(names))].tolist()
                 )
             return
+        if kind == "text" and column.field == TEXTS and values.null_count:
+            first = self._totals[f"{name}.bounds0"] - len(values)
+            is_null = values.is_null().to_numpy(zero_copy_only=False)
+            self._scan.index.extend(f"{name}.gaps", first + np.flatnonzero(is_null))
         values = values.cast(pa.large_string()) if kind == "text" else values
         values = values.cast(pa.large_binary()).fill_null(b"")
         data, sizes = _bytes_of(values)

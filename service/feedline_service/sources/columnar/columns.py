@@ -22,6 +22,8 @@ from feedline_service.sources.spans import SpannedReader
 from feedline_service.storage.index import Summary
 from feedline_service.storage.roots import reading
 
+TEXTS = Field(TEXT, shape=(None,))
+"""The one type that may hold nulls, as the contents of a chat's messages do."""
 _PLAIN_TYPES: dict[Kind | None, type] = {TEXT: str, BYTES: bytes}
 _READS_AT_ONCE, _VALUES_AT_ONCE = 32, 1024
 

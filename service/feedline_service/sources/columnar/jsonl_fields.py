@@ -9,15 +9,13 @@ from feedline._specs.field_spec import FieldSpec
 from feedline.sources import Jsonl
 from feedline_service.core.ledger import Ledger
 from feedline_service.fields.field import OPEN, Field
-from feedline_service.fields.kinds.strings import TEXT
 from feedline_service.fields.values import declare
-from feedline_service.sources.columnar.columns import Column, no_such_key, usual, wanted
+from feedline_service.sources.columnar.columns import TEXTS, Column, no_such_key, usual, wanted
 from feedline_service.sources.columnar.json_survey import Survey, Values, keys_in, stored_type
 from feedline_service.sources.columnar.json_values import pick, wish_of
 
 _MOST_KEYS, _KEYS_NAMED = 1000, 20
-_PATH = re.compile(r"\S.{0,250}\w\.[A-Za-z]\w{1,4}")
-_TEXTS = Field(TEXT, shape=(None,))
+_PATH = re.compile(r".{0,250}[^\s.]\.[A-Za-z]\w{1,4}")
 _AS_IT_IS = " (kind: list keeps a list as it is)"
 _TYPED_BY_ALL = "JSON Lines are typed by all of their lines"
 
@@ -43,7 +41,7 @@ class Census:
             return all(isinstance(_found(each, key), list) for each in self._first_objects)
         if spec.kind or not (found := self._first[key].field):
             return not (spec.kind and self._first[key].is_present)
-        return found == _TEXTS or not (spec.dtype or found.dtype in (None, "float64"))
+        return found == TEXTS or not (spec.dtype or found.dtype in (None, "float64"))
 
     @property
     def needs_all(self) -> bool:
@@ -66,7 +64,7 @@ class Census:
         """Such a key makes no line bad, so it is a field even if the first lines show no type."""
         if not ((values := self._all.get(key)) and (field := values.field) and field.shape):
             return False
-        return values.count == self._objects and (field == _TEXTS or not values.has_nulls)
+        return values.count == self._objects and (field == TEXTS or not values.has_nulls)
 
     def _column(self, name: str, key: str, spec: FieldSpec) -> Column:
         first = self._first[key]
@@ -79,7 +77,7 @@ class Census:
         was_read = first.field or (first.is_present and spec.dtype)
         if was_read and field != declare(stored_type(key, first.field, spec), spec):
             self._ledger.corrected(_TYPED_BY_ALL)
-        if every.has_nulls and field == _TEXTS:
+        if every.has_nulls and field == TEXTS:
             self._ledger.corrected("a list of texts in JSON Lines may hold nulls")
             return Column(name, key, field, "nulls")
         return Column(name, key, field, wish_of(spec, field))

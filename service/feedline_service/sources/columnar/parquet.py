@@ -12,6 +12,7 @@ from feedline._errors import SpecError
 from feedline._wire.tensors import Array
 from feedline.sources import Parquet
 from feedline_service.core.failures import BadSampleError
+from feedline_service.fields.kinds.nested import Items
 from feedline_service.sources.columnar.columns import Column, ColumnReader
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import scan_spans
@@ -47,8 +48,10 @@ class ParquetReader(ColumnReader[Parquet], reads=Parquet):
         for column in columns:
             name, kind, axes = column.how
             if self.index[f"{name}.nulls"][sample_id]:
-                raise BadSampleError(f"{column.key!r} {'holds a' if axes else 'is'} null")
-            if axes:
+                if not (texts := self._with_gaps(sample_id, name)):
+                    raise BadSampleError(f"{column.key!r} {'holds a' if axes else 'is'} null")
+                yield texts
+            elif axes:
                 yield self._nested(sample_id, column)
             elif kind == "array":
                 yield np.array(self.index[name][sample_id])
@@ -59,6 +62,17 @@ class ParquetReader(ColumnReader[Parquet], reads=Parquet):
             else:
                 size = self.index[f"{name}.sizes"].item(sample_id)
                 yield self.spans.read_at(sample_id, offset, size)
+
+    def _with_gaps(self, sample_id: int, name: str) -> Items:
+        """A list of texts of which some are null. Empty if the row is null in any other way."""
+        if (gaps := self.index.get(f"{name}.gaps")) is None:
+            return Items()
+        bounds = self.index[f"{name}.bounds0"][sample_id : sample_id + 2]
+        nulls = set(gaps[slice(*np.searchsorted(gaps, bounds))].tolist())
+        return Items(
+            None if each in nulls else decoded(self.index.blob(name, each))
+            for each in range(*bounds)
+        )
 
     def _nested(self, sample_id: int, column: Column) -> Any:
         name, kind, axes = column.how
