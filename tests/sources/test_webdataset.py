@@ -265,3 +265,29 @@ def test_sparse_members_give_the_files_that_gnu_tar_packed(tmp_path, form, packi
     assert reader_of(source).index.summary.about["corrections"]
     with pytest.raises(DataError, match="--max-spool-bytes"):
         reader_of(source, max_spool_bytes=holed.size)
+
+
+def shard_of_arrays(path, *arrays):
+    members = {}
+    for number, array in enumerate(arrays):
+        np.save(file := io.BytesIO(), array)
+        members[f"{number}.npy"] = file.getvalue()
+    return write_tar(path, members)
+
+
+@pytest.mark.parametrize("filled", [np.array([2**60 + 1]), np.ones((2, 4), np.float32)])
+def test_an_empty_array_takes_its_type_from_the_others(tmp_path, filled):
+    source = WebDataset(shard_of_arrays(tmp_path / "a.tar", [], filled, []))
+    arrays = [sample["npy"] for sample in read_all(source)]
+    assert [array.tolist() for array in arrays] == [[], filled.tolist(), []]
+    assert {(array.dtype, array.ndim) for array in arrays} == {(filled.dtype, filled.ndim)}
+    assert reader_of(source).index.summary.about.keys() == {"left_out", "corrections"}
+
+
+def test_arrays_that_the_first_ones_type_may_round_are_warned_of(tmp_path):
+    path = shard_of_arrays(tmp_path / "a.tar", np.float16([1]), [], [1.0001])
+    (warning,) = reader_of(WebDataset(path)).index.summary.about["warnings"]
+    assert "cast to float16, the type of the first, though others are float64" in warning
+    declared = WebDataset(path, {"npy": {"dtype": "float64"}})
+    assert outcomes(declared)[2] == {"npy": [1.0001]}
+    assert reader_of(declared).index.summary.about == {"left_out": {}}

@@ -105,6 +105,9 @@ class WebDatasetReader(ColumnReader[WebDataset], reads=WebDataset):
                     if name not in documents:
                         documents[name] = json_values.parse(data)
                     yield json_values.value_at(documents[name], inner, wish)
+                elif form == "npy" and column.field.shape and not column.field.shape[0]:
+                    value = _parsed(data, form)
+                    yield [] if np.shape(value) == (0,) else value
                 else:
                     yield _parsed(data, form)
             except BadSampleError as error:
@@ -286,7 +289,23 @@ class _Shards:
             lacking = f"the first .{extension} members have no key"
             return Survey(values).type_of(inner, spec, lacking)
         if arrays := [value for value in values if isinstance(value, np.ndarray)]:
-            return Field(ARRAY, arrays[0].dtype.name, (None,) * arrays[0].ndim)
+            return self._type_of_arrays(extension, arrays, spec)
         if not spec.dtype:
             raise SpecError(f"the first .{extension} members hold no numbers; declare dtype: bytes")
         return Field(ARRAY, spec.dtype)
+
+    def _type_of_arrays(self, extension: str, arrays: list[Array], spec: FieldSpec) -> Field:
+        # NumPy makes float64 of an empty list, whatever it would have held.
+        model = next((array for array in arrays if array.shape != (0,)), arrays[0])
+        first, found = (Field(ARRAY, a.dtype.name, (None,) * a.ndim) for a in (arrays[0], model))
+        shape = (field := declare(found, spec)).shape or ()
+        has_blanks = shape.count(None) > 1 and any(array.shape == (0,) for array in arrays)
+        if has_blanks or field != declare(first, spec):
+            self._scan.ledger.corrected("an empty .npy member takes its type from the others")
+        wider = (a.dtype for a in arrays if a.size and not np.can_cast(a.dtype, model.dtype))
+        if not spec.dtype and (dtype := next(wider, None)):
+            self._scan.ledger.warn(
+                f"the .{extension} members are cast to {model.dtype}, the type of the first, "
+                f"though others are {dtype}; declare the dtype that you want"
+            )
+        return found
