@@ -19,6 +19,18 @@ def check(folder, pipeline, *flags, **env):
     return result
 
 
+def test_what_is_left_out_is_counted_with_examples(tmp_path):
+    write(tmp_path / "notes.csv", "text,stars\nrain,2\n# in May\n\n# in June\nsun,5\n")
+    result = check(tmp_path, {"source": {"type": "csv", "path": "notes.csv"}})
+    lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    assert lines[lines.index("LEFT OUT WHAT SUCH AS") + 1 :] == [
+        "2 rows that are remarks notes.csv, line 3, notes.csv, line 5",
+        "1 rows that are blank notes.csv, line 4",
+        "",
+        "No sample fails, out of 2.",
+    ]
+
+
 def test_each_field_is_shown_after_each_op(photos, tmp_path):
     document = training(photos).to_dict() | {"shuffle": False}
     document["transforms"].insert(2, {"op": "darken"})

@@ -9,6 +9,7 @@ from feedline import DataError, Pipeline, SpecError, ops
 from feedline.sources import Jsonl
 from feedline_service.sources.columnar import jsonl
 from feedline_service.sources.text import lines as text
+from feedline_service.storage import checksums
 from support.data import reference_data, write
 from support.datasets import outcomes
 from support.scans import reader_of
@@ -108,15 +109,16 @@ def test_another_kind_of_file_is_named(tmp_path, content, message):
 
 
 def test_indexing_memory_does_not_grow_with_the_lines(tmp_path, monkeypatch):
-    monkeypatch.setattr(text, "_BLOCK_BYTES", 1 << 16)
+    monkeypatch.setattr(text, "_BLOCK_BYTES", 1 << 12)
+    monkeypatch.setattr(checksums, "_CHUNK_BYTES", 1 << 12)
     peaks = []
-    for count in (20_000, 400_000):
+    for count in (1, 2_000, 30_000):  # The first pays for imports.
         source = Jsonl(write(tmp_path / "a.jsonl", '{"text": "a few words"}\n' * count))
         tracemalloc.start()
         assert len(reader_of(source)) == count
         peaks.append(tracemalloc.get_traced_memory()[1])
         tracemalloc.stop()
-    assert peaks[1] < 1.5 * peaks[0]
+    assert peaks[2] < 1.5 * peaks[1]
 
 
 def test_a_backup_in_the_folder_repeats_no_line(tmp_path):

@@ -109,7 +109,7 @@ def test_rows_are_what_was_written_or_are_named(tmp_path, monkeypatch, name, dat
     path = write_parquet(tmp_path / "a.parquet", {"x": pa.array(rows, kind)}, row_group_size=group)
     found = outcomes(Parquet(path, ["x"]))
     for number, (row, outcome) in enumerate(zip(rows, found, strict=True)):
-        if row is None or (isinstance(row, list) and "null" in json.dumps(row)):
+        if row is None or (name == "grid" and "null" in json.dumps(row)):
             assert outcome.startswith(f"{path}, row {number}: 'x' ")
             assert outcome.endswith("null")
         elif name == "grid" and len(set(map(len, row))) > 1:

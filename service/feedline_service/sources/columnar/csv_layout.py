@@ -128,7 +128,7 @@ def find_layout(
 
 
 def _is_one_indexed_column(rows: list[Row]) -> bool:
-    """As pandas writes it: the header has no name for the row numbers, and so looks like a title."""
+    """As pandas writes it. With no name for the row numbers, the header looks like a title."""
     if len(rows) < 2 or len(rows[0].cells) != 2 or rows[0].cells[0] or has_path(rows[0]):
         return False
     return all(len(row.cells) <= 2 and row.cells[0].isdigit() for row in rows[1:])
