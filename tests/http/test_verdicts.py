@@ -7,7 +7,8 @@ import pytest
 
 import feedline
 from feedline import Client, Pipeline, ops, sources
-from support.data import encode, picture, write_numbered
+from feedline._wire.payload import finish_field
+from support.data import MEAN, STD, encode, picture, write_numbered
 from support.proxies import Fault, FaultyProxy
 from support.servers import Server, wait_until
 from support.slow import SlowDisk, linger
@@ -143,6 +144,20 @@ def test_a_throttled_link_is_named(server, tmp_path, fits_in_buffers):
         verdict, stats = judged(server, "network", 0.01, proxy.url)
     for each in (verdict, stats["verdict"]):
         assert (each["limit"], each["more_workers"]) == ("network", None)
+
+
+def test_finishing_that_waits_for_a_core_does_not_pass_for_a_slow_link(
+    server, tmp_path, monkeypatch
+):
+    def with_no_core(*arguments, **options):
+        time.sleep(0.1)
+        return finish_field(*arguments, **options)
+
+    monkeypatch.setattr("feedline._loading.unpacking.finish_field", with_no_core)
+    server.client.put("finish", write_numbered(tmp_path, 100).map(ops.Normalize(MEAN, STD)))
+    verdict, stats = judged(server, "finish", 0.005)
+    for each in (verdict, stats["verdict"]):
+        assert (each["limit"], "finishing" in each["text"]) == ("trainer", True)
 
 
 def test_a_stream_that_was_lost_does_not_pass_for_a_slow_link(server, tmp_path):

@@ -20,7 +20,7 @@ class LoaderStats(TypedDict):
     waiting: float
     """The share of that time in which the trainer waited for a batch."""
     finishing: float
-    """The CPU time that normalising and padding took, as a share of it."""
+    """The time that normalising and padding took in the background, as a share of it."""
 
 
 @dataclass

@@ -159,13 +159,13 @@ class Prefetcher:
             stream = self._stream = self._stream or self._feed.stream(self._terms, address, steps)
         starved = stream.starved
         payload = stream.read()
-        started = time.thread_time()
+        started = time.perf_counter()  # By CPU time, a wait for a core would pass for the network.
         batch, about = read_batch(payload, self._terms)
         # The request has no checksum, so the answer must say what was understood.
         wanted = {"fingerprint": self._terms.fingerprint, **vars(address)}
         if (got := {key: about.get(key) for key in wanted}) != wanted:
             raise UnavailableError(f"asked for the batch at {wanted} and got the one at {got}")
-        return Arrival(batch, len(payload), time.thread_time() - started, stream.starved - starved)
+        return Arrival(batch, len(payload), time.perf_counter() - started, stream.starved - starved)
 
     def _drop_stream(self) -> None:
         with self._changed:

@@ -18,7 +18,7 @@ class Report:
     starting: float = 0.0
     """The share spent waiting for an iteration's first batch, which nothing was fetching ahead."""
     finishing: float = 0.0
-    """The CPU time that normalising and padding took, as a share of it."""
+    """The time that normalising and padding took in the background, as a share of it."""
     starved: float = 0.0
     """How long servers waited for the same batches, as a share of `waiting`."""
     stalled: float = 0.0

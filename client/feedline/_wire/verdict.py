@@ -45,8 +45,8 @@ def judge(servers: Sequence[Stats], loader: Report) -> Verdict:
     if loader.finishing > 0.5:
         return _plain(
             "trainer",
-            "The trainer's CPU is the limit: it is busy finishing batches. Give feedline.torch a "
-            "device to finish them on, or end the chain in uint8.",
+            "The trainer's machine is the limit: it is busy finishing batches. If its CPU does "
+            "that, give feedline.torch a device to finish them on, or end the chain in uint8.",
         )
     if not (working := [server for server in servers if server["batches"]]):
         return undecided("The trainer waits, for batches that another replica makes.")

@@ -64,7 +64,7 @@ class ReportQuery(BaseModel):
         default=None, description="The share of its time in which it waited, less `starting`."
     )
     starting: _Share = Field(default=0, description="The share for epochs' first batches.")
-    finishing: _Share = Field(default=0, description="The share of a core that finishing took.")
+    finishing: _Share = Field(default=0, description="The share in which it was finishing batches.")
     starved: _Share = Field(
         default=0, description="The seconds in starved frames, as a share of those waited."
     )
