@@ -20,6 +20,7 @@ from support.data import MEAN, STD, encode, record, training, write, write_numbe
 from support.records import tfrecord
 from support.servers import Server, limited, wait_until
 from support.tiers import kept_processes
+from support.tokens import write_tokenizer
 
 CROP = [ops.RandomResizedCrop(24), ops.RandomHorizontalFlip()]
 PLUGIN = """
@@ -142,6 +143,15 @@ def test_annotations_are_cached_with_their_image(server, tmp_path, chain):
     pipeline = Pipeline(sources.Coco(images, annotations, masks=True)).map(chain)
     first, second = compare(server, pipeline.batch(3, collate="list"))
     assert (first, second) == (0, server.client.describe("pipeline")["samples"])
+
+
+def test_tokens_are_cached_under_their_tokenizers_content(server, tmp_path):
+    lines = Pipeline(sources.Text(write(tmp_path / "a.txt", "the river\na stone\n")))
+    settle()
+    for unused in (0, 5):  # The same file then gives other ids.
+        op = ops.Tokenize(write_tokenizer(tmp_path / "tokenizer.json", unused=unused))
+        assert compare(server, lines.map(op).batch(2, collate="pad")) == [0, 2]
+        assert "after tokenize" in server.client.stats("pipeline")["rewrites"][-1]
 
 
 def test_a_mask_file_is_watched_as_its_image_is(server, tmp_path):
