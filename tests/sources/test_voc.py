@@ -133,6 +133,26 @@ def test_a_class_that_may_be_a_slip_is_warned_of(tmp_path, name, says):
     assert (len(about["classes"]), [says in each for each in about["warnings"]]) == (2, [True])
 
 
+@pytest.mark.parametrize(
+    ("changes", "kept", "says"),
+    [
+        ({"<annotation>": "<annotation xmlns='urn:a'>"}, 0, "1 annotations that are not where"),
+        ({"<object>": "<all><object>", "</object>": "</object></all>"}, 0, "1 annotations that"),
+        ({"</object>": "<bndbox/></object>"}, 1, "1 annotations that are not where"),
+        ({"annotation>": "doc>", "object>": "item>", "bndbox>": "box>"}, 0, "root is <doc>"),
+    ],
+)
+def test_boxes_in_another_tools_xml_do_not_vanish_unremarked(tmp_path, changes, kept, says):
+    write_voc(tmp_path, "a", [])
+    box = "<bndbox><xmin>1</xmin><ymin>1</ymin><xmax>5</xmax><ymax>5</ymax></bndbox>"
+    text = f"<annotation><object><name>dog</name>{box}</object></annotation>"
+    for old, new in changes.items():
+        text = text.replace(old, new)
+    write(tmp_path / "Annotations/a.xml", text)
+    assert len(read_all(source := sources.Voc(tmp_path))[0]["boxes"]) == kept
+    assert says in " ".join(reader_of(source).index.summary.about["warnings"])
+
+
 def test_an_image_set_that_is_numbered_unlike_the_rest_is_warned_of(tmp_path):
     write_voc(tmp_path, "1", [("dog", 1, 1, 5, 5)])
     write_voc(tmp_path, "2", [("cat", 1, 1, 5, 5)])

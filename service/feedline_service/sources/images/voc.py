@@ -227,12 +227,21 @@ class _VocScan:
                     )
                 else:
                     self._faults.leave_out("annotations with degenerate boxes", name)
-            self._scan.ledger.leave_out("parts of objects", name, len(root.findall("object/part")))
+            self._count_unread(root, name)
         except FeedlineError:
             raise
         except (ValueError, OverflowError) as error:
             raise DataError(f"{name} has a size or box that is no number: {error}") from None
         return picture
+
+    def _count_unread(self, root: ElementTree.Element, name: str) -> None:
+        """Another tool's XML would otherwise pass for an image with nothing in it."""
+        self._scan.ledger.leave_out("parts of objects", name, len(root.findall("object/part")))
+        known = len(root.findall("object")) + len(root.findall("object/part//bndbox"))
+        strays = len(root.findall(".//{*}bndbox")) - known
+        self._faults.leave_out("annotations that are not where VOC has them", name, strays)
+        if root.tag != "annotation" and not known:
+            self._scan.ledger.warn(f"XML whose root is <{root.tag}> gives no objects; is it VOC's?")
 
 
 def _text(element: ElementTree.Element, path: str) -> str:
