@@ -83,6 +83,16 @@ def test_a_mask_too_narrow_for_the_ignored_class_is_not_padded_with_another(op, 
     assert applied([ops.Decode(), ops.Cast("int16", field="mask"), op], mask)[0, 0] == 255
 
 
+@pytest.mark.parametrize("format", ["JPEG", "PNG"])
+def test_a_mask_turns_as_a_picture_in_the_same_file_does(format):
+    exif = Image.Exif()
+    exif[0x0112] = 6
+    for metadata in ({"exif": exif}, {"xmp": b'<a tiff:Orientation="6"/>'}):
+        file = encode(CLASSES * 30, format, **metadata)
+        image = feedline.apply([ops.Decode("gray")], file)
+        np.testing.assert_allclose(applied(DECODES, file), image[..., 0], atol=1)
+
+
 def test_a_warp_does_not_round_a_masks_numbers():
     with pytest.raises(DataError, match="cannot keep whole numbers"):
         applied([ops.Decode(), ops.RandomRotation(9)], np.int64(CLASSES) + 2**24)

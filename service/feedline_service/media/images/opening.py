@@ -71,6 +71,8 @@ def _load(
     limits.check_pixels(image.height, image.width)
     if image.format != "TIFF":
         image.load()
+        if image.format in ("JPEG", "MPO"):  # A mask must turn as a `Jpeg` does: by EXIF alone.
+            image.info.pop("xmp", None)
         return image, orientation_in(image.getexif) if upright else AS_STORED
     # Pillow turns a TIFF upright as it loads it, and reads every directory of its EXIF.
     turn = orientation_in(image.getexif)
