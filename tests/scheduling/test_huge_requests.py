@@ -81,4 +81,7 @@ def test_the_loop_does_next_to_none_of_their_work(tmp_path):
             before = loop_seconds()
             assert server.request(method, f"/v1/pipelines/{path}", json=body).status_code == 200
             assert loop_seconds() - before < 0.1, path
+        before = loop_seconds()
+        assert "/healthz" in server.get("/openapi.json").json()["paths"]
+        assert loop_seconds() - before < 0.1
         assert len(server.client.stats("long")["stages"]) <= 201

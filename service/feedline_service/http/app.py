@@ -8,6 +8,7 @@ from typing import Annotated, Any
 
 import numpy as np
 from fastapi import APIRouter, FastAPI, Path, Query, Request, Response
+from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 
 from feedline._errors import DataError, NotFoundError, SpecError, UnavailableError
@@ -49,6 +50,9 @@ def create_app(service: Service, access: Access) -> FastAPI:
     app.state.service, app.router.route_class = service, Route
     with contextlib.suppress(ImportError):  # Starlette would import it on the loop.
         importlib.import_module("anyio._backends._asyncio")
+    # Ahead of FastAPI's own, which would work out the document on the loop.
+    app.add_route("/openapi.json", lambda _: JSONResponse(app.openapi()), include_in_schema=False)
+    app.router.routes.insert(0, app.router.routes.pop())
     app.add_middleware(Guard, access=access)
     problems.add_problem_handlers(app)
     app.include_router(_probes)
