@@ -7,7 +7,7 @@ import pytest
 
 from feedline import ConflictError, FeedlineError, NotFoundError, UnavailableError
 from support.data import record, training, write_numbered, write_photos
-from support.servers import Server, limited
+from support.servers import Server, limited, wait_until
 
 # Kills the server as it, or its indexer, comes to the nth step of a write.
 CRASHES = """
@@ -81,9 +81,9 @@ def test_an_index_that_cannot_be_built_again_fails_its_own_pipeline_only(tmp_pat
         manifest.write_text("{")
         shutil.rmtree(tmp_path / "a")
         server.restart()
-        damaged, whole = server.client.pipelines()
-    assert str(manifest.parent) in damaged["error"]["detail"]
-    assert whole["status"] == "ready"
+        error = wait_until(lambda: server.client.describe("damaged").get("error"))
+        assert str(manifest.parent) in error["detail"]
+        assert server.client.describe("whole")["status"] == "ready"
 
 
 @pytest.mark.full
