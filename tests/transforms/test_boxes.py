@@ -109,6 +109,14 @@ def test_a_box_that_is_inside_out_is_never_moved(op, box):
     assert applied([ops.ToTensor()], [box])["boxes"].tolist() == [box]
 
 
+@pytest.mark.parametrize("fields", [BOXES, {"boxes": {"format": "xywh"}}])
+@pytest.mark.parametrize("op", [FLIP, CROP, ops.ConvertBoxes("xywh")])
+@pytest.mark.parametrize("box", [[1, np.nan, 8, 5], [1, 2, np.inf, 5], [-np.inf, 2, 8, 5]])
+def test_a_box_that_is_not_finite_is_bad(fields, op, box):
+    with pytest.raises(DataError, match=r"'boxes'.* 5\.0\] is not finite"):
+        applied([op], [CORNERS[0], box], fields)
+
+
 @pytest.mark.parametrize(
     ("box", "says"), [([9, 9, -2, 2], "negative width"), ([0.5, 0.5, 0.25, 1], "fractions")]
 )

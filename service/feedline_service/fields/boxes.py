@@ -20,6 +20,8 @@ def corners_of(boxes: Array, format: str) -> Array:
 
 def from_format(boxes: Array, format: str) -> Array:
     """Raises ValueError if they cannot be in that format."""
+    if (wrong := _not_finite(boxes)).any():
+        raise ValueError(f"the box {boxes[wrong][0].tolist()} is not finite")
     if boxes.size and boxes.max() <= 1 and (boxes % 1).any():
         raise ValueError(
             f"boxes are in pixels, but {boxes[0].tolist()} looks like fractions of the image; "
@@ -33,11 +35,17 @@ def from_format(boxes: Array, format: str) -> Array:
 
 def check_corners(boxes: Array, name: str) -> None:
     """Moving a box that is inside out would make a plausible wrong one of it."""
+    if (wrong := _not_finite(boxes)).any():
+        raise BadSampleError(f"in {name!r}, the box {boxes[wrong][0].tolist()} is not finite")
     if (wrong := _inside_out(boxes)).any():
         raise BadSampleError(
             f"{name!r} should be x1, y1, x2, y2, but {boxes[wrong][0].tolist()} has x2 < x1 or "
             "y2 < y1; if it is stored otherwise, declare its format, such as format: xywh"
         )
+
+
+def _not_finite(boxes: Array) -> Array:
+    return np.asarray(~np.isfinite(boxes).all(axis=1))
 
 
 def _inside_out(corners: Array) -> Array:
