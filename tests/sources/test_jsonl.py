@@ -261,3 +261,7 @@ def test_bytes_are_the_text_itself_and_paths_are_pointed_out(lines, value, is_do
     as_bytes = value.encode() if isinstance(value, str) else [value[0].encode()]
     assert outcomes(source) == [{"x": as_bytes}]
     assert ("look like paths" in str(about(source).get("warnings"))) == is_doubtful
+
+
+def test_a_negative_number_among_hashes_does_not_wrap(lines):
+    assert "holds -1, which does not fit uint64" in outcomes(lines([{"x": 2**63}, {"x": -1}]))[1]

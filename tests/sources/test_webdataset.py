@@ -12,6 +12,7 @@ from hypothesis import strategies as st
 from feedline import DataError, Pipeline, SpecError, ops
 from feedline.sources import ImageFolder, WebDataset
 from feedline_service.core.rng import Rng
+from feedline_service.sources.columnar import webdataset
 from feedline_service.sources.columnar.tar import members_of
 from feedline_service.sources.spans import Stretch
 from feedline_service.storage.roots import Roots
@@ -291,3 +292,32 @@ def test_arrays_that_the_first_ones_type_may_round_are_warned_of(tmp_path):
     declared = WebDataset(path, {"npy": {"dtype": "float64"}})
     assert outcomes(declared)[2] == {"npy": [1.0001]}
     assert reader_of(declared).index.summary.about == {"left_out": {}}
+
+
+@pytest.mark.parametrize(
+    ("first", "fitting", "changed", "dtype"),
+    [
+        (True, 0, 7, "int64"),
+        ([True], [1], [0, 0.5], "float64"),
+        (1, 2.0, 0.5, "float64"),
+        (0.5, 2**53, 2**53 + 1, "int64"),
+        (2**63, 1, -1, "int64"),
+    ],
+)
+def test_the_first_members_type_changes_no_later_number(
+    tmp_path, monkeypatch, first, fitting, changed, dtype
+):
+    monkeypatch.setattr(webdataset, "_MEMBERS_SURVEYED", 1)
+    members = {f"{n}.json": json.dumps({"x": x}) for n, x in enumerate([first, fitting, changed])}
+    path = write_tar(tmp_path / "a.tar", members)
+    *good, bad = outcomes(WebDataset(path, {"x": "json.x"}))
+    assert good == [{"x": first}, {"x": fitting}]
+    assert "sample 2: in its .json member, 'x' holds" in bad
+    declared = WebDataset(path, {"x": {"key": "json.x", "dtype": dtype}})
+    assert outcomes(declared)[2] == {"x": changed}
+
+
+def test_an_array_of_numbers_is_not_made_boolean(tmp_path):
+    good, bad = outcomes(WebDataset(shard_of_arrays(tmp_path / "a.tar", [True], [7])))
+    assert good == {"npy": [True]}
+    assert "holds 7, which does not fit bool" in bad

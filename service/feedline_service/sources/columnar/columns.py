@@ -6,6 +6,8 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import cached_property
 from typing import Any, NamedTuple
 
+import numpy as np
+
 from feedline._errors import SpecError
 from feedline._specs.explain import suggest
 from feedline._specs.field_spec import FieldSpec
@@ -69,6 +71,25 @@ def usual(counts: Mapping[str, int], samples: int) -> tuple[list[str], list[str]
         "name what you need in fields"
     )
     return [key for key in counts if key not in rare], [warning] if rare else []
+
+
+def check_guess(
+    value: Any, name: str, field: Field, declared: Mapping[str, FieldSpec] | None
+) -> None:
+    """A dtype that nobody asked for may not change a number, but for a float's last digits."""
+    if not (isinstance(value, np.ndarray) and field.dtype) or value.dtype == field.dtype:
+        return
+    is_asked_for = declared and (declared[name].dtype or declared[name].format)
+    if is_asked_for or value.dtype.kind == np.dtype(field.dtype).kind == "f":
+        return
+    with np.errstate(invalid="ignore", over="ignore"):
+        cast = value.astype(field.dtype)
+        changed = (cast != value) | (cast.astype(value.dtype) != value)
+    if changed.any():
+        raise BadSampleError(
+            f"{name!r} holds {value[changed][0]}, which does not fit {field.dtype}, the type that "
+            "other samples gave it; declare a dtype that fits all"
+        )
 
 
 def with_columns(found: Summary, columns: list[Column], content: object, **about: Any) -> Summary:

@@ -18,7 +18,7 @@ from feedline_service.sources.columnar.columns import no_such_key
 from feedline_service.sources.columnar.json_values import Wish, pick, value_at
 
 _DEEPEST_KEY = 8
-_EXACT_IN_A_FLOAT = 1 << 53
+EXACT_IN_A_FLOAT = 1 << 53
 
 
 def keys_in(document: Any, members: int | None = 1, depth: int = _DEEPEST_KEY) -> Iterator[str]:
@@ -43,7 +43,7 @@ class Values:
         self._blanks = 0
         self.is_present = self.has_nulls = self.has_fractions = self.has_long_integers = False
 
-    def add(self, document: Any) -> None:
+    def add(self, document: Any, times: int = 1) -> None:
         try:
             value = value_at(document, self._key, self._wish)
         except BadSampleError:
@@ -52,11 +52,11 @@ class Values:
         self.is_present = True
         self.has_nulls = self.has_nulls or isinstance(value, Items)
         if isinstance(value, np.ndarray):
-            self._add_numbers(value)
+            self._add_numbers(value, times)
         elif isinstance(value, list) and value.count(None) == len(value):
-            self._blanks += 1
+            self._blanks += times
         else:
-            self._votes[False, int(isinstance(value, list))] += 1
+            self._votes[False, int(isinstance(value, list))] += times
 
     def _is_in(self, document: Any) -> bool:
         with contextlib.suppress(KeyError, RecursionError):
@@ -64,14 +64,14 @@ class Values:
             return True
         return False
 
-    def _add_numbers(self, array: np.ndarray) -> None:
-        self._votes[True, array.ndim] += 1
+    def _add_numbers(self, array: np.ndarray, times: int) -> None:
+        self._votes[True, array.ndim] += times
         self._dtypes[True, array.ndim].add(array.dtype)
         if array.dtype.kind == "f":
             self.has_fractions = self.has_fractions or bool((np.trunc(array) != array).any())
         elif array.size and not self.has_long_integers:
             largest = np.abs(array).max() if array.ndim else abs(array.item())
-            self.has_long_integers = bool(largest > _EXACT_IN_A_FLOAT)
+            self.has_long_integers = bool(largest > EXACT_IN_A_FLOAT)
 
     @property
     def field(self) -> Field | None:

@@ -1,6 +1,5 @@
 """One JSON object a line."""
 
-import math
 from collections.abc import Iterator
 from functools import cached_property
 from typing import Any
@@ -13,7 +12,13 @@ from feedline_service.core.failures import BadSampleError
 from feedline_service.core.ledger import Ledger
 from feedline_service.fields.values import conform
 from feedline_service.sources.columnar import json_values
-from feedline_service.sources.columnar.columns import Column, ColumnReader, with_columns
+from feedline_service.sources.columnar.columns import (
+    Column,
+    ColumnReader,
+    check_guess,
+    with_columns,
+)
+from feedline_service.sources.columnar.json_moulds import counted_objects
 from feedline_service.sources.columnar.jsonl_fields import Census
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Spans, Stretch, scan_spans, with_extension
@@ -38,8 +43,10 @@ class JsonlReader(ColumnReader[Jsonl], reads=Jsonl):
 
     def values(self, sample_id: int, columns: list[Column]) -> Iterator[Any]:
         line, declared = _parse_object(self.spans.read(sample_id)), self.source.fields or {}
-        for name, key, _, wish in columns:
+        for name, key, field, wish in columns:
             value = json_values.value_at(line, key, wish)
+            if field.dtype != "float64":  # The census warns of what that rounds.
+                check_guess(value, name, field, declared)
             yield conform(value, declared[name], name) if wish == "list" else value
 
     def name(self, sample_id: int) -> str:
@@ -54,6 +61,16 @@ def _parse_object(line: bytes) -> dict[str, Any]:
     if not isinstance(document := json_values.parse(line), dict):
         raise BadSampleError("it is not a JSON object")
     return document
+
+
+def _lines_at(text: Stretch, offsets: list[int], lengths: list[int]) -> Iterator[bytes]:
+    """Only the first can begin before the block that was just split, and be a whole dataset."""
+    if lengths[0] <= _BYTES_SURVEYED or text.read(offsets[0], 1) != b"[":
+        yield text.read(offsets[0], lengths[0])
+    start = offsets[0] + lengths[0] if len(offsets) == 1 else offsets[1]
+    block = text.read(start, offsets[-1] + lengths[-1] - start)
+    for offset, length in zip(offsets[1:], lengths[1:], strict=True):
+        yield block[offset - start : offset - start + length]
 
 
 class _Lines:
@@ -76,23 +93,26 @@ class _Lines:
         return len(self._first) < _LINES_SURVEYED and self._first_bytes <= _BYTES_SURVEYED
 
     def _take(self, text: Stretch, spans: Spans) -> None:
-        limit = self._source.limit or math.inf
-        for offset, length, number in zip(*(np.asarray(a).tolist() for a in spans), strict=True):
-            self._count += 1
-            if self._is_at_first:
-                self._first.append(self._object_at(text, offset, length, number))
-                self._first_bytes += length
-            elif self._count > limit or not self.census.needs_all:
-                return
-            elif (document := self._object_at(text, offset, length, number)) is not None:
-                self.census.add(document)
+        offsets, lengths, numbers = (np.asarray(each).tolist() for each in spans)
+        taken, before = 0, self._count
+        self._count += len(offsets)
+        while taken < len(offsets) and self._is_at_first:
+            self._first.append(
+                self._object_at(text, offsets[taken], lengths[taken], numbers[taken])
+            )
+            self._first_bytes += lengths[taken]
+            taken += 1
+        rest = slice(taken, self._source.limit and max(0, self._source.limit - before))
+        if offsets[rest] and self.census.needs_all:
+            for document, times in counted_objects(_lines_at(text, offsets[rest], lengths[rest])):
+                self.census.add(document, times)
 
     def _object_at(
         self, text: Stretch, offset: int, length: int, number: int
     ) -> dict[str, Any] | None:
         try:
             # It may be a whole dataset, too large to parse.
-            if (self._is_at_first or length > _BYTES_SURVEYED) and text.read(offset, 1) == b"[":
+            if text.read(offset, 1) == b"[":
                 raise BadSampleError("it is a JSON list")
             return _parse_object(text.read(offset, length))
         except BadSampleError as error:

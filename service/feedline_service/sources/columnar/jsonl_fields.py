@@ -47,10 +47,10 @@ class Census:
     def needs_all(self) -> bool:
         return bool(self._all) or not self._declared
 
-    def add(self, document: dict[str, Any]) -> None:
-        self._objects += 1
+    def add(self, document: dict[str, Any], times: int = 1) -> None:
+        self._objects += times
         for values in self._all.values():
-            values.add(document)
+            values.add(document, times)
         if not self._declared and len(self._keys) < _MOST_KEYS:
             self._keys |= dict.fromkeys(keys_in(document, members=None))
 

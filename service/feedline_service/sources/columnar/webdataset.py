@@ -28,6 +28,7 @@ from feedline_service.sources.columnar import json_values
 from feedline_service.sources.columnar.columns import (
     Column,
     ColumnReader,
+    check_guess,
     no_such_key,
     usual,
     wanted,
@@ -104,12 +105,12 @@ class WebDatasetReader(ColumnReader[WebDataset], reads=WebDataset):
                 if form == "json":
                     if name not in documents:
                         documents[name] = json_values.parse(data)
-                    yield json_values.value_at(documents[name], inner, wish)
-                elif form == "npy" and column.field.shape and not column.field.shape[0]:
-                    value = _parsed(data, form)
-                    yield [] if np.shape(value) == (0,) else value
+                    value = json_values.value_at(documents[name], inner, wish)
                 else:
-                    yield _parsed(data, form)
+                    value = _parsed(data, form)
+                check_guess(value, column.name, column.field, self.source.fields)
+                may_be_blank = form == "npy" and column.field.shape and not column.field.shape[0]
+                yield [] if may_be_blank and np.shape(value) == (0,) else value
             except BadSampleError as error:
                 raise BadSampleError(f"in its .{name} member, {error}") from None
 
