@@ -17,6 +17,7 @@ from feedline_service.sources.columnar.json_survey import EXACT_IN_A_FLOAT
 from feedline_service.sources.columnar.json_values import parse
 
 _MOST_MOULDS, _DEEPEST, _MOST_KEYS = 8, 16, 256
+_MISSES_ALLOWED = 64
 _EXACT = Meta(gt=-EXACT_IN_A_FLOAT, lt=EXACT_IN_A_FLOAT)
 _INTEGER, _FRACTION = Annotated[int, _EXACT], Annotated[float, _EXACT]
 _WHOLE_FLOAT = Annotated[float, _EXACT, Meta(multiple_of=1)]
@@ -27,7 +28,7 @@ _LONG_INTEGER = Annotated[int, Meta(ge=0, le=(1 << 63) - 1)]
 def counted_objects(lines: Iterable[bytes]) -> Iterator[tuple[dict[str, Any], int]]:
     """Objects, and how many lines each stands for. Whatever is new comes in the lines' order."""
     moulds: list[tuple[int, Callable[[bytes], Any]]] = []
-    models, counts = list[dict[str, Any]](), [0] * _MOST_MOULDS
+    models, counts, misses = list[dict[str, Any]](), [0] * _MOST_MOULDS, 0
     for line in lines:
         for number, decode in moulds:
             try:
@@ -40,7 +41,9 @@ def counted_objects(lines: Iterable[bytes]) -> Iterator[tuple[dict[str, Any], in
             with contextlib.suppress(BadSampleError, ValueError):
                 if isinstance(document := parse(line), dict):
                     yield document, 1
-                    if len(moulds) < _MOST_MOULDS:
+                    if (misses := misses + 1) > _MISSES_ALLOWED + 2 * sum(counts):
+                        moulds.clear()  # Where few lines fit, trying costs more than it saves.
+                    elif len(models) < _MOST_MOULDS:
                         moulds.append((len(moulds), msgspec.json.Decoder(_mould(document)).decode))
                         models.append(document)
     yield from ((model, count) for model, count in zip(models, counts, strict=False) if count)
