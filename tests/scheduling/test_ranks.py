@@ -1,6 +1,8 @@
 """Ranks, the last batch, fillers and bad samples."""
 
 import math
+import pickle
+import subprocess
 import sys
 from types import SimpleNamespace
 
@@ -127,6 +129,27 @@ class TestFindingTheRank:
         with caplog.at_level("INFO", "feedline"):
             assert self.first_ids(loader) == [2, 5]
         assert "rank 2 of 3" in caplog.text
+
+    def test_a_loader_that_was_used_alone_takes_a_later_rank(self, client, name, monkeypatch):
+        loader = client.loader(name, batch_size=1)
+        assert (len(loader), self.first_ids(loader)) == (23, [0, 1])
+        monkeypatch.setenv("RANK", "2")
+        monkeypatch.setenv("WORLD_SIZE", "3")
+        assert (len(loader), self.first_ids(loader)) == (8, [2, 5])
+
+    @pytest.mark.parametrize(("rank", "expected"), [("1", "[1, 4]"), (None, "[2, 5]")])
+    def test_a_child_has_its_own_rank_or_else_its_parents(
+        self, client, name, monkeypatch, rank, expected
+    ):
+        monkeypatch.setenv("RANK", "2")
+        monkeypatch.setenv("WORLD_SIZE", "3")
+        len(loader := client.loader(name))
+        monkeypatch.setenv("RANK", rank or "")
+        monkeypatch.setenv("WORLD_SIZE", "3" if rank else "")
+        code = "import pickle, sys; loader = pickle.load(sys.stdin.buffer)"
+        code += "; print([int(batch.ids[0]) for batch in loader][:2])"
+        printed = subprocess.check_output([sys.executable, "-c", code], input=pickle.dumps(loader))
+        assert printed.decode().strip() == expected
 
     def test_arguments_come_before_torch_and_torch_before_variables(
         self, client, name, monkeypatch

@@ -13,7 +13,7 @@ from feedline._loading.meter import LoaderStats, Meter, Totals
 from feedline._loading.options import whole_number
 from feedline._loading.position import Pinned, Position, check_state
 from feedline._loading.prefetch import Prefetcher
-from feedline._loading.ranks import resolve_rank
+from feedline._loading.ranks import Share
 from feedline._loading.reporter import Reporter
 from feedline._loading.supply import Supply
 from feedline._loading.turn import Turn
@@ -38,6 +38,8 @@ class BaseLoader:
         self._supply = Supply(feed, options)
         self._turn = Turn()
         self._closed = False
+        self._warned: set[str] = set()
+        self._share = Share(options.get("rank"), options.get("world_size"))
         self._meter, self._counted_from = Meter(), Totals()
         self._reporter = Reporter(feed, self._meter)
         if (description := feed.describe(wait=False))["status"] == "ready":
@@ -46,10 +48,6 @@ class BaseLoader:
     @cached_property
     def _pinned(self) -> Pinned:
         return Pinned.of(self._feed.describe(wait=True))
-
-    @cached_property
-    def _share(self) -> tuple[int, int]:
-        return resolve_rank(self._options.get("rank"), self._options.get("world_size"))
 
     @property
     def _seed(self) -> int:
@@ -64,6 +62,8 @@ class BaseLoader:
 
     def __len__(self) -> int:
         """The steps in a full epoch: the same on every rank."""
+        if not (self._pass and (current := self._pass()) and current.prefetcher):
+            self._share.look_again()
         return self._steps_left(replace(self._address(), offset=0))
 
     def describe(self) -> Mapping[str, Any]:
@@ -123,7 +123,8 @@ class BaseLoader:
 
     def _address(self) -> Address:
         batch_size = self._options.get("batch_size", self._pinned.batch_size)
-        return Address(self._seed, self.epoch, self._position.offset, batch_size, *self._share)
+        share = self._share.rank_and_world_size()
+        return Address(self._seed, self.epoch, self._position.offset, batch_size, *share)
 
     def _steps_left(self, address: Address) -> int:
         return address.steps_left(self._pinned.samples, self._pinned.last)
@@ -132,6 +133,7 @@ class BaseLoader:
         if self._pass and (current := self._pass()):
             current.stop()
         self._pass = None
+        self._share.look_again()
 
     def _prefilling(self, device: Device | None = None) -> Prefetcher | None:
         """Where the next batches are gathering, or None if there will be none."""

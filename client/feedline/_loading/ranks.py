@@ -1,5 +1,6 @@
 """Finds out which share of each step is this process's."""
 
+import contextlib
 import logging
 import os
 import sys
@@ -7,6 +8,7 @@ import sys
 from feedline._errors import UsageError
 
 _log = logging.getLogger("feedline")
+_DEFAULT = "the default"
 
 # Launchers' variables, and the highest value of each that a lone process can have.
 _SIGNS_OF_COMPANY = {
@@ -21,7 +23,36 @@ _SIGNS_OF_COMPANY = {
 }
 
 
-def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
+class Share:
+    """Found at first use, and again in a child process, which may be a rank of its own."""
+
+    def __init__(self, rank: int | None, world_size: int | None) -> None:
+        self._given, self._found = (rank, world_size), (0, 1, _DEFAULT)
+        self._found_in: int | None = None
+
+    def rank_and_world_size(self) -> tuple[int, int]:
+        if self._found_in != os.getpid():
+            # A spawned DataLoader worker has no process group, and belongs to its parent's rank.
+            is_inherited = self._found[2] != _DEFAULT and not _is_launched()
+            found = self._found if is_inherited else _resolve(*self._given)
+            if found != self._found or self._found_in is None:
+                _log.info("this loader is rank %d of %d, from %s", *found)
+            self._found, self._found_in = found, os.getpid()
+        return self._found[:2]
+
+    def look_again(self) -> None:
+        """Between passes. A process that seemed to be alone may have joined others since."""
+        if self._found_in and self._found[2] == _DEFAULT:
+            self._found_in = 0
+
+
+def _is_launched() -> bool:
+    with contextlib.suppress(UsageError):
+        return _from_launcher()[2] != _DEFAULT
+    return False
+
+
+def _resolve(rank: int | None, world_size: int | None) -> tuple[int, int, str]:
     origin = "the arguments"
     if rank is None and world_size == 1:
         rank = 0
@@ -36,8 +67,7 @@ def resolve_rank(rank: int | None, world_size: int | None) -> tuple[int, int]:
             f"rank {rank} is not within world_size {world_size} (from {origin}); "
             "pass both rank= and world_size="
         )
-    _log.info("this loader is rank %d of %d, from %s", rank, world_size, origin)
-    return rank, world_size
+    return rank, world_size, origin
 
 
 def _from_launcher() -> tuple[int, int, str]:
@@ -54,7 +84,7 @@ def _from_launcher() -> tuple[int, int, str]:
                 "them; pass rank= and world_size=, set RANK and WORLD_SIZE, or initialise "
                 "torch.distributed before the loader is first used"
             )
-    return 0, 1, "the default"
+    return 0, 1, _DEFAULT
 
 
 def _variable(name: str) -> int | None:
