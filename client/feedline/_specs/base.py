@@ -56,6 +56,13 @@ class Spec(BaseModel, metaclass=_PositionalModel):
             reason, place = parts_of(explain(failure, cls.model_fields, cls._replaced_keys))
             raise misplaced(reason, (cls.__name__, *place)) from None
 
+    def __setstate__(self, state: dict[Any, Any]) -> None:
+        """What an earlier release pickled lacks the parameters that have come since."""
+        super().__setstate__(state)
+        for name, field in type(self).model_fields.items():
+            if name not in vars(self):
+                vars(self)[name] = field.get_default(call_default_factory=True)
+
     @classmethod
     def _parse(cls, value: object) -> Self:
         """From an instance or plain data. Errors are placed relative to this spec."""
