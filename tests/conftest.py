@@ -13,6 +13,7 @@ from support.released import released  # noqa: F401
 from support.servers import Server
 
 _numbers = itertools.count()
+os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or importing it asks the internet for a newer one.
 
 
 def pytest_addoption(parser):

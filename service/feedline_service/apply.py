@@ -14,6 +14,7 @@ from feedline._specs.op import Op
 from feedline._specs.ops.flow import Combinator, Constant, Rename, Select
 from feedline._specs.user_bases import UserOp
 from feedline._wire.nested import map_leaves
+from feedline_service.core.doubts import doubts_kept_in
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 from feedline_service.core.user_code import global_generators_kept
@@ -39,12 +40,16 @@ def apply(ops: Sequence[Op], data: Any, seed: int, declared: Mapping[str, FieldS
     plan = make_plan(ops, fields, site.limits, VocabularyMaker(site))
     for warning in plan.notes.warnings:
         warnings.warn(warning, stacklevel=3)
-    with global_generators_kept() if plan.notes.preparations else contextlib.nullcontext():
+    doubts: set[str] = set()
+    kept = global_generators_kept() if plan.notes.preparations else contextlib.nullcontext()
+    with kept, doubts_kept_in(doubts):
         try:
             sample |= {name: conform(sample[name], spec, name) for name, spec in declared.items()}
         except BadSampleError as error:
             raise DataError(str(error)) from None
         result = map_leaves(lambda leaf: leaf, run_plan(plan, sample, seed))  # As plain lists.
+    for warning in sorted(doubts):
+        warnings.warn(warning, stacklevel=3)
     return result if by_name or len(result) > 1 else next(iter(result.values()))
 
 

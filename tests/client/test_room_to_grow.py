@@ -18,7 +18,7 @@ from support import early_plugin as early
 PLUGIN = "--plugin=support.early_plugin"
 EARLY = {
     "source": {"type": "lines", "count": 2, "name_field": "/mount/10"},
-    "transforms": [{"op": "shrink", "size": 4}, {"op": "scale", "by": 2, "input_type": 5}],
+    "transforms": [{"op": "shrink", "size": 4}, {"op": "scale", "by": 2, "output_type": 5}],
     "batch": {"size": 2},
 }
 PRELUDE = """
@@ -91,7 +91,7 @@ def test_a_stored_spec_goes_on_running_the_plugin_after_an_upgrade(later, releas
         for warning in (
             "support.early_plugin has its own op 'shrink'",
             "support.early_plugin has its own source 'lines'",
-            "support.early_plugin.scale has its own 'input_type'",
+            "support.early_plugin.scale has its own 'output_type'",
             "support.early_plugin.Lines has its own 'name_field'",
         ):
             assert server.log.count(warning) == 1
@@ -126,8 +126,8 @@ with warnings.catch_warnings(record=True) as warned:
     chain = [early.Declares(2, 2, 1, 10), early.Assigns(), early.Defines(1)]
 
     @feedline.op
-    def in_main(image, input_type: int):
-        return image + input_type
+    def in_main(image, output_type: int):
+        return image + output_type
 
     chain += [in_main(1), in_main(2), early.scale(1, 7), early.shrink(3)]
 pipeline = Pipeline(early.Lines(2, "/mount/10")).map(chain, field="image").batch(2)
@@ -152,12 +152,12 @@ def test_plugins_and_subclasses_keep_their_parameters_in_local(later, released):
         " has its own op 'shrink'",
         " has its own source 'lines'",
         ".Lines has its own 'name_field'",
-        ".scale has its own 'input_type'",
-        "__main__.in_main has its own 'input_type'",
+        ".scale has its own 'output_type'",
+        "__main__.in_main has its own 'output_type'",
         *(
             f".{subclass} has its own {name!r}"
             for subclass in ("Declares", "Assigns", "Defines")
-            for name in ("centre", "input_type")
+            for name in ("centre", "output_type")
         ),
     }
     assert after == before
@@ -172,9 +172,9 @@ members = spec.transforms[0]._members()
 def scaled(value): return Pipeline(sources.Text("a")).map(early.scale(1, value))
 def with_property():
     class Computes(ops.Resize):
-        input_type = property(lambda self: 1)
+        output_type = property(lambda self: 1)
 found = [
-    [spec.source.name_field, *(op.input_type for op in members)],
+    [spec.source.name_field, *(op.output_type for op in members)],
     [op.centre for op in members[:3]],
     [scaled(2) == scaled(2), scaled(2) == scaled(3)],
     refusal(with_property),
@@ -182,7 +182,7 @@ found = [
 """
     shared, own, equal, refused = run(later, code)
     assert (shared, own, equal) == (["usual"] * 5, [0.5] * 3, [True, False])
-    assert "Computes.input_type is a property" in refused
+    assert "Computes.output_type is a property" in refused
 
 
 def test_a_hidden_built_in_is_refused_and_a_plugin_may_be_defined_again(later):
@@ -233,7 +233,9 @@ FINGERPRINTS = """
 from support import plugin
 def identity(pipeline):
     with feedline.local(pipeline, workers=1) as loader:
-        return [loader.describe()["fingerprint"], pipeline.to_dict()]
+        data, _, rest = loader.describe()["fingerprint"].partition("-")
+        # A state of the release is held to these digits alone.
+        return [f"{data[:16]}-{rest}", pipeline.to_dict()]
 np.save(file := sys.argv[1], np.zeros((2, 4, 4, 3), np.uint8))
 fields = {"image": {"layout": "hwc", **json.loads(sys.argv[2])}}
 defaults = json.loads(sys.argv[3])
@@ -258,7 +260,7 @@ def test_a_new_parameter_at_its_default_moves_no_fingerprint(later, released, tm
 def test_a_new_parameter_at_its_default_is_in_no_document(later):
     code = """
 source = sources.TFRecord("a", fields={"image": {"unit": None}}, name_field="usual")
-pipeline = Pipeline(source).map(ops.CenterCrop(1, 0.5), field="x", input_type="usual")
+pipeline = Pipeline(source).map(ops.CenterCrop(1, 0.5), field="x", output_type="usual")
 found = pipeline.batch(2, budget=0).to_dict()
 """
     today = Pipeline(sources.TFRecord("a", fields="image")).map(ops.CenterCrop(1, field="x"))
@@ -292,10 +294,19 @@ def test_a_subclass_may_have_private_names_that_the_release_left_free():
     assert Mine()(np.zeros((4, 4, 3), np.uint8)).shape == (2, 2, 3)
 
 
+def test_a_plugin_keeps_its_own_input_type():
+    def stretch(x, input_type: str = "pil"):
+        return x * len(input_type)
+
+    with pytest.warns(match="has its own 'input_type'"):
+        op = feedline.op(stretch)
+    assert [feedline.apply([each], 2) for each in (op(), op("other"))] == [6, 10]
+
+
 PICKLED = """
 specs = [
     ops.Compose([ops.Resize(8), ops.ColorJitter(0.1), ops.Function(abs)]),
-    sources.Concat([sources.Text("a.txt"), sources.Dataset([1])]),
+    sources.Concat([sources.Text("a.txt"), sources.Dataset([1], fields="x")]),
 ]
 pipeline = Pipeline(sources.Text("a.txt")).map(ops.Split()).shuffle().batch(2)
 """

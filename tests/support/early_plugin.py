@@ -15,8 +15,8 @@ def shrink(image, size: int = 1):
 
 
 @feedline.op
-def scale(image, by: int, input_type: int = 1):
-    return image * by + input_type
+def scale(image, by: int, output_type: int = 1):
+    return image * by + output_type
 
 
 @feedline.source(fields="image")
@@ -34,27 +34,27 @@ class Lines:
 class Declares(ops.CenterCrop):
     times: int = 1
     centre: int = 0
-    input_type: int = 0
+    output_type: int = 0
 
     def __call__(self, image):
-        return super().__call__(image) * self.times + self.centre + self.input_type
+        return super().__call__(image) * self.times + self.centre + self.output_type
 
 
 class Assigns(ops.CenterCrop):
     def __init__(self):
         self.centre = 3
         super().__init__(1)
-        self.input_type = 4
+        self.output_type = 4
 
     def __call__(self, image):
-        return super().__call__(image) + self.centre + self.input_type
+        return super().__call__(image) + self.centre + self.output_type
 
 
 class Defines(ops.CenterCrop):
     centre: ClassVar[int] = 5
 
-    def input_type(self):
+    def output_type(self):
         return 6
 
     def __call__(self, image):
-        return super().__call__(image) + self.centre + self.input_type()
+        return super().__call__(image) + self.centre + self.output_type()

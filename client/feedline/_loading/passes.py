@@ -2,6 +2,7 @@
 
 import asyncio
 import time
+import warnings
 import weakref
 from collections.abc import AsyncIterator, Iterator
 from functools import cached_property
@@ -96,6 +97,10 @@ class _Pass:
         self._handed_at = time.perf_counter()
         loader._meter.take(arrival, self._handed_at - asked_at, trained)
         loader._reporter.keep_running(loader._pinned.fingerprint)
+        for warning in arrival.warnings:
+            if warning not in loader._warned:
+                loader._warned.add(warning)
+                warnings.warn(warning, stacklevel=4)
         return arrival.batch
 
     def _hand_over(self, prefetcher: Prefetcher, asked_at: float) -> Batch:

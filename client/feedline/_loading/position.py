@@ -34,6 +34,7 @@ class Pinned:
     batch_size: int
     corrections: tuple[str, ...] = ()
     """Where its source is read otherwise than an earlier release read it."""
+    first_item: str | None = None
 
     @classmethod
     def of(cls, description: Mapping[str, Any]) -> "Pinned":
@@ -44,6 +45,7 @@ class Pinned:
             last=batch["last"],
             batch_size=batch["size"],
             corrections=tuple(description.get("corrections", ())),
+            first_item=description.get("first_item"),
         )
 
 
@@ -128,6 +130,7 @@ class Position:
             "samples": pinned.samples,
             "shuffle": pinned.shuffle,
             "fingerprint": pinned.fingerprint,
+            **({"first_item": pinned.first_item} if pinned.first_item else {}),
         }
 
     def load(self, state: Mapping[str, Any]) -> None:
@@ -157,6 +160,13 @@ def check_state(state: Mapping[str, Any], pinned: Pinned, allow_transform_change
         raise StateError(
             "the state was saved with other transforms (the chain, on_error, or batch settings "
             "other than size); pass allow_transform_change=True if that is meant"
+        )
+    # Only a warning, since an item also shows the dataset's own transforms and their libraries.
+    if pinned.first_item and state.get("first_item", pinned.first_item) != pinned.first_item:
+        warnings.warn(
+            "the state was saved on a dataset with another first item: either this is other data, "
+            "on which the saved position means nothing, or the dataset's own transforms differ",
+            stacklevel=3,
         )
     # Other ops bring other kernels, which is no news to someone who changed the ops.
     if saved.kernels != current.kernels and saved.transforms == current.transforms:

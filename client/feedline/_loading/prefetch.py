@@ -7,6 +7,7 @@ import random
 import threading
 import time
 from collections import deque
+from collections.abc import Sequence
 from dataclasses import replace
 from typing import NamedTuple
 
@@ -26,6 +27,7 @@ class Arrival(NamedTuple):
     size: int
     finishing_seconds: float
     starved_seconds: float
+    warnings: Sequence[str] = ()
     was_lost: bool = False
 
 
@@ -165,7 +167,8 @@ class Prefetcher:
         wanted = {"fingerprint": self._terms.fingerprint, **vars(address)}
         if (got := {key: about.get(key) for key in wanted}) != wanted:
             raise UnavailableError(f"asked for the batch at {wanted} and got the one at {got}")
-        return Arrival(batch, len(payload), time.perf_counter() - started, stream.starved - starved)
+        seconds = time.perf_counter() - started, stream.starved - starved
+        return Arrival(batch, len(payload), *seconds, about.get("warnings", ()))
 
     def _drop_stream(self) -> None:
         with self._changed:

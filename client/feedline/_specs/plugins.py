@@ -8,7 +8,7 @@ import sys
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass
 from types import FrameType
-from typing import Any, ClassVar
+from typing import Any, ClassVar, get_args
 
 from pydantic import Field, PydanticUserError, TypeAdapter, create_model
 
@@ -16,7 +16,7 @@ from feedline._errors import SpecError
 from feedline._specs.base import NamedSpec
 from feedline._specs.precedence import is_newer
 from feedline._specs.released import PARAMETERS
-from feedline._specs.user_bases import UserOp, UserSource
+from feedline._specs.user_bases import InputType, UserOp, UserSource
 from feedline._specs.values import listed
 
 _Target = Callable[..., Any]
@@ -35,6 +35,7 @@ class _Definition:
     """For the base's own parameters."""
     home: str | None
     """The module whose import makes this definition, if another process can import it."""
+    input_type: InputType | None = None
 
 
 class _Plugin(NamedSpec):
@@ -60,6 +61,12 @@ class _Plugin(NamedSpec):
 
 
 class PluginOp(_Plugin, UserOp):
+    def _input_type(self) -> InputType | None:
+        return self.input_type or self._definition.input_type
+
+    def _target(self) -> object:
+        return self._definition.target
+
     def _load(self) -> _Target:
         target, arguments = self._definition.target, self._arguments()
         return (
@@ -82,6 +89,7 @@ def op(
     version: str | int = "",
     inputs: str | Sequence[str] | None = None,
     outputs: _Declared = None,
+    input_type: InputType | None = None,
     deterministic: bool = False,
 ) -> Any:
     """Makes a function, or a class with `__call__`, an op like any other.
@@ -89,13 +97,17 @@ def op(
     A function's first arguments are the values of `inputs` (by default one field), and the others
     are the op's parameters. A class takes its parameters in `__init__`. An argument named `rng`
     gets a seeded NumPy generator. The result goes to `outputs`, by default the inputs.
+    `input_type` asks for images as arrays (`"numpy"`), as Pillow's (`"pil"`) or as CHW tensors.
 
     `deterministic` promises that the same inputs always give the same result, so that it may be
     cached. Change `version` whenever that result would change.
     """
+    if input_type not in (None, *get_args(InputType)):
+        raise SpecError(f"input_type should be numpy, pil or tensor, got {input_type!r}")
     marks = {"inputs": inputs and tuple(listed(inputs)), "outputs": outputs}
+    home = _home(sys._getframe(1))
     mark = functools.partial(
-        _mark, PluginOp, name, str(version), deterministic, marks, _home(sys._getframe(1))
+        _mark, PluginOp, name, str(version), deterministic, marks, home, input_type=input_type
     )
     return mark if target is None else mark(target)
 
@@ -137,10 +149,11 @@ def _mark(
     marks: Mapping[str, Any],
     home: str | None,
     target: _Target,
+    input_type: InputType | None = None,
 ) -> type[Any]:
     if not callable(target):
         raise SpecError(f"expected a function or class, got {target!r}; give a name as name=...")
-    name = name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", target.__name__).lower()
+    name = name or re.sub(r"(?<=[a-z0-9])(?=[A-Z])", "_", _title(target)).lower()
     if not re.fullmatch(r"[\w.-]+", name):
         raise SpecError(f"{name!r} cannot name an op or source; pass name=...")
     if (taken := base._family.get(name)) and not is_newer(taken):
@@ -148,8 +161,12 @@ def _mark(
         if owner != target.__module__:  # Running the same module again is no clash.
             raise SpecError(f"{owner} already has the {base._noun} {name!r}; pass another name=...")
     given = {key: value for key, value in marks.items() if value is not None}
-    made = _define(_Definition(base, target, name, version, deterministic, given, home))
+    made = _define(_Definition(base, target, name, version, deterministic, given, home, input_type))
     return _linked(target, base, name) if isinstance(target, type) else made
+
+
+def _title(target: _Target) -> str:
+    return getattr(target, "__name__", type(target).__name__)
 
 
 def _linked(target: type[Any], base: type[NamedSpec], name: str) -> type[Any]:
@@ -214,7 +231,7 @@ def _define(definition: _Definition) -> type[Any]:
         )
 
     made: type[Any] = create_model(
-        target.__name__,
+        _title(target),
         __base__=base,
         __doc__=inspect.getdoc(target) or "",
         __module__=target.__module__,

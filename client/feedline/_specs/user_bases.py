@@ -1,7 +1,7 @@
 """The bases of the ops and sources that run users' own Python."""
 
 from collections.abc import Callable
-from typing import Annotated, Any
+from typing import Annotated, Any, Literal
 
 from pydantic import BeforeValidator, Field
 
@@ -10,6 +10,7 @@ from feedline._specs.op import Op
 from feedline._specs.source import Source
 from feedline._specs.values import FieldName, listed
 
+InputType = Literal["numpy", "pil", "tensor"]
 Inputs = Annotated[tuple[FieldName, ...], BeforeValidator(listed)]
 
 
@@ -17,6 +18,14 @@ class UserOp(Op):
     field: FieldName | None = Field(default=None, kw_only=True)
     inputs: Inputs | None = Field(default=None, kw_only=True)
     outputs: PositionalFieldSpecs | None = Field(default=None, kw_only=True)
+    input_type: InputType | None = Field(default=None, kw_only=True)
+
+    def _input_type(self) -> InputType | None:
+        return self.input_type
+
+    def _target(self) -> object:
+        """The user's function, class or instance, to tell which library it is from."""
+        return None
 
     def _load(self) -> Callable[..., Any]:
         """What takes the inputs' values. Called once in each worker."""

@@ -11,20 +11,23 @@ import numpy as np
 
 from feedline._errors import DataError, SpecError
 from feedline_service.core.failures import BadSampleError
+from feedline_service.core.own_generators import drawing_globally
 
 T = TypeVar("T")
+_SEEDED = {"torch", "albumentations"}
 
 
 def call_seeded(function: Callable[[], T], seed: int) -> T:
     """Seeds the global generators that augmentation libraries draw from."""
-    torch = sys.modules.get("torch")
+    torch, loaded = sys.modules.get("torch"), _SEEDED & sys.modules.keys()
     random.seed(seed)
     np.random.seed([seed >> 32, seed & 0xFFFFFFFF])
     if torch:
         torch.default_generator.manual_seed(seed)
-    result = function()
-    # A function that imports torch itself has just drawn from it unseeded.
-    return call_seeded(function, seed) if not torch and "torch" in sys.modules else result
+    with drawing_globally():
+        result = function()
+    # A function that imports one of those itself has just drawn from it unseeded.
+    return result if loaded == _SEEDED & sys.modules.keys() else call_seeded(function, seed)
 
 
 def call_on_sample(function: Callable[[], T], seed: int) -> T:

@@ -29,6 +29,8 @@ class Cost:
     """The part of reading in which the worker was not computing."""
     cache_hits: int = 0
     cache_misses: int = 0
+    doubts: tuple[str, ...] = ()
+    """All that its worker has had about this pipeline."""
 
 
 def _usage() -> tuple[float, int]:

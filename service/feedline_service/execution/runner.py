@@ -10,6 +10,7 @@ from feedline._errors import ConflictError
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.tensors import Array
 from feedline_service.core.discovery import import_all
+from feedline_service.core.doubts import doubts_kept_in
 from feedline_service.core.picks import Picks
 from feedline_service.execution.caching.samples import ReadCached, cached
 from feedline_service.execution.interpreter import interpret
@@ -88,6 +89,7 @@ class Recipe:
 class Runner:
     def __init__(self, recipe: Recipe, *, in_worker: bool = False) -> None:
         self._recipe, self._in_worker = recipe, in_worker
+        self._doubts: set[str] = set()
         self._open()
 
     def _open(self) -> None:
@@ -120,12 +122,15 @@ class Runner:
         }
 
     def make(self, picks: Picks) -> Made:
-        return self.call(lambda runner: interpret(runner.program, picks))
+        outcomes, cost = self.call(lambda runner: interpret(runner.program, picks))
+        cost.doubts = tuple(self._doubts)
+        return outcomes, cost
 
     def call(self, function: Callable[..., T], *args: object) -> T:
         """`function(self, *args)`, which may read the index."""
         try:
-            return self.files.watching(function)(self, *args)
+            with doubts_kept_in(self._doubts):
+                return self.files.watching(function)(self, *args)
         except DamagedIndexError:
             if self._in_worker:  # Its files may be a copy, of which the server knows nothing.
                 self._open()

@@ -113,6 +113,9 @@ class Description(BaseModel):
     fingerprint: str | None = Field(default=None, description="data-transforms-kernels")
     kernels: list[str] | None = None
     spec: dict[str, Any] | None = None
+    first_item: str | None = Field(
+        default=None, description="A digest of the first item that a user's own dataset gave."
+    )
     left_out: dict[str, int] | None = Field(
         default=None, description="How many rows, members and files are no samples, by reason."
     )

@@ -57,7 +57,7 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
         "checked": tried,
         "stages": stages,
         "example": example and await off_loop(hosted.name_of, example.ids[0]),
-        "warnings": hosted.describe().get("warnings", []),
+        "warnings": [*hosted.describe().get("warnings", []), *hosted.doubts],
         "left_out": hosted.summary.about["left_out"],
         "left_out_examples": hosted.summary.about.get("left_out_examples", {}),
         "bad": [asdict(each) for each in sorted(set(bad), key=lambda each: each.id)],

@@ -155,6 +155,7 @@ class BatchMaker:
             **vars(address),
             "step": address.step(hosted.samples, hosted.spec.batch.last),
             "skipped": [vars(bad) for bad in skipped],
+            **({"warnings": hosted.doubts} if hosted.doubts else {}),
         }
         ids = np.array([sample_id for run in rows for sample_id in run.ids], np.int64)
         valid = np.repeat([run.valid for run in rows], [len(run.ids) for run in rows])

@@ -1,7 +1,8 @@
 """One version of a pipeline, indexed and ready to serve. What it serves never changes."""
 
+import logging
 import uuid
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterable, Iterator
 from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
@@ -25,6 +26,7 @@ from feedline_service.transforms.mixup import MixUp
 from feedline_service.workers.interface import WorkerLostError, Workers
 
 T = TypeVar("T")
+_log = logging.getLogger("feedline")
 _NOT_TRANSFORMS = ("size", "group_by", "group_size")
 
 
@@ -56,9 +58,10 @@ class Hosted:
         self.picks_at = Picker(self.order, self.files, self.resident).at
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner)
-        self._implementations = runner.implementations
+        self._implementations, self._first_item = runner.implementations, runner.reader.first_item
         self.description = Encoded.of(self.describe())
         self.meter = Meter(load)
+        self.doubts: list[str] = []
         # Running estimates that size tasks and leases. They have no bearing on the results.
         self.seconds_per_sample: float | None = None
         self.bytes_per_sample: float | None = None
@@ -74,6 +77,12 @@ class Hosted:
             )
         except WorkerLostError as error:
             raise DataError(f"the worker that had the sample {error}") from None
+
+    def take_doubts(self, doubts: Iterable[str]) -> None:
+        for doubt in doubts:
+            if doubt not in self.doubts:
+                _log.warning("%s", doubt)
+                self.doubts = sorted([*self.doubts, doubt])
 
     def stats(self, workers: Workers) -> dict[str, Any]:
         return self.meter.stats(workers.size, self.plan, self.spec.cache)
@@ -139,6 +148,7 @@ class Hosted:
             "fingerprint": str(self.fingerprint),
             "kernels": self._implementations,
             "spec": self.spec._document(),
+            **({"first_item": self._first_item} if self._first_item else {}),
             **self.summary.about,
             **self.plan.notes.about,
             **({"warnings": self._known_warnings} if self._known_warnings else {}),

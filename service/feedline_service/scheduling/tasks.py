@@ -106,6 +106,7 @@ class SampleMaker:
     ) -> list[Outcome]:
         hosted = self._hosted
         hosted.meter.count_task(len(picks.ids), cost)
+        hosted.take_doubts(cost.doubts)
         hosted.seconds_per_sample = _blend(hosted.seconds_per_sample, cost.work / len(picks.ids))
         size = packed_bytes(outcomes)
         if good := sum(len(run.ids) for run in outcomes if isinstance(run, Rows)):

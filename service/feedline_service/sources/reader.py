@@ -101,6 +101,21 @@ class Reader(ABC, Generic[SourceT]):
         return None
 
     @property
+    def first_item(self) -> str | None:
+        """A digest of it, where users' code holds the data and so nothing else can stand for it."""
+        return None
+
+    @property
+    def is_random(self) -> bool:
+        """Whether users' code may give other samples each epoch, so that none can be cached."""
+        return False
+
+    @property
+    def random_sources(self) -> list[str]:
+        """The types of those that `is_random` holds for: itself, or those within it."""
+        return [self.source._name] if self.is_random else []
+
+    @property
     def tokenizer(self) -> str | None:
         """The one that made its `input_ids`, as the spec names it."""
         return None

@@ -134,22 +134,28 @@ def add_move(
     them, and an array for each draw. So it must not branch on one.
     """
     *old_size, channels = chain.image(name).height_width_channels
-    _restore_looked_up_labels(chain, name)
-    size, annotations = size or tuple(old_size), chain.annotations_on(name)
+    size, annotations = size or tuple(old_size), moving_with(chain, name)
     changed = {name: chain.fields[name].as_image((*size, channels))}
-    warnings = chain.notes.warnings
-    warnings += [each for each in warnings_of_unmoved(chain.fields, name) if each not in warnings]
     for other, field in annotations.items():
-        if field.role == "converted":
-            raise SpecError(f"{other!r} can no longer move with the image; put convert_boxes last")
-        if field.role == "mask" and field.kind is BYTES:
-            raise SpecError(f"{other!r} is still a file; put decode with field: {other} before it")
         if Moves.FLIP in moves and field.role == "keypoints" and field.flip_pairs is None:
             raise SpecError(
                 f"a flip must swap left and right in {other!r}; give its source flip_pairs, or []"
             )
         changed[other] = _moved(field, size)
     chain.add(Move(name, motion, moves, draws, annotations, chain.limits), changed)
+
+
+def moving_with(chain: Chain, image: str) -> Fields:
+    """What must move if the image does."""
+    _restore_looked_up_labels(chain, image)
+    warnings = chain.notes.warnings
+    warnings += [each for each in warnings_of_unmoved(chain.fields, image) if each not in warnings]
+    for name, field in (annotations := chain.annotations_on(image)).items():
+        if field.role == "converted":
+            raise SpecError(f"{name!r} can no longer move with the image; put convert_boxes last")
+        if field.role == "mask" and field.kind is BYTES:
+            raise SpecError(f"{name!r} is still a file; put decode with field: {name} before it")
+    return annotations
 
 
 def _restore_looked_up_labels(chain: Chain, image: str) -> None:

@@ -13,12 +13,14 @@ from feedline._specs.values import Layout
 from feedline._wire import finishing
 from feedline._wire.finishing import FinishingStep
 from feedline._wire.tensors import Array
+from feedline_service.core.doubts import doubt
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Fields, Sample
 
 StepT = TypeVar("StepT", bound="Step")
 CHANNEL_AXIS = {"chw": -3, "hwc": -1}
+_FEW_CHANNELS = 16
 
 
 @dataclass(frozen=True)
@@ -128,6 +130,17 @@ class AsImage(OnField):
                 f"{self.origin.label}: {self.field!r} has shape {list(values.shape)}, which looks "
                 "channels-first; declare layout: chw in the fields or outputs that make it"
             )
+        elif _looks_reversed(values.shape if self.layout == "hwc" else values.shape[::-1]):
+            other = "chw" if self.layout == "hwc" else "hwc"
+            doubt(
+                f"{self.origin.label} takes {self.field!r} as {self.layout}, but its shape looks "
+                f"like {other}; if it is, declare that layout in the fields or outputs that make it"
+            )
+
+
+def _looks_reversed(shape: tuple[int, ...]) -> bool:
+    """For a shape that should end with its channels. A square patch may have any number."""
+    return shape[0] != shape[1] and shape[0] <= _FEW_CHANNELS < shape[2]
 
 
 @dataclass(frozen=True)

@@ -31,6 +31,9 @@ class Function(UserOp, name=FUNCTION):
     def _is_random(self) -> bool:
         return not self.deterministic
 
+    def _target(self) -> object:
+        return self.function
+
     def _load(self) -> Callable[..., Any]:
         function: Callable[..., Any] = self.function
         return function

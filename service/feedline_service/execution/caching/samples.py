@@ -73,12 +73,14 @@ class SampleCache:
 
     def claimed_for(self, plan: Plan) -> Plan:
         """For the server: a plan that tells of the cache, and keeps it for as long as it lives."""
-        source, warnings = self._reader.source, plan.notes.warnings
-        if self._reader.runs_user_code and self._reader.stamp(0) is None:
+        reader, warnings = self._reader, plan.notes.warnings
+        for name in dict.fromkeys(reader.random_sources):
             warnings.append(
-                f"nothing is cached, since {source._name} counts as random; if each position "
-                "always holds the same item, declare it with deterministic=True"
+                f"nothing {'' if reader.is_random else 'of one source '}is cached, since {name} "
+                "counts as random; if each position always holds the same item, declare it with "
+                "deterministic=True"
             )
+        if reader.is_random:
             return plan
         try:
             claim = self._folder.claim(self._key)

@@ -129,6 +129,19 @@ class CompositeReader(Reader[CompositeT]):
         return digest(theirs) if any(theirs) else None
 
     @property
+    def first_item(self) -> str | None:
+        theirs = [member.first_item for member in self._members]
+        return digest(theirs) if any(theirs) else None
+
+    @property
+    def random_sources(self) -> list[str]:
+        return [name for member in self._members for name in member.random_sources]
+
+    @property
+    def is_random(self) -> bool:
+        return all(member.is_random for member in self._members)
+
+    @property
     def tokenizer(self) -> str | None:
         return next(filter(None, (member.tokenizer for member in self._members)), None)
 

@@ -2,7 +2,7 @@
 
 from collections.abc import Iterator, Mapping
 from dataclasses import replace
-from functools import cached_property
+from functools import cached_property, partial
 from itertools import chain, count, islice
 from pathlib import PurePath
 from typing import Any
@@ -18,6 +18,7 @@ from feedline_service.core.rng import Rng
 from feedline_service.fields.field import OPEN, Field, Fields, Sample
 from feedline_service.fields.kind import kind_of
 from feedline_service.fields.kinds.nested import Nested
+from feedline_service.fields.trial import Trial, digest_of
 from feedline_service.fields.values import (
     blank_of,
     conform,
@@ -44,13 +45,26 @@ class UserReader(Reader[UserSource], reads=UserSource):
         if not _is_random_access(made):
             return _spool_items(made, source, scan)
         length = user_code.load(lambda: len(made), f"the length of {source._name}")
-        specs, fields = _learn_fields(made, length, source.fields) if length else ({}, {})
+        specs, fields, first = _learn_fields(made, length, source.fields)
         documents = {name: spec._document() for name, spec in specs.items()}
         # Where the data is mounted is no part of what it is.
         paths = (name for name, value in source._as_written() if isinstance(value, PurePath))
         aside = {"limit", *paths}
         parameters = {key: value for key, value in source._document().items() if key not in aside}
-        return Summary(length, fields, digest([parameters, length]), private={"fields": documents})
+        private = {"fields": documents, "first_item": first}
+        return Summary(length, fields, digest([parameters, length]), private=private)
+
+    @property
+    def first_item(self) -> str | None:
+        return self.index.summary.private.get("first_item")
+
+    @property
+    def is_random(self) -> bool:
+        return bool(self._specs) and self.source._is_random()
+
+    @cached_property
+    def _trial(self) -> Trial:
+        return Trial(f"the source {self.source._name}")
 
     @cached_property
     def _specs(self) -> _Specs | None:
@@ -62,6 +76,7 @@ class UserReader(Reader[UserSource], reads=UserSource):
         return user_code.load(self.source._load, self.source._name)
 
     def prepare(self) -> None:
+        self._trial.arm()
         if self._specs and len(self._dataset) != self.index.summary.samples:
             raise DataError(
                 f"{self.source._name} had {self.index.summary.samples:,} samples when indexed and "
@@ -69,12 +84,16 @@ class UserReader(Reader[UserSource], reads=UserSource):
             )
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
-        fields = self.index.summary.fields
         if not self._specs:
+            fields = self.index.summary.fields
             sample = read_spooled(self.index, sample_id)
             # An empty list may have come before any item showed what it stands for.
             return sample | {n: to_value(sample[n], f) for n, f in fields.items() if f.members}
-        dataset, seed = self._dataset, rng.bits() if self.source._is_random() else 0
+        seed = rng.bits() if self.source._is_random() else 0
+        return self._trial.run(partial(self._item, sample_id, seed))
+
+    def _item(self, sample_id: int, seed: int) -> Sample:
+        dataset, fields = self._dataset, self.index.summary.fields
         item = user_code.call_on_sample(lambda: dataset[sample_id], seed)
         members = _members(item, self._specs).items()
         return {
@@ -82,7 +101,7 @@ class UserReader(Reader[UserSource], reads=UserSource):
         }
 
     def stamp(self, sample_id: int) -> int | None:
-        return None if self._specs and self.source._is_random() else 0
+        return None if self.is_random else 0
 
     def name(self, sample_id: int) -> str:
         return f"item {sample_id} of {self.source._name}"
@@ -94,9 +113,10 @@ def _is_random_access(made: Any) -> bool:
     return hasattr(made, "__len__") and hasattr(made, "__getitem__") and not streams
 
 
-def _learn_fields(dataset: Any, length: int, declared: _Specs | None) -> tuple[_Specs, Fields]:
-    """From the first good items. Lengths of axes stay open, unless they are declared."""
+def _learn_fields(dataset: Any, length: int, declared: _Specs | None) -> tuple[_Specs, Fields, str]:
+    """From the first good items, with a digest of the first. Undeclared lengths stay open."""
     faults = []
+    first: Sample = {}
     specs: _Specs = {}
     found: Fields = {}
     fields: Fields = {}
@@ -112,12 +132,13 @@ def _learn_fields(dataset: Any, length: int, declared: _Specs | None) -> tuple[_
             if not _is_known(so_far := found.get(name, OPEN)):
                 value = _taken(member, so_far if so_far.kind else declare(OPEN, spec), name)
                 found[name] = learnt(so_far, member, value)
+                first.setdefault(name, value)
         fields = {name: declare(found[name], spec) for name, spec in specs.items()}
         if all(map(_is_known, fields.values())):
             break
-    if not fields:
+    if faults and not fields:
         raise DataError(f"none of the first {len(faults)} items can be read; item 0: {faults[0]}")
-    return specs, fields
+    return specs, fields, digest_of(first)
 
 
 def _is_known(field: Field) -> bool:

@@ -13,14 +13,16 @@ from feedline._errors import SpecError
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.op import Op
 from feedline._specs.user_bases import UserOp
-from feedline._wire.nested import map_leaves
 from feedline_service.core import user_code
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import OPEN, Field, Fields, Sample
 from feedline_service.fields.kind import kind_of
 from feedline_service.fields.kinds.nested import DICT, Nested
+from feedline_service.fields.trial import Trial
 from feedline_service.fields.values import conform, declare, learnt, to_value
 from feedline_service.transforms.chain import Chain, kernel
+from feedline_service.transforms.handover.choosing import choose
+from feedline_service.transforms.handover.plain import Handover
 from feedline_service.transforms.steps import Step
 
 _Function = Callable[..., Any]
@@ -29,35 +31,46 @@ _Function = Callable[..., Any]
 @kernel(UserOp)
 def user_op(op: UserOp, chain: Chain) -> None:
     inputs = (op.field,) if op.field else op.inputs
-    _add_call(chain, op._load, inputs, op.outputs, is_random=op._is_random())
+    names = _inputs(chain, inputs)
+    in_place = op.inputs is None and list(op.outputs or names) == names
+    handover = choose(chain, op._target(), names, op._input_type(), may_add=in_place)
+    outputs = op.outputs or {}
+    if in_place or not outputs:
+        outputs = dict.fromkeys(handover.inputs, FieldSpec()) | outputs
+    _add_call(chain, op._load, handover, outputs, is_random=op._is_random())
     chain.notes.code_versions.append(op._code_version())
 
 
 @kernel(Op)
 def subclass_of_an_op(op: Op, chain: Chain) -> None:
     field = getattr(op, "field", None)
-    _add_call(chain, op._as_written, field and [field], None, is_random=True)
+    inputs = {name: chain.plain(name) for name in _inputs(chain, field and [field])}
+    outputs = dict.fromkeys(inputs, FieldSpec())
+    _add_call(chain, op._as_written, Handover(inputs), outputs, is_random=True)
+
+
+def _inputs(chain: Chain, given: Sequence[str] | None) -> list[str]:
+    alone = list(chain.fields) if len(chain.fields) == 1 else ["image"]
+    return list(alone if given is None else given)
 
 
 def _add_call(
     chain: Chain,
     load: Callable[[], _Function],
-    given_inputs: Sequence[str] | None,
-    declared: Mapping[str, FieldSpec] | None,
+    handover: Handover,
+    outputs: Mapping[str, FieldSpec],
     *,
     is_random: bool,
 ) -> None:
-    alone = list(chain.fields) if len(chain.fields) == 1 else ["image"]
-    inputs = tuple(alone if given_inputs is None else given_inputs)
-    outputs = declared or dict.fromkeys(inputs, FieldSpec())
-    for name in inputs:
-        chain.plain(name)
-    prepared = cache(partial(_prepare, load, chain.origin.label, is_random))
+    label = chain.origin.label
+    prepared = cache(partial(_prepare, lambda: handover.adapt(load()), label, is_random))
     results = {
-        name: declare(_opened(chain.fields.get(name)), spec) for name, spec in outputs.items()
+        name: declare(handover.result_like(name, _opened(chain.fields.get(name))), spec)
+        for name, spec in outputs.items()
     }
-    chain.add(Call(inputs, outputs, results, is_random, prepared), results)
-    chain.notes.preparations.append(prepared)
+    inputs, trial = tuple(handover.inputs), Trial(label)
+    chain.add(Call(inputs, outputs, results, is_random, prepared, handover, trial), results)
+    chain.notes.preparations += [prepared, trial.arm]
 
 
 def _prepare(load: Callable[[], _Function], label: str, is_random: bool) -> tuple[_Function, bool]:
@@ -75,6 +88,8 @@ class Call(Step):
     draws: bool = dataclasses.field(repr=False)
     prepared: Callable[[], tuple[_Function, bool]] = dataclasses.field(repr=False)
     """Gives the function, and whether it takes `rng`."""
+    handover: Handover = dataclasses.field(repr=False)
+    trial: Trial = dataclasses.field(repr=False)
 
     @property
     def touches(self) -> set[str]:
@@ -103,22 +118,12 @@ class Call(Step):
         return learnt(OPEN, given, given)
 
     def run(self, sample: Sample, rng: Rng) -> None:
-        (function, takes_rng), outputs = self.prepared(), self.outputs
         # With fixed seeds, even a wrong declaration gives the same bytes with a cache or without.
-        global_seed, own_seed = (rng.bits(), rng.bits()) if self.draws else (0, 0)
-
-        def call() -> Any:
-            # Copies, so that the function may write into them.
-            values = [map_leaves(_own_copy, sample[name]) for name in self.inputs]
-            own = {"rng": np.random.default_rng(own_seed)} if takes_rng else {}
-            return function(*values, **own)
-
-        result = user_code.call_on_sample(call, global_seed)
+        seeds = (rng.bits(), rng.bits()) if self.draws else (0, 0)
         sizes = {name: _size(sample.get(name), self.before[name]) for name in self._left_behind}
+        prepared = self.prepared()
         try:
-            likes = {name: self._like(name, sample.get(name)) for name in outputs}
-            for (name, spec), value in zip(outputs.items(), _spread(result, likes), strict=True):
-                sample[name] = conform(to_value(value, likes[name]), spec, name)
+            sample.update(self.trial.run(partial(self._results, sample, *prepared, *seeds)))
             for name, size in sizes.items():
                 if size and _size(sample[name], self.results[name]) not in (size, None):
                     raise SpecError(
@@ -128,6 +133,23 @@ class Call(Step):
         except SpecError as error:
             raise SpecError(f"{self.origin.label}: {error}") from None
 
+    def _results(
+        self, sample: Sample, function: _Function, takes_rng: bool, global_seed: int, own_seed: int
+    ) -> Sample:
+        handover, given = self.handover, self.handover.checked(sample)
+
+        def call() -> Any:
+            own = {"rng": np.random.default_rng(own_seed)} if takes_rng else {}
+            return handover.call(partial(function, **own), given)
+
+        result = user_code.call_on_sample(call, global_seed)
+        likes = {name: self._like(name, sample.get(name)) for name in self.outputs}
+        values = {
+            name: handover.restored(name, to_value(value, likes[name]), given)
+            for name, value in zip(likes, _spread(result, likes), strict=True)
+        }
+        return {name: conform(values[name], spec, name) for name, spec in self.outputs.items()}
+
 
 def _size(image: Any, field: Field) -> tuple[int, ...] | None:
     return None if len(getattr(image, "shape", ())) < 2 else field.size_of(image)
@@ -136,10 +158,6 @@ def _size(image: Any, field: Field) -> tuple[int, ...] | None:
 def _opened(field: Field | None) -> Field:
     """User code may change anything, but layout and colour order cannot be seen in a value."""
     return replace(field or Field(None), kind=None, dtype=None, shape=None, members={})
-
-
-def _own_copy(value: Any) -> Any:
-    return np.array(value, order="C") if isinstance(value, np.ndarray) else to_value(value)
 
 
 def _takes_rng(function: _Function) -> bool:

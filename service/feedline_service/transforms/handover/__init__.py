@@ -1,0 +1,1 @@
+"""How a sample's values go to a user's function, and come back. Each library has its own way."""
