@@ -50,24 +50,34 @@ class LocalFiles:
         return facts.st_size, facts.st_mtime_ns, facts.st_ctime_ns
 
     def read(self, path: str, judge: Judge, offset: int, length: int | None) -> bytes:
-        with self.open(path, judge) as file:
-            return file.read() if length is None else os.pread(file.fileno(), length, offset)
+        if length is None:
+            with self.open(path, judge) as file:
+                return file.read()
+        descriptor = _judged(path, judge)  # A file object would cost more than a short read does.
+        try:
+            return os.pread(descriptor, length, offset)
+        finally:
+            os.close(descriptor)
 
     def open(self, path: str, judge: Judge, read_ahead: int = 0) -> BinaryIO:
         """Reading ahead is left to the system."""
-        # Without O_NONBLOCK, a named pipe in a file's place would hang here.
-        file = open(path, "rb", 0, opener=lambda name, flags: os.open(name, flags | os.O_NONBLOCK))  # noqa: SIM115
-        try:
-            facts = os.fstat(file.fileno())
-            judge(_real_path(file, path) if stat.S_ISREG(facts.st_mode) else None, facts.st_size)
-        except BaseException:
-            file.close()
-            raise
-        return file
+        return open(path, "rb", 0, opener=lambda *_: _judged(path, judge))
 
 
-def _real_path(file: BinaryIO, path: str) -> str:
+def _judged(path: str, judge: Judge) -> int:
+    # Without O_NONBLOCK, a named pipe in a file's place would hang here.
+    descriptor = os.open(path, os.O_RDONLY | os.O_NONBLOCK)
+    try:
+        facts = os.fstat(descriptor)
+        judge(_real_path(descriptor, path) if stat.S_ISREG(facts.st_mode) else None, facts.st_size)
+    except BaseException:
+        os.close(descriptor)
+        raise
+    return descriptor
+
+
+def _real_path(descriptor: int, path: str) -> str:
     """Of the file that was opened, so that a link swapped in after indexing leads nowhere."""
     if sys.platform == "linux":
-        return os.readlink(f"/proc/self/fd/{file.fileno()}")
+        return os.readlink(f"/proc/self/fd/{descriptor}")
     return os.path.realpath(path)
