@@ -79,6 +79,31 @@ def test_a_chain_that_takes_arrays_gets_arrays(first):
     np.testing.assert_array_equal(feedline.apply([chain], PHOTO), chain(PHOTO))
 
 
+@pytest.mark.parametrize("last", [FLOATS[1], v1.ConvertImageDtype(torch.float32)])
+def test_a_chain_that_is_written_for_tensors_gets_one(last):
+    chain = v2.Compose([v2.Resize(20), last])
+    expected = chain(torch.from_numpy(PHOTO).permute(2, 0, 1))
+    np.testing.assert_array_equal(feedline.apply([chain], PHOTO), expected)
+
+
+def test_our_flip_is_horizontal_after_a_preset_or_a_chain_that_turns_the_axes_back():
+    models, flip = pytest.importorskip("torchvision.models"), ops.RandomHorizontalFlip(1)
+    for weights in (
+        models.detection.SSD300_VGG16_Weights,
+        models.segmentation.FCN_ResNet50_Weights,
+    ):
+        expected = (preset := weights.DEFAULT.transforms())(Image.fromarray(PHOTO)).flip(-1)
+        np.testing.assert_array_equal(feedline.apply([preset, flip], PHOTO), expected)
+    back = v1.Compose([v1.ToTensor(), lambda image: image.permute(1, 2, 0)])
+    np.testing.assert_array_equal(feedline.apply([back, flip], PHOTO), back(PHOTO).flip(1))
+
+
+@pytest.mark.parametrize("before", [[], [v2.RandomHorizontalFlip()]])
+def test_a_label_among_the_inputs_is_not_taken_for_an_image(before):
+    op = ops.Function(v2.Compose([*before, *FLOATS]), inputs=["image", "label"])
+    assert feedline.apply([op], {"image": PHOTO, "label": 3})["label"].tolist() == 3
+
+
 def test_transforms_given_one_by_one_give_what_their_compose_does():
     steps = [v2.Resize(20), *FLOATS, v2.RandomHorizontalFlip(1), v2.Normalize([0.5], [0.2])]
     expected = v2.Compose(steps)(Image.fromarray(PHOTO))
@@ -168,6 +193,13 @@ def test_an_image_may_end_with_no_objects(name, boxes):
     assert shapes == [(0, 4), (0,), (0,), (0, 40, 30), (0, 2, 3)]
 
 
+@pytest.mark.parametrize("name", ["v2", "coco"])
+def test_labels_stay_in_step_though_inputs_leaves_them_out(name):
+    sample = {key: annotated()[key] for key in ("image", "boxes", "labels", "names")}
+    result = applied([ops.Function(CROPS[name], inputs=["image", "boxes"])], sample)
+    assert (result["labels"].tolist(), result["names"]) == ([8, 9], ["thing 1", "thing 2"])
+
+
 def test_what_would_leave_annotations_behind_is_told():
     with pytest.raises(SpecError, match="bbox_params"):
         applied([A.Compose([A.HorizontalFlip()])], annotated())
@@ -176,6 +208,9 @@ def test_what_would_leave_annotations_behind_is_told():
     op = ops.Function(A.Compose([A.HorizontalFlip()]), inputs=["image", "twin"])
     with pytest.raises(SpecError, match=r"'twin'.*additional_targets"):
         feedline.apply([op], {"image": PHOTO, "twin": PHOTO})
+    op = ops.Function(v2.RandomHorizontalFlip(), inputs=["image", "twin"])
+    with pytest.warns(UserWarning, match="moves 'image' but not 'twin'; declare role: mask"):
+        feedline.apply([op], {"image": PHOTO, "twin": PHOTO[..., 0]})
     with pytest.warns(UserWarning, match="moves 'image' but not 'boxes'"):
         applied([v1.RandomHorizontalFlip()], annotated())
     with pytest.raises(SpecError, match="put convert_boxes last"):
@@ -213,7 +248,8 @@ def test_workers_agree_and_resume_with_these_libraries_and_warn_only_of_a_v2_on_
     flip, crop = v2.RandomHorizontalFlip(), A.Compose([A.RandomCrop(30, 30), A.GaussNoise(p=1)])
     items = type("Items", (list,), {"__getitem__": lambda _, n: crop(image=PHOTO)["image"]})
     pipeline = Pipeline(sources.Dataset(items(range(6)), fields="image")).batch(2)
-    pipeline = pipeline.map(lambda x: flip(x), A.Rotate(p=1), v2.RandomCrop(20), *FLOATS)
+    own = type("Own", (v2.Transform,), {"forward": lambda _, image: 255 - image})()
+    pipeline = pipeline.map(lambda x: flip(own(x)), A.Rotate(p=1), v2.RandomCrop(20), *FLOATS)
     expected = r"function at transforms\[0\], torchvision's RandomHorizontalFlip does nothing"
     with feedline.local(pipeline, workers=1) as loader, pytest.warns(match=expected) as told:
         images, states = zip(*((b["image"], loader.state_dict()) for b in loader), strict=True)

@@ -50,7 +50,8 @@ class Trial:
             return
 
         def look(module: Any, inputs: tuple[Any, ...]) -> None:
-            if isinstance(module, v2.Transform) and _ignores(module, inputs):
+            is_theirs = type(module).forward.__module__.startswith("torchvision.")
+            if is_theirs and isinstance(module, v2.Transform) and _ignores(module, inputs):
                 doubt(
                     f"in {self._label}, torchvision's {type(module).__name__} does nothing, since "
                     "it is given a NumPy array; give it a Pillow image or a tensor, as an op's "

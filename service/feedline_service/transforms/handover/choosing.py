@@ -26,7 +26,8 @@ def choose(
         if may_add and any(map(to_albumentations.may_move, steps)):
             names = [*names, *moving_with(chain, names[0])]
         chain.notes.implementations.add(version_of("albumentations"))
-        return to_albumentations.ToAlbumentations(_plain(chain, names), "numpy", steps, target)
+        inputs = _plain(chain, _with_rows(chain, names))
+        return to_albumentations.ToAlbumentations(inputs, "numpy", steps, target)
     if names and "torchvision" in map(library_of, steps):
         return _for_torchvision(chain, steps, names, given_type, may_add=may_add)
     if library == "transformers" and not given_type:
@@ -60,14 +61,25 @@ def _for_torchvision(
                 "torchvision.transforms.v2 with input_type: pil, or Feedline's own ops"
             )
     if is_told and not input_type:
-        is_annotated = is_v2 and len(names) > 1 and any(chain.field(n).role for n in names[1:])
-        field = chain.field(image)
-        input_type = to_torchvision.input_type_for(steps[0], field, is_annotated=is_annotated)
+        field, *others = map(chain.field, names)
+        is_annotated = is_v2 and any(other.role or other.shape == () for other in others)
+        input_type = to_torchvision.input_type_for(steps, field, is_annotated=is_annotated)
         if input_type != "numpy":  # Releases gave it arrays, on which it did less or nothing.
             chain.notes.implementations.add(version_of("torchvision"))
     if input_type in ("pil", "tensor"):
         chain.image(image)
+        names = _with_rows(chain, names)
     return to_torchvision.ToTorchvision(_plain(chain, names), input_type or "numpy", steps)
+
+
+def _with_rows(chain: Chain, names: Sequence[str]) -> list[str]:
+    """A box that is dropped takes its labels along, even those that `inputs` leaves out."""
+    on_image = chain.annotations_on(names[0])
+    has_boxes = any(on_image[name].role == "boxes" for name in names if name in on_image)
+    return [
+        *names,
+        *(n for n, field in on_image.items() if has_boxes and field.role == "instances"),
+    ]
 
 
 def _plain(chain: Chain, names: Sequence[str]) -> Fields:

@@ -84,15 +84,15 @@ class Handover:
     def _argument(self, name: str, given: Sample) -> Any:
         value = given[name]
         if self.input_type == "numpy" or not isinstance(value, np.ndarray):
-            return map_leaves(_own_tensor if self.input_type == "tensor" else own_copy, value)
+            return map_leaves(own_tensor if self.input_type == "tensor" else own_copy, value)
         if name in self.annotations:
-            return _annotation(_own_tensor(value), self.inputs[name], self._size(given))
+            return _annotation(own_tensor(value), self.inputs[name], self._size(given))
         if name not in self.pictures:
-            return _own_tensor(value) if self.input_type == "tensor" else own_copy(value)
+            return own_tensor(value) if self.input_type == "tensor" else own_copy(value)
         value = self._hwc(name, value)
         if self.input_type == "pil":
             return Image.fromarray(own_copy(value[..., 0] if value.shape[2:] == (1,) else value))
-        tensor = _own_tensor(value.transpose(2, 0, 1) if value.ndim == 3 else value)
+        tensor = own_tensor(value.transpose(2, 0, 1) if value.ndim == 3 else value)
         # Of several plain tensors, torchvision would transform only the first.
         is_alone = len(self.pictures) == 1 and not self.annotations
         return tensor if is_alone else _tv_tensors().Image(tensor)
@@ -106,7 +106,7 @@ def rows_of(value: Any, rows: Sequence[int]) -> Any:
     return type(value)(value[row] for row in rows) if isinstance(value, list) else value[rows]
 
 
-def _own_tensor(value: Any) -> Any:
+def own_tensor(value: Any) -> Any:
     import torch
 
     copy = own_copy(value)

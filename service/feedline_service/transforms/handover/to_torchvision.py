@@ -10,16 +10,23 @@ import numpy as np
 
 from feedline._specs.user_bases import InputType
 from feedline._specs.values import listed
+from feedline_service.core.doubts import doubt
 from feedline_service.fields.field import Field, Sample
 from feedline_service.transforms.handover.libraries import library_of, names_of, steps_of
-from feedline_service.transforms.handover.plain import Function, Handover, rows_of
+from feedline_service.transforms.handover.plain import Function, Handover, own_tensor, rows_of
 
 _TO_PILLOW = {"ToPILImage", "to_pil_image"}
 _FROM_ARRAYS = {"ToTensor", "to_tensor", "ToImage", "to_image", "MaybeToTensor", "ToNumpy"}
-_TO_CHW = _FROM_ARRAYS | {"PILToTensor", "pil_to_tensor", "MaybePILToTensor", "ImageClassification"}
-_TENSORS_ONLY = {"Normalize", "normalize", "ToDtype", "ConvertImageDtype", "RandomErasing"}
+_PRESETS = {"ImageClassification", "ObjectDetection", "SemanticSegmentation"}
+_TO_CHW = _FROM_ARRAYS | _PRESETS | {"PILToTensor", "pil_to_tensor", "MaybePILToTensor"}
+_TENSORS_ONLY = _TO_PILLOW | {
+    *("Normalize", "ToDtype", "ConvertImageDtype", "RandomErasing", "GaussianNoise"),
+    *("LinearTransformation", "normalize", "to_dtype", "convert_image_dtype", "gaussian_noise"),
+}
 _MOVING = re.compile(
-    "flip|crop|size|rotat|affine|perspective|elastic|pad|zoom|scalejitter|aug|box|keypoints", re.I
+    "flip|crop|size|rotat|affine|perspective|elastic|pad|zoom|scalejitter|aug|box|keypoints"
+    "|classification|segmentation",
+    re.I,
 )
 _ROWS = "feedline.rows"
 
@@ -35,16 +42,26 @@ def may_move(step: Any) -> bool:
     return is_users or bool(library_of(step) and any(map(_MOVING.search, names_of(step))))
 
 
-def input_type_for(first: Any, image: Field, *, is_annotated: bool) -> InputType:
-    """What a Dataset would give a chain that begins with `first`, or arrays if it takes those."""
-    names, types = names_of(first), getattr(first, "_transformed_types", ())
+def input_type_for(steps: Sequence[Any], image: Field, *, is_annotated: bool) -> InputType:
+    """What a Dataset would give this chain, or arrays if it takes those."""
+    names, types = names_of(steps[0]), getattr(steps[0], "_transformed_types", ())
     takes_arrays = names & (_FROM_ARRAYS | _TO_PILLOW) or np.ndarray in types
     # These take every array as HWC. And beside an array, they would take the labels for the image.
     if takes_arrays and image.layout != "chw" and not is_annotated:
         return "numpy"
     channels = image.height_width_channels[2] if len(image.shape or ()) == 3 else None
     suits_pillow = image.layout != "chw" and image.dtype in (None, "uint8") and (channels or 0) <= 4
-    return "pil" if suits_pillow and not names & (_TENSORS_ONLY | _TO_PILLOW) else "tensor"
+    return "pil" if suits_pillow and not _is_for_tensors(steps) else "tensor"
+
+
+def _is_for_tensors(steps: Sequence[Any]) -> bool:
+    """Whether a step needs a tensor before any step can have made one."""
+    for step in steps:
+        if not library_of(step) or names_of(step) & _TO_CHW:
+            break
+        if names_of(step) & _TENSORS_ONLY:
+            return True
+    return False
 
 
 @dataclass(frozen=True)
@@ -54,6 +71,8 @@ class ToTorchvision(Handover):
     def result_like(self, name: str, field: Field) -> Field:
         field = super().result_like(name, field)
         is_picture = not field.role and (name in self.pictures or len(self.inputs) == 1)
+        # A last step of the user's may turn the axes back, and releases took it to do so.
+        is_picture &= self.input_type != "numpy" or bool(library_of(self.steps[-1]))
         for names in map(names_of, self.steps):
             if field.role == "boxes" and "ConvertBoundingBoxFormat" in names:
                 field = replace(field, role="converted")
@@ -69,6 +88,18 @@ class ToTorchvision(Handover):
             if "SanitizeBoundingBoxes" in names_of(step):
                 step._labels_getter = _with_rows(step._labels_getter)
         return function
+
+    def _argument(self, name: str, given: Sample) -> Any:
+        value = super()._argument(name, given)
+        if self.input_type == "numpy" or name in self.pictures or name in self.annotations:
+            return value
+        if getattr(value, "shape", ())[:2] == self._size(given) and any(map(may_move, self.steps)):
+            doubt(
+                f"torchvision moves {self.pictures[0]!r} but not {name!r}; declare role: mask, or "
+                "for an image its layout, in the fields or outputs that make it"
+            )
+        # ToImage would take any array for an image, even a label.
+        return own_tensor(value) if isinstance(value, np.ndarray) else value
 
     def call(self, function: Function, given: Sample) -> Any:
         if not self.annotations:
