@@ -208,6 +208,12 @@ def test_what_would_leave_annotations_behind_is_told():
     op = ops.Function(A.Compose([A.HorizontalFlip()]), inputs=["image", "twin"])
     with pytest.raises(SpecError, match=r"'twin'.*additional_targets"):
         feedline.apply([op], {"image": PHOTO, "twin": PHOTO})
+    flip, boxes = A.Compose([A.HorizontalFlip()], A.BboxParams("coco")), annotated()["boxes"]
+    sample = {"image": PHOTO, "boxes": boxes, "bboxes": boxes}
+    with pytest.raises(SpecError, match="declare the role of 'bboxes'"):
+        applied([ops.Function(flip, inputs=["image", "bboxes"])], sample)
+    with pytest.raises(SpecError, match="one field of boxes"):
+        feedline.apply([flip], sample, fields=dict.fromkeys(["boxes", "bboxes"], ROLES["boxes"]))
     op = ops.Function(v2.RandomHorizontalFlip(), inputs=["image", "twin"])
     with pytest.warns(UserWarning, match="moves 'image' but not 'twin'; declare role: mask"):
         feedline.apply([op], {"image": PHOTO, "twin": PHOTO[..., 0]})

@@ -48,7 +48,11 @@ class ToAlbumentations(Handover):
                 'keypoint_params=A.KeypointParams("xy", remove_invisible=False)'
             )
         known = {"image", *_KEYS.values(), *getattr(self._whole, "additional_targets", ())}
+        if len(boxes := self.named("boxes")) > 1:
+            raise SpecError(f"Albumentations can be given one field of boxes, not {boxes}")
         for name, key in self._keys.items():
+            if key in ("bboxes", "keypoints") and not self.inputs[name].role:
+                raise SpecError(f"declare the role of {name!r}, so that its form is known")
             if key not in known:
                 raise SpecError(
                     f"Albumentations would leave {name!r} as it is; name it in the Compose's "
