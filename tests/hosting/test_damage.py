@@ -12,7 +12,9 @@ from pathlib import Path
 import pytest
 
 from feedline import ConflictError, FeedlineError, NotFoundError, Pipeline, ops, sources
-from feedline_service.execution import verifying
+from feedline_service.core.limits import Limits
+from feedline_service.execution import runner, verifying
+from feedline_service.hosting.engine import make_engine
 from feedline_service.storage.index_files import DamagedIndexError
 from feedline_service.storage.state import StateFolder
 from support.data import write
@@ -66,6 +68,24 @@ def test_any_damage_to_any_file_of_an_index_is_found(server, host, lines, tmp_pa
         damage(index / file)
         with pytest.raises(DamagedIndexError):
             verifying.verified(index)
+
+
+def test_an_index_that_goes_just_after_it_was_verified_counts_as_damaged(
+    server, host, lines, tmp_path, monkeypatch
+):
+    pipeline = Pipeline(lines)
+    stored = json.loads((server.state / f"pipelines/{host(pipeline)}.json").read_text())["index"]
+    index = shutil.copytree(server.state / "indexes" / stored, tmp_path / "state/indexes" / stored)
+
+    def verified_and_lost(folder, **options):
+        files = verifying.verified(folder, **options)
+        shutil.rmtree(folder)
+        return files
+
+    monkeypatch.setattr(runner, "verified", verified_and_lost)
+    site = make_engine(Limits(), [str(tmp_path)]).site
+    with pytest.raises(DamagedIndexError):
+        runner.Recipe("key", pipeline._spec, index, site).open()
 
 
 def test_a_large_index_is_read_through_only_once_its_files_have_changed(

@@ -95,10 +95,11 @@ class Runner:
     def _open(self) -> None:
         recipe, in_worker = self._recipe, self._in_worker
         files = recipe.verified(trust_seal=in_worker)
-        spec, self.index = recipe.spec, Index(recipe.folder)
-        self.transforms = spec.transforms
-        self.reader = open_source(spec.source, self.index, recipe.site)
-        self.vocabularies, fields = StoredVocabularies(recipe.folder), self.index.summary.fields
+        spec, self.transforms = recipe.spec, recipe.spec.transforms
+        with files.opening():
+            self.index = Index(recipe.folder)
+            self.reader = open_source(spec.source, self.index, recipe.site)
+            self.vocabularies, fields = StoredVocabularies(recipe.folder), self.index.summary.fields
         plan = make_plan(spec.transforms, fields, recipe.site.limits, self.vocabularies)
         program = sliced(stacked(Program.plain(self.reader, plan)))
         self.program = cached(program, recipe.cache_folder) if spec.cache else program

@@ -52,7 +52,8 @@ class Hosted:
         self.mixup = (
             MixUp.of(batch.mix, self.plan.fields, self.summary.about) if batch.mix else None
         )
-        groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
+        with self.files.opening():
+            groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
         self.order = EpochOrder(self.samples, spec.shuffle, runner.reader.quotas, groups)
         self.resident = ResidentRows(runner) if runner.is_light else None
         self.picks_at = Picker(self.order, self.files, self.resident).at

@@ -3,7 +3,7 @@
 import contextlib
 import os
 import weakref
-from collections.abc import Callable, Iterable
+from collections.abc import Callable, Iterable, Iterator
 from pathlib import Path
 from typing import ParamSpec, TypeVar
 
@@ -41,6 +41,15 @@ class IndexFiles:
         with contextlib.suppress(OSError):
             return _marks_in(self._folder) == self.marks
         return False
+
+    @contextlib.contextmanager
+    def opening(self) -> Iterator[None]:
+        """For what finds the files by name, and so might find others than those that are held."""
+        try:
+            yield
+        finally:
+            if not self.are_in_place():
+                raise DamagedIndexError.of(self._folder, "a file changed as it was opened")
 
     def watching(self, read: Callable[P, T]) -> Callable[P, T]:
         """`read`, but it raises rather than return what it took from a file that has changed."""
