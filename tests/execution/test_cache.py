@@ -237,6 +237,11 @@ def test_every_kind_of_file_is_cached_until_it_changes(server, tmp_path, kind, n
     old, _ = epoch(server.client, "pipeline")
     file.write_bytes(content(b"new"))
     settle()
+    if kind != "csv":  # A shard is held to its checksums, and the cache must not hide that.
+        for each in ("pipeline", "plain"):
+            with pytest.raises(DataError, match="has changed"):
+                list(server.client.loader(each))
+            server.client.put(each, server.client.describe(each)["spec"], replace=True)
     new, _ = epoch(server.client, "plain")
     assert epoch(server.client, "pipeline") == (new, 0) != (old, 0)
 
@@ -244,10 +249,11 @@ def test_every_kind_of_file_is_cached_until_it_changes(server, tmp_path, kind, n
 def test_lines_that_move_within_a_file_are_not_served_stale_after_a_new_scan(server, tmp_path):
     spec = cached(Pipeline(sources.Text(file := tmp_path / "a.txt")))
     write(file, b"aa\n\nbb\ncc\n")
+    settle()
     server.client.put("moved", spec)
+    list(server.client.loader("moved"))
     write(file, b"aa\nbb\n\ncc\n")
     settle()
-    list(server.client.loader("moved"))
     server.client.put("moved", spec, replace=True)
     assert [batch["text"][0] for batch in server.client.loader("moved")] == ["aa", "bb", "cc"]
 

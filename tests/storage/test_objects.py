@@ -119,12 +119,13 @@ def test_a_listing_of_several_pages_is_read_whole(remote, on_disk, storage, file
 
 
 def test_a_record_is_fetched_by_its_range(remote, storage):
-    remote.put("ranged", Pipeline(sources.OFRecord("s3://data/set/parts")))
+    """In whole blocks of 4 KiB, so that it can be held to their checksums."""
+    storage.s3.put_object(Bucket="data", Key="set/long.txt", Body=(b"x" * 4999 + b"\n") * 3)
+    remote.put("ranged", Pipeline(sources.Text("long.txt")))
     storage.requests.clear()
     assert len(list(remote.loader("ranged"))) == 3
-    size = len(ofrecord({"n": ("int32", [1])}))
-    ranges = {span for path, span in storage.requests if "part-0" in path}
-    assert ranges == {f"bytes={n * size + 8}-{(n + 1) * size - 1}" for n in range(3)}
+    ranges = {span for path, span in storage.requests if "long.txt" in path}
+    assert ranges == {"bytes=0-8191", "bytes=4096-12287", "bytes=8192-14999"}
 
 
 def test_fetched_bytes_are_cached_until_their_etag_changes(remote, storage):
@@ -138,7 +139,8 @@ def test_fetched_bytes_are_cached_until_their_etag_changes(remote, storage):
     assert lines_and_requests(0) == (["one", "two"], {"HEAD", "GET"})
     assert lines_and_requests(5) == (["one", "two"], {"HEAD"})
     storage.s3.put_object(Bucket="data", Key="set/kept.txt", Body=b"six\nten\n")
-    assert lines_and_requests(9) == (["six", "ten"], {"HEAD", "GET"})
+    with pytest.raises(DataError, match="has changed"):
+        lines_and_requests(9)
 
 
 def test_throttling_and_dropped_connections_make_no_sample_bad(remote, on_disk, storage):
