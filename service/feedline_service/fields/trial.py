@@ -23,20 +23,21 @@ def digest_of(sample: Sample) -> str:
 
 
 class Trial:
-    def __init__(self, label: str) -> None:
-        self._label, self._is_due = label, False
+    def __init__(self, label: str, *, is_random: bool) -> None:
+        self._label, self._is_random, self._is_due = label, is_random, False
 
     def arm(self) -> None:
         self._is_due = True
 
     def run(self, make: Callable[[], Sample]) -> Sample:
-        """Once it is armed, the first good sample is made twice."""
+        """Once armed, it watches the first good sample, and makes it twice if it may be random."""
         if not self._is_due:
             return make()
-        expected = digest_of(first := make())
+        with self._watching_torchvision():
+            expected = digest_of(first := make())
         self._is_due = False
-        with self._watching_torchvision(), contextlib.suppress(BadSampleError, OSError):
-            if digest_of(make()) != expected:
+        with contextlib.suppress(BadSampleError, OSError):
+            if self._is_random and digest_of(make()) != expected:
                 doubt(
                     f"{self._label} gave two results for one sample and seed, so this run cannot "
                     "be repeated or resumed exactly; keep no generator or other state between calls"

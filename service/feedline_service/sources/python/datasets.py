@@ -64,7 +64,7 @@ class UserReader(Reader[UserSource], reads=UserSource):
 
     @cached_property
     def _trial(self) -> Trial:
-        return Trial(f"the source {self.source._name}")
+        return Trial(f"the source {self.source._name}", is_random=self.is_random)
 
     @cached_property
     def _specs(self) -> _Specs | None:

@@ -34,9 +34,8 @@ def user_op(op: UserOp, chain: Chain) -> None:
     names = _inputs(chain, inputs)
     in_place = op.inputs is None and list(op.outputs or names) == names
     handover = choose(chain, op._target(), names, op._input_type(), may_add=in_place)
-    outputs = op.outputs or {}
-    if in_place or not outputs:
-        outputs = dict.fromkeys(handover.inputs, FieldSpec()) | outputs
+    taken_along = {name: FieldSpec() for name in handover.inputs if name not in names}
+    outputs = taken_along | (op.outputs or dict.fromkeys(names, FieldSpec()))
     _add_call(chain, op._load, handover, outputs, is_random=op._is_random())
     chain.notes.code_versions.append(op._code_version())
 
@@ -68,7 +67,7 @@ def _add_call(
         name: declare(handover.result_like(name, _opened(chain.fields.get(name))), spec)
         for name, spec in outputs.items()
     }
-    inputs, trial = tuple(handover.inputs), Trial(label)
+    inputs, trial = tuple(handover.inputs), Trial(label, is_random=is_random)
     chain.add(Call(inputs, outputs, results, is_random, prepared, handover, trial), results)
     chain.notes.preparations += [prepared, trial.arm]
 
