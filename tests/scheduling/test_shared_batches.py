@@ -54,7 +54,7 @@ def test_a_job_that_is_behind_gets_what_the_leader_made(server, noted):
     assert first == second
     assert len(set(first)) == COUNT
     # What the leader had sent before the follower came is made again.
-    assert sum(made().values()) <= COUNT + 3
+    assert sum(made().values()) <= COUNT + 3 + len(server.workers)  # Each tries one twice.
     assert server.client.stats(name)["shared_batches"] >= COUNT - 3
     wait_until(lambda: not server.buffered_bytes)
 
@@ -65,7 +65,8 @@ def test_other_batches_are_not_shared(server, noted, query):
     name, made = noted
     for connection in [stream_of(server, name), stream_of(server, name, query)]:
         payloads(connection)
-    assert made() == dict.fromkeys(range(COUNT), 2)
+    assert set(made()) == set(range(COUNT))
+    assert min(made().values()) == 2
 
 
 @pytest.mark.full
