@@ -83,6 +83,18 @@ def test_workers_join_leave_and_die_mid_epoch(roots, photos, client, host):
 
 
 @pytest.mark.full
+@pytest.mark.timeout(90)
+def test_a_task_for_a_worker_that_has_just_gone_reaches_the_next(roots, tmp_path):
+    with on_dask(roots) as (cluster, server):
+        only = cluster.add_worker()
+        server.client.put("numbers", write_numbered(tmp_path, 4))
+        expected = record(server.client.loader("numbers"))
+        only.kill()
+        cluster.add_worker()
+        assert record(server.client.loader("numbers")) == expected
+
+
+@pytest.mark.full
 def test_a_worker_with_other_kernels_is_refused_by_name(roots, photos, tmp_path):
     with on_dask(roots) as (cluster, server):
         cluster.add_worker(**with_prelude(tmp_path, "import PIL.Image; PIL.__version__ = '1'"))

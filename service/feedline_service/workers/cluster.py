@@ -39,6 +39,10 @@ _TASKS_PER_THREAD = 3  # While one runs, one is on its way there and one on its 
 _PARCELS_KEPT = 256
 
 
+class _WorkerLeftError(Exception):
+    """If it was the last, Dask keeps its tasks for it, and gives none to a worker that joins."""
+
+
 class DaskCluster:
     # A task through the scheduler costs milliseconds, so tasks are longer than the local pool's.
     task_seconds = 0.15
@@ -151,11 +155,13 @@ class DaskCluster:
             (self._turns.finish if turn.task.done() else self._turns.withdraw)(turn)
             self._hand_out()
 
-    async def _while_staffed(self, future: asyncio.Future[Any]) -> None:
-        """Waits for it, unless the cluster stays empty."""
+    async def _while_staffed(self, future: asyncio.Future[Any], by: Sequence[str] = ()) -> None:
+        """Waits for it, unless the cluster stays empty or one of these workers leaves."""
         while not (future.done() or (await asyncio.wait([future], timeout=_CENSUS_SECONDS))[0]):
             if self._is_empty:
                 raise UnavailableError(self.trouble)
+            if not self._threads.keys() >= {*by}:
+                raise _WorkerLeftError
 
     def _hand_out(self) -> None:
         self._turns.workers = self.size * _TASKS_PER_THREAD
@@ -181,8 +187,7 @@ class DaskCluster:
     ) -> T:
         parcel = await self._parcel(context)
         for _ in range(_DELIVERIES):
-            with self._place() as workers:
-                result = await self._submit(workers, patience, parcel, function, args, timeout)
+            result = await self._submit(patience, parcel, function, args, timeout)
             if isinstance(result, Exception):
                 raise result
             if not isinstance(result, Lacking):
@@ -205,7 +210,12 @@ class DaskCluster:
         finally:
             self._placed -= Counter(chosen)
 
-    async def _submit(self, workers: list[str], *arguments: Any) -> Any:
+    async def _submit(self, *arguments: Any) -> Any:
+        while True:
+            with contextlib.suppress(_WorkerLeftError), self._place() as workers:
+                return await self._submit_to(workers, *arguments)
+
+    async def _submit_to(self, workers: list[str], *arguments: Any) -> Any:
         wish = {"workers": workers, "allow_other_workers": True} if workers else {}
         try:
             future = self._client.submit(cluster_node.run, *arguments, pure=False, **wish)
@@ -213,7 +223,7 @@ class DaskCluster:
             raise UnavailableError(f"the Dask scheduler does not answer ({error})") from None
         waiting = asyncio.ensure_future(future.result())
         try:
-            await self._while_staffed(waiting)
+            await self._while_staffed(waiting, workers)
             if waiting.cancelled() or isinstance(waiting.exception(), OSError | CancelledError):
                 raise UnavailableError("the Dask scheduler dropped a task")
             return waiting.result()
