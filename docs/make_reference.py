@@ -418,15 +418,17 @@ def files():
     }
 
 
+def holds(path, text):
+    """JSON is compared by value, since pydantic's releases write a bound as 1000 or as 1000.0."""
+    read = json.loads if path.suffix == ".json" else str
+    return path.exists() and read(path.read_text(encoding="utf-8")) == read(text)
+
+
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("--check", action="store_true")
     check = parser.parse_args().check
-    stale = {
-        name: text
-        for name, text in files().items()
-        if not (DOCS / name).exists() or (DOCS / name).read_text(encoding="utf-8") != text
-    }
+    stale = {name: text for name, text in files().items() if not holds(DOCS / name, text)}
     if check and stale:
         sys.exit(f"out of date: {', '.join(stale)}; run `make docs`")
     for name, text in stale.items():
