@@ -52,6 +52,7 @@ class SpecFile:
                 seed=hosted.spec.seed if seed is None else seed,
                 batch_size=batch_size or hosted.spec.batch.size,
                 offset=0,
+                starts="",
                 **address,
             )
             shared, rows = (hosted, engine.workers, engine.budget), range(first, first + count)

@@ -9,8 +9,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from feedline import SpecError
+from feedline._wire.turns import hashed
 from feedline_service.order.interleaving import Interleaving
-from feedline_service.order.permutation import hashed, permute_each
+from feedline_service.order.permutation import permute_each
 from feedline_service.order.quotas import Quotas, apportion
 from support.tiers import examples
 

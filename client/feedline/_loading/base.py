@@ -11,12 +11,14 @@ from feedline._errors import StateError, UsageError
 from feedline._loading.feed import Device, Feed
 from feedline._loading.legs import Order
 from feedline._loading.meter import LoaderStats, Meter, Totals
+from feedline._loading.mixing import Consumed, Mixing
 from feedline._loading.options import whole_number
 from feedline._loading.own_sampler import OwnSampler
-from feedline._loading.position import NOTHING_YET, Pinned, Position, check_state, mark_in
+from feedline._loading.position import NOTHING_YET, Pinned, Position
 from feedline._loading.prefetch import Prefetcher
 from feedline._loading.ranks import Share
 from feedline._loading.reporter import Reporter
+from feedline._loading.states import resumption, state_of
 from feedline._loading.supply import Supply
 from feedline._loading.turn import Turn
 from feedline._wire.address import Address
@@ -52,6 +54,11 @@ class BaseLoader:
     @cached_property
     def _pinned(self) -> Pinned:
         return Pinned.of(self._feed.describe(wait=True))
+
+    @cached_property
+    def _mixing(self) -> Mixing | None:
+        pinned = self._pinned
+        return Mixing(pinned.description) if pinned.is_mix and not self._own_sampler else None
 
     @property
     def _seed(self) -> int:
@@ -94,15 +101,39 @@ class BaseLoader:
             self._stop_pass()
             self._supply.drop_prefilled()
 
+    def consumed(self) -> dict[str, Consumed]:
+        """For each member of a mix: the `samples`, `passes` and `tokens` of all ranks so far."""
+        if not self._mixing:
+            raise UsageError(
+                "consumed() needs a pipeline whose source is a mix, no sampler, and a server that "
+                "is no older than this client"
+            )
+        epoch, offset = self._position.next_place
+        return self._mixing.consumed((offset, self._seed, epoch))
+
     def state_dict(self) -> dict[str, Any]:
         """Small JSON, the same on every rank, that counts the batches handed over so far."""
-        return self._position.save(self._pinned, self._seed, self._sampler_kind)
+        return state_of(self._position, self._pinned, self._seed, self._sampler_kind, self._mixing)
 
     def load_state_dict(
-        self, state: Mapping[str, Any], *, allow_transform_change: bool = False
+        self,
+        state: Mapping[str, Any],
+        *,
+        allow_transform_change: bool = False,
+        allow_data_change: bool = False,
     ) -> None:
-        """Goes on from a saved state, with its seed, on any world size and batch size."""
-        check_state(state, self._pinned, self._sampler_kind, allow_transform_change)
+        """Goes on from a saved state, with its seed, on any world size and batch size.
+
+        With `allow_data_change`, each member of a changed mix goes on from where it was. Any other
+        source may have changed if the state is from the end of an epoch.
+        """
+        epoch, offset, finished, mark, mixing = resumption(
+            state,
+            self._pinned,
+            self._sampler_kind,
+            allow_transform_change=allow_transform_change,
+            allow_data_change=allow_data_change,
+        )
         if self._options.get("seed", state["seed"]) != state["seed"]:
             raise StateError(
                 f"the state has seed {state['seed']}, but the loader was made with "
@@ -111,9 +142,9 @@ class BaseLoader:
         self._stop_pass()
         self._supply.drop_prefilled()
         if self._own_sampler:
-            self._own_sampler.resume(self._pinned, state, mark_in(state))
-        self._position.load(state)
-        self._loaded_seed = state["seed"]
+            self._own_sampler.resume(self._pinned, state, mark)
+        self._position.load(epoch, offset, mark, finished=finished)
+        self._loaded_seed, self._mixing = state["seed"], mixing
 
     def close(self) -> None:
         """Ends the stream and releases everything. The state can still be saved."""
@@ -133,8 +164,11 @@ class BaseLoader:
         batch_size = self._options.get("batch_size", self._pinned.batch_size)
         if self._sampler_kind == "batch_sampler":
             batch_size = 1  # Each position holds a batch.
-        share = self._share.rank_and_world_size()
-        return Address(self._seed, self.epoch, self._position.offset, batch_size, *share)
+        share, starts = (
+            self._share.rank_and_world_size(),
+            self._mixing.starts if self._mixing else "",
+        )
+        return Address(self._seed, self.epoch, self._position.offset, batch_size, *share, starts)
 
     def _order_at(self, address: Address) -> Order:
         """The address is at the position, or at the start of its epoch."""

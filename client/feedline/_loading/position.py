@@ -1,4 +1,4 @@
-"""Where a loader stands, and how that is saved. No I/O."""
+"""Where a loader stands. No I/O."""
 
 import warnings
 from collections.abc import Mapping
@@ -11,21 +11,9 @@ from feedline._errors import StateError
 from feedline._loading.bundles import bundled
 from feedline._loading.legs import Leg
 from feedline._wire.address import Address, Last
-from feedline._wire.fingerprint import Fingerprint
 
 SamplerKind = Literal["sampler", "batch_sampler"]
-_STATE_VERSION = 1
-_SAMPLED_VERSION = 2  # So that a release with no samplers refuses the state.
 _RESTARTS_BEFORE_WARNING = 3
-_STATE_TYPES = {
-    "epoch": int,
-    "offset": int,
-    "finished": bool,
-    "seed": int,
-    "samples": int,
-    "shuffle": bool,
-    "fingerprint": str,
-}
 
 
 class Mark(NamedTuple):
@@ -73,6 +61,10 @@ class Pinned:
             first_item=description.get("first_item"),
             description=description,
         )
+
+    @property
+    def is_mix(self) -> bool:
+        return "mix" in self.description
 
     def steps_left(self, address: Address) -> int:
         return address.steps_left(self.samples, self.last)
@@ -159,104 +151,23 @@ class Position:
             self._lag = 0
         return count - self._lag
 
-    def save(self, pinned: Pinned, seed: int, sampler: SamplerKind | None) -> dict[str, Any]:
-        finished = self._just_finished
-        state = {
-            "version": _STATE_VERSION,
-            "epoch": self.epoch - (finished and not self.spent),
-            "offset": pinned.samples if finished else self.offset,
-            "finished": finished,
-            "seed": seed,
-            "samples": pinned.samples,
-            "shuffle": pinned.shuffle,
-            "fingerprint": pinned.fingerprint,
-            **({"first_item": pinned.first_item} if pinned.first_item else {}),
-        }
-        if sampler:
-            offset, digest = self._mark if finished else self.mark
-            state |= {"version": _SAMPLED_VERSION, "offset": offset, sampler: digest}
-        return state
+    @property
+    def next_place(self) -> tuple[int, int]:
+        """The epoch and offset of the next batch that there is."""
+        return (self.epoch + 1, 0) if self.spent else (self.epoch, self.offset)
 
-    def load(self, state: Mapping[str, Any]) -> None:
-        self._move(state["epoch"], state["offset"], mark_in(state))
-        if state["finished"]:
+    def save(self, positions: int) -> tuple[dict[str, Any], Mark]:
+        """`positions` are those of a whole epoch."""
+        finished = self._just_finished
+        place = {
+            "epoch": self.epoch - (finished and not self.spent),
+            "offset": positions if finished else self.offset,
+            "finished": finished,
+        }
+        return place, self._mark if finished else self.mark
+
+    def load(self, epoch: int, offset: int, mark: Mark, *, finished: bool) -> None:
+        self._move(epoch, offset, mark)
+        if finished:
             self.finish_epoch()
         self._loaded = True
-
-
-def mark_in(state: Mapping[str, Any]) -> Mark:
-    return Mark(state["offset"], state[kind]) if (kind := _sampler_in(state)) else NOTHING_YET
-
-
-def _sampler_in(state: Mapping[str, Any]) -> str | None:
-    if state["version"] != _SAMPLED_VERSION:
-        return None
-    return "batch_sampler" if "batch_sampler" in state else "sampler"
-
-
-def check_state(
-    state: Mapping[str, Any],
-    pinned: Pinned,
-    sampler: SamplerKind | None,
-    allow_transform_change: bool,
-) -> None:
-    saved, current = _fingerprint_of(state), Fingerprint.parse(pinned.fingerprint)
-    if _sampler_in(state) != sampler:
-        then, now = (
-            f"a {kind}" if kind else "no sampler" for kind in (_sampler_in(state), sampler)
-        )
-        raise StateError(
-            f"the state is of a loader with {then}, and this one has {now}; make it as that one "
-            f"was made, or start afresh with epoch={state['epoch'] + state['finished']}"
-        )
-    corrected = ""
-    if pinned.corrections and saved.kernels != current.kernels:
-        corrected = f"; earlier releases misread this data ({'; '.join(pinned.corrections)})"
-    if not saved.may_have_data_of(current):
-        changes = [
-            f"{key} was {state[key]} and is now {getattr(pinned, key)}"
-            for key in ("samples", "shuffle")
-            if state[key] != getattr(pinned, key)
-        ]
-        raise StateError(
-            "the state was saved on other data: "
-            + (", ".join(changes) or "as many samples, but their names, sizes or values differ")
-            + f"{corrected}; serve the earlier data, or start afresh with epoch={state['epoch']}"
-        )
-    if saved.transforms != current.transforms and not allow_transform_change:
-        raise StateError(
-            "the state was saved with other transforms (the chain, on_error, or batch settings "
-            "other than size); pass allow_transform_change=True if that is meant"
-        )
-    # Only a warning, since an item also shows the dataset's own transforms and their libraries.
-    if pinned.first_item and state.get("first_item", pinned.first_item) != pinned.first_item:
-        warnings.warn(
-            "the state was saved on a dataset with another first item: either this is other data, "
-            "on which the saved position means nothing, or the dataset's own transforms differ",
-            stacklevel=3,
-        )
-    # Other ops bring other kernels, which is no news to someone who changed the ops.
-    if saved.kernels != current.kernels and saved.transforms == current.transforms:
-        warnings.warn(
-            "the state was saved with other kernels (library versions or platform): the same "
-            f"samples follow, but their values may differ slightly{corrected}",
-            stacklevel=3,
-        )
-
-
-def _fingerprint_of(state: Mapping[str, Any]) -> Fingerprint:
-    if not isinstance(state, Mapping) or "version" not in state:
-        raise StateError("this is not a loader's state; pass what state_dict() returned")
-    if state["version"] not in (_STATE_VERSION, _SAMPLED_VERSION):
-        raise StateError(
-            f"the state has version {state['version']!r} and this Feedline reads "
-            f"up to {_SAMPLED_VERSION}; upgrade it"
-        )
-    sampler = _sampler_in(state)
-    for key, kind in (_STATE_TYPES | ({sampler: str} if sampler else {})).items():
-        value = state.get(key)
-        if not isinstance(value, kind) or (isinstance(value, int) and value < 0):
-            raise StateError(f"the state is damaged: {key!r} is {value!r}")
-    if state["fingerprint"].count("-") != 2 or (state["offset"] > state["samples"] and not sampler):
-        raise StateError("the state is damaged: its fingerprint or offset is impossible")
-    return Fingerprint.parse(state["fingerprint"])

@@ -198,7 +198,7 @@ class Prefetcher:
         started = time.perf_counter()  # By CPU time, a wait for a core would pass for the network.
         batch, about = read_batch(payload, self._terms)
         # The request has no checksum, so the answer must say what was understood.
-        wanted = {"fingerprint": self._terms.fingerprint, **vars(address)}
+        wanted = {"fingerprint": self._terms.fingerprint, **address.stated()}
         if chosen:
             wanted["chosen"] = chosen.digest(step)
         if (got := {key: about.get(key) for key in wanted}) != wanted:

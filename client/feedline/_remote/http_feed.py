@@ -13,7 +13,7 @@ import struct
 import sys
 import time
 from collections.abc import Callable, Mapping
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from typing import Any
 from urllib.parse import urlencode, urlsplit
 
@@ -80,8 +80,8 @@ class HttpFeed:
     def stream(
         self, terms: Terms, start: Address, steps: int, chosen: Chosen | None = None
     ) -> "HttpStream":
-        query = {**asdict(start), "fingerprint": terms.fingerprint, "finish": ",".join(KNOWN_STEPS)}
-        query["steps"] = steps
+        query = {**start.stated(), "fingerprint": terms.fingerprint}
+        query |= {"finish": ",".join(KNOWN_STEPS), "steps": steps}
         if terms.bundle > 1:
             query["bundle"] = terms.bundle
         if terms.skip_crashes:

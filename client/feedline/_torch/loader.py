@@ -10,6 +10,7 @@ from feedline._batch import Batch
 from feedline._errors import UsageError
 from feedline._loading.loader import Loader, Sampler
 from feedline._loading.meter import LoaderStats
+from feedline._loading.mixing import Consumed
 from feedline._torch.batch import TorchBatch
 from feedline._torch.device import TorchDevice, checked_device
 from feedline._wire.verdict import Verdict
@@ -96,13 +97,24 @@ class TorchLoader:
     def verdict(self) -> Verdict:
         return self._loader.verdict()
 
+    def consumed(self) -> dict[str, Consumed]:
+        return self._loader.consumed()
+
     def state_dict(self) -> dict[str, Any]:
         return self._loader.state_dict()
 
     def load_state_dict(
-        self, state: Mapping[str, Any], *, allow_transform_change: bool = False
+        self,
+        state: Mapping[str, Any],
+        *,
+        allow_transform_change: bool = False,
+        allow_data_change: bool = False,
     ) -> None:
-        self._loader.load_state_dict(state, allow_transform_change=allow_transform_change)
+        self._loader.load_state_dict(
+            state,
+            allow_transform_change=allow_transform_change,
+            allow_data_change=allow_data_change,
+        )
 
     def close(self) -> None:
         self._loader.close()

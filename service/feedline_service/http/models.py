@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from feedline._batch import SkippedSample
 from feedline._errors import UsageError
 from feedline._specs.values import MAX_BATCH_SIZE, MAX_COUNT
-from feedline._wire.address import Address
+from feedline._wire.address import MOST_STARTS_LETTERS, Address, read_starts
 from feedline._wire.reports import Report
 from feedline_service.scheduling.hosted import Hosted
 
@@ -32,9 +32,17 @@ class BatchQuery(BaseModel):
         default=False, description="Leaves out a sample that keeps crashing or hanging its worker."
     )
 
+    starts: str = Field(
+        default="",
+        max_length=MOST_STARTS_LETTERS,
+        description="Where the members of a mix stand, in a run whose mix has changed.",
+    )
+
     def address(self, hosted: Hosted) -> Address:
         if self.rank >= self.world_size:
             raise UsageError(f"rank {self.rank} is not within world_size {self.world_size}")
+        if self.starts:
+            read_starts(self.starts, sum(len(member["counts"]) for member in hosted.members))
         return Address(
             hosted.spec.seed if self.seed is None else self.seed,
             self.epoch,
@@ -42,6 +50,7 @@ class BatchQuery(BaseModel):
             self.batch_size or hosted.spec.batch.size,
             self.rank,
             self.world_size,
+            self.starts,
         )
 
 
@@ -120,6 +129,10 @@ class Description(BaseModel):
         default=None,
         description="Present if samples are cheap, and the same in a batch of any size. It is "
         "quickest to ask for about so many at a time, and to cut them into batches.",
+    )
+    mix: dict[str, Any] | None = Field(
+        default=None,
+        description="The `members` of a mix, by which a loader carries its place to another mix.",
     )
     fields: dict[str, FieldDescription] | None = None
     batch: dict[str, Any] | None = None

@@ -111,7 +111,7 @@ async def preview(
         payload = await maker.make(address, lease, urgent=False)
         pieces = [np.frombuffer(piece, np.uint8) for piece in payload.pieces]
         positions = address.positions(hosted.samples)
-        ids = (await hosted.picks_at(address.seed, address.epoch, positions)).ids
+        ids = (await hosted.picks_at(address.seed, address.epoch, positions, address.starts)).ids
         wanted = _Wanted(rows, steps, positions, ids)
         return await hosted.in_a_worker(workers, _view_batch, pieces, wanted, render)
 

@@ -23,13 +23,13 @@ class EpochOrder:
         self.reads_index = bool(quotas or groups)
         """Whether `at` may wait for a disk. A plain permutation is only arithmetic."""
 
-    def at(self, seed: int, epoch: int, positions: Sequence[int]) -> Picks:
+    def at(self, seed: int, epoch: int, positions: Sequence[int], starts: str = "") -> Picks:
         if isinstance(positions, range):  # NumPy would read it number by number.
             ids = np.arange(len(positions)) * positions.step + positions.start
         else:
             ids = np.array(positions, np.int64)
         if self._weighted:
-            ids, occurrences = self._weighted.at(ids, seed, epoch)
+            ids, occurrences = self._weighted.at(ids, seed, epoch, starts)
             return Picks(seed, epoch, ids.tolist(), occurrences.tolist())
         if groups := self.groups:
             ids = groups.shuffled(ids, seed, epoch) if self._shuffle else groups.in_order(ids)

@@ -96,18 +96,18 @@ class GroupedInterleaving:
         self._size = run * min(_RUNS_IN_A_WINDOW, _LARGEST_WINDOW // run)
         self._window = lru_cache(_POSITIONS_REMEMBERED // self._size)(self._make_window)
 
-    def at(self, positions: Array, seed: int, epoch: int) -> tuple[Array, Array]:
+    def at(self, positions: Array, seed: int, epoch: int, starts: str = "") -> tuple[Array, Array]:
         windows, within = np.divmod(positions, self._size)
         found = np.empty((2, len(positions)), np.int64)
         for number in np.unique(windows).tolist():
             here = windows == number
-            found[:, here] = self._window(number, seed, epoch)[:, within[here]]
+            found[:, here] = self._window(number, seed, epoch, starts)[:, within[here]]
         return found[0], found[1]
 
-    def _make_window(self, number: int, seed: int, epoch: int) -> Array:
+    def _make_window(self, number: int, seed: int, epoch: int, starts: str) -> Array:
         start = number * self._size
         places = np.arange(min(self._size, self._order.length - start))
-        ids, occurrences = self._order.at(start + places, seed, epoch)
+        ids, occurrences = self._order.at(start + places, seed, epoch, starts)
         groups = Groups(*_sorted_by(self._buckets[ids]), self._run)
         key = Rng(seed, epoch, number, 0).bits()
         moved = ids[

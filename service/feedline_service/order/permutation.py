@@ -8,8 +8,9 @@ import numpy as np
 from numpy.typing import NDArray
 from xxhash import xxh3_64_intdigest
 
+from feedline._wire.turns import Words, hashed, scramble
+
 _ROUNDS = 12
-_Words = NDArray[np.uint64]
 
 
 def permute(positions: NDArray[np.int64], count: int, seed: int, epoch: int) -> NDArray[np.int64]:
@@ -32,7 +33,7 @@ def permute(positions: NDArray[np.int64], count: int, seed: int, epoch: int) -> 
 
 
 def permute_each(
-    positions: NDArray[np.int64], counts: NDArray[np.int64], keys: _Words, *, undo: bool = False
+    positions: NDArray[np.int64], counts: NDArray[np.int64], keys: Words, *, undo: bool = False
 ) -> NDArray[np.int64]:
     """Like `permute`, but each position has a count and a key of its own. `undo` is the inverse."""
     rows = np.maximum(4, (np.sqrt(counts).astype(np.int64) + 1) & ~1)
@@ -47,33 +48,19 @@ def permute_each(
     return landed
 
 
-def hashed(numbers: NDArray[Any], key: int | _Words) -> _Words:
-    """63 random bits for each number."""
-    words: _Words = _scramble(_scramble(numbers.astype(np.uint64), 0), key)
-    return words
-
-
-def _feistel(points: _Words, rows: Any, columns: Any, keys: Any) -> _Words:
+def _feistel(points: Words, rows: Any, columns: Any, keys: Any) -> Words:
     height, width = np.uint64(rows), np.uint64(columns)
     row, column = np.divmod(points, width)
     for row_key, column_key in zip(keys[::2], keys[1::2], strict=True):
-        row = (row + _scramble(column, row_key)) % height
-        column = (column + _scramble(row, column_key)) % width
+        row = (row + scramble(column, row_key)) % height
+        column = (column + scramble(row, column_key)) % width
     return row * width + column
 
 
-def _undo_feistel(points: _Words, rows: Any, columns: Any, keys: Any) -> _Words:
+def _undo_feistel(points: Words, rows: Any, columns: Any, keys: Any) -> Words:
     height, width = np.uint64(rows), np.uint64(columns)
     row, column = np.divmod(points, width)
     for row_key, column_key in zip(keys[-2::-2], keys[::-2], strict=True):
-        column = (column + width - _scramble(row, column_key) % width) % width
-        row = (row + height - _scramble(column, row_key) % height) % height
+        column = (column + width - scramble(row, column_key) % width) % width
+        row = (row + height - scramble(column, row_key) % height) % height
     return row * width + column
-
-
-def _scramble(words: _Words, key: Any) -> Any:
-    """SplitMix64's mixing, less one bit so that adding a coordinate cannot overflow."""
-    mixed = (words ^ np.uint64(key)) * np.uint64(0x9E3779B97F4A7C15)
-    mixed = (mixed ^ (mixed >> np.uint64(30))) * np.uint64(0xBF58476D1CE4E5B9)
-    mixed = (mixed ^ (mixed >> np.uint64(27))) * np.uint64(0x94D049BB133111EB)
-    return (mixed ^ (mixed >> np.uint64(31))) >> np.uint64(1)

@@ -153,7 +153,7 @@ class BatchMaker:
         hosted = self.hosted
         facts = {
             "fingerprint": str(hosted.fingerprint),
-            **vars(address),
+            **address.stated(),
             **self.order.facts(address),
             "skipped": [vars(bad) for bad in skipped],
             **({"warnings": hosted.doubts} if hosted.doubts else {}),

@@ -7,11 +7,18 @@ from typing import Any
 
 from feedline._specs.source import Source
 from feedline._specs.sources.composite import Composite
+from feedline_service.core.digests import digest
 from feedline_service.sources.columnar.columns import ColumnReader
-from feedline_service.sources.reader import reader_class
+from feedline_service.sources.reader import Reader, reader_class
 
 _OF_A_JOIN = ("fields", "origin")
 _IN_CONTENT = ("key", "dtype", "shape")
+
+
+def checksum_of(reader: Reader[Any]) -> str | None:
+    """An earlier release's index keeps the fingerprint that loaders know it by."""
+    declared = None if reader.index.summary.is_earlier else declarations_of(reader.source)
+    return digest([reader.checksum, declared]) if declared else reader.checksum
 
 
 def declarations_of(source: Source) -> dict[str, Any]:

@@ -16,7 +16,8 @@ from feedline_service.execution.runner import Recipe, Runner
 from feedline_service.fields.padding import plan_padding
 from feedline_service.order.epoch_order import EpochOrder
 from feedline_service.order.grouping import Groups
-from feedline_service.scheduling.declarations import declarations_of
+from feedline_service.scheduling.declarations import checksum_of
+from feedline_service.scheduling.members import members_of
 from feedline_service.scheduling.meters import Meter, PoolLoad
 from feedline_service.scheduling.picking import Picker
 from feedline_service.scheduling.resident import ResidentRows
@@ -55,7 +56,9 @@ class Hosted:
         self.mixup = (
             MixUp.of(batch.mix, self.plan.fields, self.summary.about) if batch.mix else None
         )
+        self._vocabularies = [entry["table"] for entry in runner.vocabularies.by_path.values()]
         with self.files.opening():
+            self.members = members_of(runner.reader)
             groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
         self.order = EpochOrder(self.samples, spec.shuffle, runner.reader.quotas, groups)
         self.resident = ResidentRows(runner) if runner.is_light else None
@@ -64,6 +67,7 @@ class Hosted:
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner)
         self._implementations, self._first_item = runner.implementations, runner.reader.first_item
+        self._mix = {"members": self.members, "vocabularies": digest(self._vocabularies)[:16]}
         self.description = Encoded.of(self.describe())
         self.meter = Meter(load)
         self.doubts: list[str] = []
@@ -118,7 +122,7 @@ class Hosted:
                 self.samples,
                 self.spec.shuffle,
                 self.spec.source._code_version(),
-                [entry["table"] for entry in runner.vocabularies.by_path.values()],
+                self._vocabularies,
                 groups and [groups.digest(), self.spec.batch.group_size],
             ],
             [
@@ -129,19 +133,11 @@ class Hosted:
             ],
             kernels,
         )
-        checksum = runner.reader.checksum
-        if not self._has_earlier_index and (declared := declarations_of(self.spec.source)):
-            checksum = digest([checksum, declared])
-        return Fingerprint.of(*map(digest, parts), checksum=checksum)
-
-    @property
-    def _has_earlier_index(self) -> bool:
-        """One that an earlier release made. It keeps the fingerprint that loaders know it by."""
-        return "left_out" not in self.summary.about
+        return Fingerprint.of(*map(digest, parts), checksum=checksum_of(runner.reader))
 
     def warnings(self, indexed_at: float) -> Iterator[str]:
         yield from self._known_warnings
-        if self._has_earlier_index:
+        if self.summary.is_earlier:
             yield (
                 "an earlier release made its index, which lacks today's corrections and checks; "
                 "between runs, make it again with `feedline put --replace`"
@@ -160,6 +156,7 @@ class Hosted:
             "samples": self.samples,
             **({"id_count": self.id_count} if self._is_weighted else {}),
             **({"bundle_rows": self._bundle_rows} if self._bundle_rows else {}),
+            **({"mix": self._mix} if self.members else {}),
             "fields": {name: field.describe() for name, field in fields.items()},
             "batch": self.spec.batch.model_dump(mode="json"),
             "shuffle": self.spec.shuffle,

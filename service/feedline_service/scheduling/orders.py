@@ -48,11 +48,11 @@ class OwnOrder(Order):
 
     async def picks(self, address: Address) -> Picks:
         positions = address.positions(self._samples)
-        return await self._hosted.picks_at(address.seed, address.epoch, positions)
+        return await self._hosted.picks_at(address.seed, address.epoch, positions, address.starts)
 
     async def spares(self, address: Address, which: range) -> Picks:
         positions = [(address.offset + each) % self._samples for each in which]
-        return await self._hosted.picks_at(address.seed, address.epoch, positions)
+        return await self._hosted.picks_at(address.seed, address.epoch, positions, address.starts)
 
 
 class ChosenOrder(Order):

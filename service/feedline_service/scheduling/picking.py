@@ -23,17 +23,17 @@ class Picker:
         self._begin = partial(_begin, order, files, asyncio.Lock())
         self._stretch = lru_cache(_STRETCHES_KEPT)(self._begin)
 
-    async def at(self, seed: int, epoch: int, positions: Sequence[int]) -> Picks:
+    async def at(self, seed: int, epoch: int, positions: Sequence[int], starts: str = "") -> Picks:
         """A rank's next batches are picked too, and remembered."""
         if not isinstance(positions, range):
-            return await self._begin(seed, epoch, positions)
+            return await self._begin(seed, epoch, positions, starts)
         ahead = min(_PICKED_AHEAD, _POSITIONS_AHEAD // positions.step)
         if not 0 < len(positions) < ahead:
-            return await self._begin(seed, epoch, positions)
+            return await self._begin(seed, epoch, positions, starts)
         within = positions.start // positions.step % ahead
         run = range(positions.start - within * positions.step, self._order.length, positions.step)
         try:
-            stretch = await asyncio.shield(self._stretch(seed, epoch, run[: 2 * ahead]))
+            stretch = await asyncio.shield(self._stretch(seed, epoch, run[: 2 * ahead], starts))
         except Exception:
             self._stretch.cache_clear()  # A failure must not be remembered.
             raise
@@ -49,12 +49,13 @@ def _begin(
     seed: int,
     epoch: int,
     positions: Sequence[int],
+    starts: str,
 ) -> asyncio.Future[Picks]:
     async def in_a_thread() -> Picks:
         # One by one. Else each of a thousand ranks would work out what the first is about to
         # remember, and their threads would crowd the event loop out of the interpreter.
         async with turn:
-            return await off_loop(files.watching(order.at), seed, epoch, positions)
+            return await off_loop(files.watching(order.at), seed, epoch, positions, starts)
 
     if order.reads_index or len(positions) > _PICKED_ON_THE_LOOP:
         return asyncio.create_task(in_a_thread())

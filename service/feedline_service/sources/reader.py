@@ -122,6 +122,12 @@ class Reader(ABC, Generic[SourceT]):
         """The one that made its `input_ids`, as the spec names it."""
         return None
 
+    @property
+    def token_count(self) -> int | None:
+        """Of all its samples, if they are tokens."""
+        count: int | None = self.index.summary.private.get("tokens")
+        return count if isinstance(count, int) else None
+
     def indexed_measures(self, by: str) -> Array | None:
         """Each sample's aspect or length for `group_by`, if the index tells it without a read."""
         return None

@@ -38,6 +38,11 @@ class Summary:
     watched: list[str] = field(default_factory=list)
     """Paths whose modification suggests that the index is out of date."""
 
+    @property
+    def is_earlier(self) -> bool:
+        """Whether it was made by a release that kept no ledger and no checksums."""
+        return "left_out" not in self.about
+
 
 class IndexWriter:
     """Arrays go to disk as they grow, so that memory does not."""

@@ -23,6 +23,7 @@ from feedline._specs.values import (
 MAX_EPOCH = 10**12
 
 _Member = Annotated[Source, parsed_by(Source), AS_DOCUMENT]
+_Name = Annotated[str, Field(min_length=1, max_length=200)]
 _Epoch = Annotated[Count, Field(le=MAX_EPOCH)]
 
 
@@ -93,7 +94,7 @@ class Mix(Joined, name="mix"):
 
     Each source goes on from where the last epoch left it, and repeats no sample before its pass
     ends. The field `origin` holds the number of each sample's source. `fields` and `classes` are
-    as for `concat`.
+    as for `concat`. By its name in `names`, a source keeps its place when a run's mix is changed.
     """
 
     _replaced_keys: ClassVar[Mapping[str, str]] = {
@@ -107,6 +108,14 @@ class Mix(Joined, name="mix"):
     weights: Annotated[tuple[Annotated[float, Field(ge=0, le=1e30)], ...], BeforeValidator(listed)]
     samples: _Epoch
     origin: FieldName | None = Field(default="origin", kw_only=True)
+    names: Annotated[tuple[_Name, ...], BeforeValidator(listed)] = Field((), kw_only=True)
+
+    @model_validator(mode="after")
+    def _check_names(self) -> Self:
+        if self.names and not len(self.sources) == len(self.names) == len(set(self.names)):
+            reason = f"expected {len(self.sources)} different names, one for each of the sources"
+            raise misplaced(reason, ("names",))
+        return self
 
     @model_validator(mode="after")
     def _check_weights(self) -> Self:

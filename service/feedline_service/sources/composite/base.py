@@ -62,11 +62,11 @@ class CompositeReader(Reader[CompositeT]):
 
     def __init__(self, source: CompositeT, index: Index, site: Site) -> None:
         super().__init__(source, index, site)
-        self._members = [
+        self.members = [
             open_source(member, index.member(number), site)
             for number, member in enumerate(source._members().values())
         ]
-        self._starts = [0, *accumulate(map(len, self._members))]
+        self._starts = [0, *accumulate(map(len, self.members))]
         self._picked = index.get("picked")
         private = index.summary.private
         self._origin: str | None = private["origin"]
@@ -122,32 +122,38 @@ class CompositeReader(Reader[CompositeT]):
     def is_remote(self) -> bool:
         runs_code = any(reader.runs_user_code for _, reader in readers_in(self.source))
         # Users' code draws from global generators, so it must not run on the reading threads.
-        return any(member.is_remote for member in self._members) and not runs_code
+        return any(member.is_remote for member in self.members) and not runs_code
 
     @property
     def checksum(self) -> str | None:
-        theirs = [member.checksum for member in self._members]
+        theirs = [member.checksum for member in self.members]
         return digest(theirs) if any(theirs) else None
 
     @property
     def first_item(self) -> str | None:
-        theirs = [member.first_item for member in self._members]
+        theirs = [member.first_item for member in self.members]
         return digest(theirs) if any(theirs) else None
 
     @property
     def random_sources(self) -> list[str]:
-        return [name for member in self._members for name in member.random_sources]
+        return [name for member in self.members for name in member.random_sources]
 
     @property
     def is_random(self) -> bool:
-        return all(member.is_random for member in self._members)
+        return all(member.is_random for member in self.members)
 
     @property
     def tokenizer(self) -> str | None:
-        return next(filter(None, (member.tokenizer for member in self._members)), None)
+        return next(filter(None, (member.tokenizer for member in self.members)), None)
+
+    @property
+    def token_count(self) -> int | None:
+        """If it picks among its members' samples, each is taken to have its share."""
+        counts = [member.token_count for member in self.members]
+        return None if None in counts else sum(filter(None, counts)) * len(self) // self._starts[-1]
 
     def prepare(self) -> None:
-        for member in self._members:
+        for member in self.members:
             member.prepare()
 
     def _find(self, sample_id: int) -> tuple[int, int]:
@@ -158,17 +164,17 @@ class CompositeReader(Reader[CompositeT]):
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
         number, inner_id = self._find(sample_id)
-        sample = self._members[number].read(inner_id, rng)
+        sample = self.members[number].read(inner_id, rng)
         if self._origin:
             sample[self._origin] = np.array(number, np.int64)
         return {name: self._joint(sample[name], name, number) for name in self.index.summary.fields}
 
     @cached_property
     def slice_types(self) -> dict[str, str] | None:
-        theirs = [types for member in self._members if (types := member.slice_types)]
+        theirs = [types for member in self.members if (types := member.slice_types)]
         fields = self.index.summary.fields
         is_uneven = any(None in (field.shape or ()) for field in fields.values())
-        if len(theirs) < len(self._members) or is_uneven or self._relabellings:
+        if len(theirs) < len(self.members) or is_uneven or self._relabellings:
             return None
         return {
             name: np.result_type(*(types.get(name, "int64") for types in theirs)).name
@@ -185,14 +191,14 @@ class CompositeReader(Reader[CompositeT]):
 
     def page_in(self, ids: Sequence[int]) -> None:
         for number, _, inner_ids in self._by_member(ids):
-            self._members[number].page_in(inner_ids)
+            self.members[number].page_in(inner_ids)
 
     def read_stack(self, ids: Sequence[int]) -> Sample:
         fields, types = self.index.summary.fields, self.slice_types or {}
         shapes: dict[str, Any] = {name: (len(ids), *(fields[name].shape or ())) for name in types}
         stack = {name: np.empty(shapes[name], dtype) for name, dtype in types.items()}
         for number, here, inner_ids in self._by_member(ids):
-            part = self._members[number].read_stack(inner_ids)
+            part = self.members[number].read_stack(inner_ids)
             for name, values in stack.items():
                 values[here] = number if name == self._origin else part[name]
         return stack
@@ -210,23 +216,23 @@ class CompositeReader(Reader[CompositeT]):
 
     def name(self, sample_id: int) -> str:
         number, inner_id = self._find(sample_id)
-        member = self._members[number]
+        member = self.members[number]
         name = member.name(inner_id)
-        is_plain = len(self._members) == 1 or getattr(member.source, "path", None)
+        is_plain = len(self.members) == 1 or getattr(member.source, "path", None)
         return name if is_plain else f"{name} (sources[{number}])"
 
     def portable_name(self, sample_id: int) -> Name:
         number, inner_id = self._find(sample_id)
-        name = self._members[number].portable_name(inner_id)
-        return name if len(self._members) == 1 else name.within(f"sources[{number}]")
+        name = self.members[number].portable_name(inner_id)
+        return name if len(self.members) == 1 else name.within(f"sources[{number}]")
 
     def stamp(self, sample_id: int) -> int | None:
         number, inner_id = self._find(sample_id)
-        return self._members[number].stamp(inner_id)
+        return self.members[number].stamp(inner_id)
 
     def indexed_measures(self, by: str) -> Array | None:
         parts = []
-        for member in self._members:
+        for member in self.members:
             if (measures := member.indexed_measures(by)) is None:
                 return None
             parts.append(measures[: len(member)])
@@ -234,8 +240,8 @@ class CompositeReader(Reader[CompositeT]):
 
     def indexed_values(self, field: str) -> Iterable[Any] | None:
         if field == self._origin:
-            return self._pick(np.repeat(np.arange(len(self._members)), np.diff(self._starts)))
-        known: list[Any] = [member.indexed_values(field) for member in self._members]
+            return self._pick(np.repeat(np.arange(len(self.members)), np.diff(self._starts)))
+        known: list[Any] = [member.indexed_values(field) for member in self.members]
         if all(values is None for values in known):
             return None
         if self.index.summary.fields[field].shape == () and all(
@@ -243,7 +249,7 @@ class CompositeReader(Reader[CompositeT]):
         ):
             parts = [
                 self._joint(known[number][: len(member)], field, number)
-                for number, member in enumerate(self._members)
+                for number, member in enumerate(self.members)
             ]
             return self._pick(np.concatenate(parts))
         values = chain.from_iterable(map(partial(self._values_of, field), range(len(known)), known))
@@ -254,7 +260,7 @@ class CompositeReader(Reader[CompositeT]):
         return compress(values, marks)
 
     def _values_of(self, field: str, number: int, known: Iterable[Any] | None) -> Iterator[Any]:
-        member = self._members[number]
+        member = self.members[number]
         if known is None:
             known = map(partial(read_value, member, field), range(len(member)))
         return (self._joint(value, field, number) for value in islice(known, len(member)))

@@ -8,10 +8,10 @@ import numpy as np
 
 from feedline._errors import SpecError
 from feedline._wire.tensors import Array
+from feedline._wire.turns import hashed
 from feedline.sources import Split
 from feedline_service.core.ledger import Ledger
 from feedline_service.core.rng import Rng
-from feedline_service.order.permutation import hashed
 from feedline_service.sources.field_values import FieldValues
 from feedline_service.sources.reader import placed_at
 
