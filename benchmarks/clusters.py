@@ -12,8 +12,9 @@ from pathlib import Path
 class Cluster:
     def __init__(self) -> None:
         self._scratch = tempfile.TemporaryDirectory()
+        self.folder = Path(self._scratch.name)
         self._processes: list[subprocess.Popen[bytes]] = []
-        contact = Path(self._scratch.name, "scheduler.json")
+        contact = self.folder / "scheduler.json"
         flags = ["--port=0", "--dashboard-address=127.0.0.1:0", f"--scheduler-file={contact}"]
         self.scheduler = self._start("distributed.cli.dask_scheduler", *flags)
         deadline = time.monotonic() + 60

@@ -1,7 +1,8 @@
 """GPT-2 rows from JSON Lines, against Hugging Face `datasets` with a DataLoader.
 
 Both make the same shuffled rows with the same tokenizer. The first epoch starts from the raw files.
-With --lines, it indexes that many lines instead, and reports the peak memory.
+With --lines, it indexes that many lines instead, then again with another length, and reports the
+peak memory.
 """
 
 import argparse
@@ -42,10 +43,12 @@ def write_corpus(folder: Path, text: Path, documents: int, words_each: int) -> N
                 file.write(json.dumps({"text": " ".join(drawn[:count])}) + "\n")
 
 
-def pipeline(root: Path, batch: int = 32):
+def pipeline(root: Path, batch: int = 32, length: int = LENGTH, **packing):
     from feedline import Pipeline, ops, sources
 
-    rows = sources.Packed(sources.Jsonl(root / "text"), root / "tokenizer.json", LENGTH, EOS)
+    rows = sources.Packed(
+        sources.Jsonl(root / "text"), root / "tokenizer.json", length, EOS, **packing
+    )
     wide = Pipeline(rows).map(ops.Cast("int64", field="input_ids"))
     return wide.shuffle().batch(batch, last="drop")
 
@@ -201,14 +204,25 @@ def index_only(root: Path) -> None:
                 memory = process.memory_info()  # Mapped files are the kernel's to drop.
                 peaks[process.pid] = max(peaks.get(process.pid, 0), memory.rss - memory.shared)
 
-    with server(root) as url, ThreadPoolExecutor() as threads:
+    def put(name: str, **settings) -> tuple[float, dict[str, int]]:
         started = time.perf_counter()
-        put = threads.submit(Client(url).put, "gpt2", pipeline(root))
-        while not wait([put], 0.02).done:
+        running = threads.submit(Client(url).put, name, pipeline(root, **settings))
+        while not wait([running], 0.05).done:
             look()
-        seconds, found = time.perf_counter() - started, put.result()["packed"]
-    size = sum(file.stat().st_size for file in root.glob("text/*")) >> 20
-    print(f"{found['documents']:,} lines, {size} MB, {found['tokens']:,} tokens: {seconds:.1f} s")
+        return time.perf_counter() - started, running.result()["packed"]
+
+    with server(root) as url, ThreadPoolExecutor() as threads:
+        seconds, found = put("gpt2")
+        size = sum(file.stat().st_size for file in root.glob("text/*")) >> 20
+        print(
+            f"{found['documents']:,} lines, {size} MB, {found['tokens']:,} tokens: {seconds:.1f} s"
+        )
+        for name, settings in {
+            "longer": {},
+            "whole": {"documents": "whole", "too_long": "cut"},
+        }.items():
+            again, _ = put(name, length=4 * LENGTH, **settings)
+            print(f"{name} rows: {again:.1f} s, which is {again / seconds:.1%} of that")
     print("peak memory of each process, MB:", *(peak >> 20 for peak in peaks.values()))
 
 
@@ -216,7 +230,8 @@ if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("text", type=Path, help="a file of real text, to draw documents from")
     parser.add_argument("--documents", type=int, default=100_000, help="of about 600 words")
-    parser.add_argument("--lines", type=int, help="of about 20 words")
+    parser.add_argument("--lines", type=int, help="how many to index")
+    parser.add_argument("--words", type=int, default=20, help="in each of those lines, on average")
     parser.add_argument("--batch", type=int, default=32, help="rows of 1,024 tokens")
     parser.add_argument("--rounds", type=int, default=5)
     parser.add_argument("--only", help=argparse.SUPPRESS)
@@ -231,7 +246,7 @@ if __name__ == "__main__":
         gpt2 = hf_hub_download("openai-community/gpt2", "tokenizer.json")
         shutil.copyfile(gpt2, Path(scratch, "tokenizer.json"))
         if arguments.lines:
-            write_corpus(Path(scratch, "text"), arguments.text, arguments.lines, 20)
+            write_corpus(Path(scratch, "text"), arguments.text, arguments.lines, arguments.words)
             index_only(Path(scratch))
         else:
             write_corpus(Path(scratch, "text"), arguments.text, arguments.documents, 600)

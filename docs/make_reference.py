@@ -59,7 +59,9 @@ def required(meaning, key):
 
 
 def as_yaml(value):
-    short = json.loads(json.dumps(value), parse_float=lambda text: round(float(text), 3))
+    short = json.loads(
+        json.dumps(value, default=str), parse_float=lambda text: round(float(text), 3)
+    )
     return f"`{short}`" if short and isinstance(short, str) else f"`{json.dumps(short)}`"
 
 

@@ -4,6 +4,7 @@
 # ruff: noqa: I001
 from feedline._specs.ops.tensor import Cast
 from feedline._specs.ops.image import CenterCrop
+from feedline._specs.ops.chat import Chat
 from feedline._specs.ops.color import ColorJitter
 from feedline._specs.ops.flow import Compose
 from feedline._specs.ops.flow import Constant
@@ -52,6 +53,7 @@ from feedline._specs.ops.text import Vocabulary
 __all__ = [
     "Cast",
     "CenterCrop",
+    "Chat",
     "ColorJitter",
     "Compose",
     "Constant",

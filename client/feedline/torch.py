@@ -5,5 +5,6 @@ from feedline._dataloader.prepared import prepare
 from feedline._dataloader.trainer import TrainerMixin
 from feedline._torch.batch import TorchBatch
 from feedline._torch.loader import TorchLoader
+from feedline._torch.padding_free import padding_free
 
-__all__ = ["DataLoader", "TorchBatch", "TorchLoader", "TrainerMixin", "prepare"]
+__all__ = ["DataLoader", "TorchBatch", "TorchLoader", "TrainerMixin", "padding_free", "prepare"]

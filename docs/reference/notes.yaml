@@ -75,6 +75,8 @@ spec:
       group_by: Puts samples of like shape next to each other, to keep padding small
       group_size: How many like samples come in a row
       mix: Turns on MixUp or CutMix
+      group_field: The field that `group_by` measures
+      max_tokens: Makes [batches of as many samples as fit](../guides/batches.md#batch-by-a-budget-of-tokens) in so many padded tokens
   "`batch.mix`":
     schema: MixSpec
     text: See [MixUp and CutMix](../guides/batches.md#mixup-and-cutmix).
@@ -121,7 +123,7 @@ spec:
       max_length: The value has at most so many
 
 python order: [Pipeline, Client, local, LoaderOptions, Loader, Sampler, AsyncLoader, LoaderStats,
-  Verdict, Batch, SkippedSample, TorchLoader, TorchBatch, DataLoader, prepare, TrainerMixin, apply, op, source]
+  Verdict, Batch, SkippedSample, TorchLoader, TorchBatch, DataLoader, prepare, TrainerMixin, padding_free, apply, op, source]
 not constructed: [Loader, AsyncLoader, Sampler, Batch, TrainerMixin]
 
 python:
@@ -152,6 +154,7 @@ python:
   SkippedSample.reason: Why it failed.
   TorchLoader: Import it from `feedline.torch`. See [Train with your framework](../guides/trainers.md).
   DataLoader: Import it from `feedline.torch`. See [From a PyTorch DataLoader](../guides/from-pytorch.md).
+  padding_free: Import it from `feedline.torch`. See [Give the rows to a model](../guides/language-models.md#give-the-rows-to-a-model).
   TorchBatch.ids: Each sample's index in the source.
   TorchBatch.valid: False where the sample is a filler.
   SpecError: That includes a path that cannot be used.
@@ -167,7 +170,7 @@ loader options:
   batch_size: Overrides the spec's
   seed: Overrides the spec's
   epoch: The first epoch
-  prefetch: How many finished batches to hold ready. Small arrays and packed rows arrive up to 16 batches at a time
+  prefetch: How many finished batches to hold ready. Small arrays and packed rows arrive up to 64 batches at a time
   shared_memory: Takes batches from [the memory of a server on this machine](../guides/loading.md#beside-the-server)
   id_fields: Also gives `ids` and `valid` as fields, for frameworks that rebuild the dict
   reconnect_timeout: Seconds to keep trying after a stream is lost or refused by a busy server, or while an object store is away

@@ -29,9 +29,12 @@ from feedline_service.scheduling.orders import ChosenOrder
 class LocalFeed:
     listeners = ()
 
-    def __init__(self, spec: PipelineSpec, workers: int | None, outage_timeout: float) -> None:
+    def __init__(
+        self, spec: PipelineSpec, workers: int | None, outage_timeout: float, state_dir: str | None
+    ) -> None:
         limits = replace(Limits.configured({"allow_hub": "yes"}), outage_timeout=outage_timeout)
-        self._thread = EngineThread(make_engine(limits, workers=workers), spec)
+        engine = make_engine(limits, workers=workers, state_dir=state_dir, keeps_only_tokens=True)
+        self._thread = EngineThread(engine, spec)
         self._finalizer = weakref.finalize(self, self._thread.close)
         try:
             self._hosted = self._thread.result(self._thread.hosted)

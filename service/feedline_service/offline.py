@@ -50,7 +50,7 @@ class SpecFile:
         def work(hosted: Hosted, engine: Engine) -> Coroutine[Any, Any, tuple[bytes, Any]]:
             start = Address(
                 seed=hosted.spec.seed if seed is None else seed,
-                batch_size=batch_size or hosted.spec.batch.size,
+                batch_size=hosted.batch_size(batch_size),
                 offset=0,
                 starts="",
                 **address,

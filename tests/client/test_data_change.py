@@ -161,7 +161,7 @@ def test_what_cannot_go_on_is_refused_and_leaves_the_loader_as_it_was(client, ho
         with pytest.raises(StateError, match=complaint):
             loader.load_state_dict(saved, allow_data_change=True)
         assert loader.state_dict() == fresh
-    with pytest.raises(StateError, match=r"the mix differs.*allow_data_change=True"):
+    with pytest.raises(StateError, match=r"their mix, .*allow_data_change=True"):
         client.loader(host(mix(web=2, code=1))).load_state_dict(state)
     same = host(mix(named=False, web=1, code=1))
     assert run(client, same, released, 5)[0] == run(client, same, None, 8)[0][12:]

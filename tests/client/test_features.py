@@ -55,7 +55,7 @@ def test_every_request_names_the_clients_features(old):
     with pytest.raises(SpecError):
         next(iter(Client(old.url).loader("ready")))
     paths = ["/v1/pipelines/p", "/v1/pipelines/ready", "/v1/pipelines/ready/stream"]
-    assert old.heard == dict.fromkeys(paths, "nested,reports")
+    assert old.heard == dict.fromkeys(paths, "nested,reports,budgets")
 
 
 def test_every_response_names_the_servers_features(server):

@@ -10,6 +10,7 @@ from feedline import Client, Pipeline, SpecError, ops, sources
 from feedline._errors import to_problem
 from feedline_service.storage.notices import Notices
 from support.browser import chromium
+from support.chat import talk, write_conversations, write_model
 from support.data import encode, picture, training, write, write_numbered
 from support.servers import Server
 from support.tiers import library
@@ -231,6 +232,27 @@ def test_tokens_show_whole_characters_with_their_ids_on_a_phone(page, visit, tmp
     drawn = chips.evaluate_all("all => all.map(chip => getComputedStyle(chip, '::after').content)")
     assert list(map(int, re.findall(r"\d+", "".join(drawn)))) == reference(file).encode(text).ids
     assert page.evaluate("document.documentElement.scrollWidth") == 320
+
+
+def test_what_is_learnt_is_marked_under_a_budget_and_a_mix_lists_its_members(page, visit, tmp_path):
+    chat = ops.Chat(write_model(tmp_path / "model"))
+    talks = [talk("q" * n, MARKUP) for n in range(1, 41)]
+    source = sources.Jsonl(write_conversations(tmp_path / "c.jsonl", talks))
+    visit(
+        "chat",
+        Pipeline(source)
+        .map(chat)
+        .shuffle()
+        .batch(max_tokens=500, collate="pad", group_by="length"),
+    )
+    expect(page.locator("#batch mark").first).to_have_text(MARKUP + "<|endoftext|>")
+    expect(page.locator("#facts")).to_contain_text("batches of 500 tokens")
+    first = page.locator("#batch .tile .id").first.text_content()
+    expect(page.locator("#traced")).to_contain_text(f"{first},")
+    expect(page.locator("#members-card")).to_be_hidden()
+    visit("mixed", Pipeline(sources.Mix(source, 1, 100, names=MARKUP)).map(chat))
+    expect(page.locator("#members b")).to_have_text(MARKUP)
+    expect(page.locator("#members span")).to_contain_text("which is 2.50 passes")
 
 
 def test_many_views_of_a_sample_fit_a_phone(page, visit, photos):

@@ -7,8 +7,10 @@ import pytest
 import yaml
 
 from feedline import Pipeline, SpecError, ops, sources
+from support.chat import by_hand, talk, write_conversations, write_model
 from support.data import PROJECT, encode, training, write, write_numbered
 from support.servers import feedline
+from support.tokens import reference, write_tokenizer
 
 
 def check(folder, pipeline, *flags, **env):
@@ -124,3 +126,40 @@ def test_a_name_in_an_error_cannot_steer_the_terminal(tmp_path):
         write(tmp_path / f"a/{side}\x1b[2J.png", encode(np.zeros((side, side, 3), np.uint8), "PNG"))
     result = check(tmp_path, Pipeline(sources.ImageFolder(tmp_path)).map(ops.Decode()).batch(2))
     assert r"8\x1b[2J.png" in result.stderr
+
+
+def test_what_is_learnt_is_marked_and_each_members_passes_are_told(tmp_path):
+    chat = ops.Chat(model := write_model(tmp_path / "model"))
+    members = [
+        sources.Packed(
+            sources.Jsonl(
+                write_conversations(tmp_path / f"{count}.jsonl", [talk("q\x1b", "a")] * count)
+            ),
+            length=30,
+            transforms=chat,
+            documents="whole",
+        )
+        for count in (40, 2)
+    ]
+    result = check(tmp_path, Pipeline(sources.Mix(members, [3, 1], 20, names=["large", "small"])))
+    lines = [" ".join(line.split()) for line in result.stdout.splitlines()]
+    start = lines.index("input_ids of packed row 0 (sources[0]), with what is learnt in [[ ]]:")
+    each = len(by_hand(model, talk("q\x1b", "a"))[0])
+    assert lines[start + 1 : start + 10] == [
+        "<|startoftext|>user",
+        "q\\x1b<|endoftext|>",
+        "<|startoftext|>assistant",
+        "[[a<|endoftext|>]]",
+        "",
+        "",
+        "MEMBER SAMPLES TOKENS AN EPOCH TAKES PASSES",
+        f"large 40 {40 * each} 15 0.38",
+        f"small 2 {2 * each} 5 2.50",
+    ]
+
+
+def test_token_files_are_shown_as_text_by_their_tokenizer(tmp_path):
+    file = write_tokenizer(tmp_path / "tokenizer.json")
+    np.save(tmp_path / "ids.npy", np.array(reference(file).encode("a stone bridge").ids, np.uint16))
+    result = check(tmp_path, Pipeline(sources.Tokens("ids.npy", 3, tokenizer=file)))
+    assert ":\n  a stone bridge\n" in result.stdout

@@ -18,7 +18,8 @@ import feedline
 from feedline import DataError, Pipeline, SpecError, ops, sources
 from feedline_service.core.limits import Limits
 from feedline_service.indexing.spreading import lend
-from feedline_service.sources.text import packed, tokenizing
+from feedline_service.sources import jobs
+from feedline_service.sources.text import split_rows
 from feedline_service.storage.read_ahead import ReadAhead
 from feedline_service.storage.roots import Roots
 from feedline_service.workers.pool import ProcessPool
@@ -124,7 +125,7 @@ def test_the_index_does_not_depend_on_how_tasks_were_cut(tokenizer, tmp_path, mo
     documents = sources.Jsonl(write_jsonl(tmp_path / "t.jsonl", prose(150)))
     source = sources.Packed(documents, tokenizer, 32, END)
     usual = reader_of(source).index.summary
-    monkeypatch.setattr(tokenizing, "_LONGEST_TASK_SECONDS", 0)
+    monkeypatch.setattr(jobs, "_LONGEST_TASK_SECONDS", 0)
     assert reader_of(source).index.summary == usual
     write_jsonl(tmp_path / "t.jsonl", prose(150)[::-1])
     assert reader_of(source).index.summary.content != usual.content
@@ -262,7 +263,7 @@ async def test_spread_work_keeps_its_order_through_a_workers_death(tmp_path):
         )
         assert squares == tuple(number**2 for number in range(30))
         assert len({*workers} - {os.getpid()}) > 1
-        with pytest.raises(DataError, match=r"tried 99 .* 3 times, and its worker died"):
+        with pytest.raises(DataError, match=r"tried 99 3 times, and its worker died"):
             await asyncio.to_thread(list, spread(square, [1, 99, 2]))
 
 
@@ -314,7 +315,7 @@ def test_paging_in_touches_each_page_of_the_spans_and_nothing_else(spans):
             touched.update(places.ravel().tolist())
 
     touched, (starts, lengths) = set(), np.array(spans).T
-    packed._touch(np.zeros(30_000, np.uint16).view(Watched), starts, starts + lengths)
+    split_rows._touch(np.zeros(30_000, np.uint16).view(Watched), starts, starts + lengths)
     wanted = {place for start, length in spans for place in range(start, start + length)}
     assert touched <= wanted
     assert {2 * place // mmap.PAGESIZE for place in wanted - touched} <= {

@@ -12,6 +12,7 @@ from support.scenes import FIELDS, painted
 EXAMPLES = [
     ops.Cast("float16"),
     ops.CenterCrop([50, 130]),
+    ops.Chat("tokenizer.json", field="talk"),
     ops.ColorJitter(0.4, 0.4, 0.4, 0.1),
     ops.Compose([ops.Resize(40), ops.RandomCrop(30)]),
     ops.Constant("pair", [1, 2]),
@@ -57,9 +58,10 @@ EXAMPLES = [
 
 
 def fresh_sample():
-    return painted() | {"image": picture(90, 120), "file": encode(picture(9, 9)), "text": "a b"}
+    texts = {"text": "a b", "talk": '{"prompt": "a", "completion": "b"}'}
+    return painted() | {"image": picture(90, 120), "file": encode(picture(9, 9))} | texts
 
 
 def run(chain, sample, seed, planner=make_plan):
-    fields = FIELDS | {"file": Field(BYTES), "text": Field(TEXT)}
+    fields = FIELDS | {"file": Field(BYTES), "text": Field(TEXT), "talk": Field(TEXT)}
     return run_sample(chain, sample | {"masks": Masks.of(sample["masks"])}, fields, seed, planner)

@@ -119,6 +119,7 @@ def write_doc_files(folder):
     write_tokenizer(folder / "clip/tokenizer.json", around=([START], [END]))
     write_jsonl(folder / "openwebtext/part-0.jsonl", prose(400, longest=200))
     write_jsonl(folder / "books.jsonl", prose(6, seed=1, longest=2000))
+    write_jsonl(folder / "code.jsonl", prose(40, seed=2, longest=200))
     documents = [[*range(300, 310 + number), 50256] for number in range(300)]
     write_megatron(folder / "corpus_text_document", documents, sentence=100)
     write(folder / "train.bin", flat(documents).tobytes())

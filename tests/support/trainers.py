@@ -35,7 +35,7 @@ def output_of(process, status=0):
     return said
 
 
-def on_ranks(start, count, *arguments):
+def on_ranks(start, count, *arguments, status=0):
     """What each rank prints. This stands in for torchrun, whose store listens beyond loopback."""
     from torch.distributed import TCPStore
 
@@ -48,4 +48,4 @@ def on_ranks(start, count, *arguments):
     shared |= {"WORLD_SIZE": str(count), "LOCAL_WORLD_SIZE": str(count), "GROUP_RANK": "0"}
     shared |= {"TORCHELASTIC_USE_AGENT_STORE": "True", "TORCHELASTIC_RUN_ID": "test"}
     ranks = [start(*arguments, RANK=str(n), LOCAL_RANK=str(n), **shared) for n in range(count)]
-    return list(map(output_of, ranks))
+    return [output_of(rank, status) for rank in ranks]

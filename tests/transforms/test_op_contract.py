@@ -8,9 +8,9 @@ import pytest
 
 from feedline import Pipeline, ops, sources
 from feedline_service.transforms.planner import plain_plan
+from support.chat import write_model
 from support.data import frozen
 from support.op_examples import EXAMPLES, fresh_sample, run
-from support.tokens import write_tokenizer
 
 RANDOM = ("rand", "color_jitter", "compose", "crop_mirror", "gaussian", "scale_jitter", "trivial")
 each_op = pytest.mark.parametrize("op", EXAMPLES, ids=lambda op: op._name)
@@ -18,7 +18,7 @@ each_op = pytest.mark.parametrize("op", EXAMPLES, ids=lambda op: op._name)
 
 @pytest.fixture(autouse=True)
 def _beside_a_tokenizer(tmp_path, monkeypatch):
-    monkeypatch.chdir(write_tokenizer(tmp_path / "tokenizer.json").parent)
+    monkeypatch.chdir(write_model(tmp_path))
 
 
 def test_every_op_has_an_example():

@@ -13,19 +13,25 @@ from feedline._specs.pipeline import Pipeline, PipelineLike
 
 
 def local(
-    pipeline: PipelineLike, *, workers: int | None = None, **options: Unpack[LoaderOptions]
+    pipeline: PipelineLike,
+    *,
+    workers: int | None = None,
+    state_dir: str | os.PathLike[str] | None = None,
+    **options: Unpack[LoaderOptions],
 ) -> Loader:
     """A loader with its own worker processes, one for each core by default.
 
     It gives the same bytes as a server would. Relative paths are under the current folder.
     With `workers=0`, the thread that asks for a batch makes it, so debuggers and profilers work.
+    In a `state_dir`, it keeps what `packed` has tokenised for later runs.
     """
     checked = checked_options(options) | ({"prefetch": 0} if workers == 0 else {})
     if isinstance(pipeline, str | os.PathLike):
         pipeline = Pipeline.from_file(pipeline)
     elif not isinstance(pipeline, Pipeline):
         pipeline = Pipeline.from_dict(pipeline)
-    feed = import_service("local").LocalFeed(pipeline._spec, workers, checked["reconnect_timeout"])
+    folder, patience = state_dir and os.fspath(state_dir), checked["reconnect_timeout"]
+    feed = import_service("local").LocalFeed(pipeline._spec, workers, patience, folder or None)
     return Loader(feed, checked)
 
 

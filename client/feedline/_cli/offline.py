@@ -10,7 +10,7 @@ from feedline._cli.output import plain, print_json, print_table
 from feedline._errors import DataError
 from feedline._service import import_service
 
-_MOST_LISTED = 100
+_MOST_LISTED, _MOST_LETTERS = 100, 2000
 
 
 def add_commands(commands: Commands) -> None:
@@ -63,6 +63,13 @@ def _check(spec: Path, every_sample: bool, as_json: bool, **site: Any) -> None:
 
 def _print_report(report: dict[str, Any]) -> None:
     print_table(("AFTER", "FIELD", "TYPE", "IN ONE SAMPLE"), _changes(report["stages"]))
+    for name, passages in report["texts"].items():
+        _print_text(f"{name} of {report['example']}", passages)
+    if members := report["members"]:
+        print()
+        print_table(
+            ("MEMBER", "SAMPLES", "TOKENS", "AN EPOCH TAKES", "PASSES"), map(_share, members)
+        )
     if left_out := report["left_out"]:
         print()
         examples = report["left_out_examples"]
@@ -78,6 +85,22 @@ def _print_report(report: dict[str, Any]) -> None:
         print_table(("ID", "BAD SAMPLE", "FAILS IN", "REASON"), rows)
         if len(bad) > _MOST_LISTED:
             print(f"and {len(bad) - _MOST_LISTED:,} more, which --json lists")
+
+
+def _print_text(title: str, passages: list[dict[str, Any]]) -> None:
+    has_labels = any(each["is_learnt"] is not None for each in passages)
+    print(f"\n{plain(title)}{', with what is learnt in [[ ]]' * has_labels}:")
+    text = "".join(
+        f"[[{each['text']}]]" if each["is_learnt"] else each["text"] for each in passages
+    )
+    for line in (text[:_MOST_LETTERS] + " ..." * (len(text) > _MOST_LETTERS)).split("\n"):
+        print(f"  {plain(line)}".rstrip())
+
+
+def _share(member: dict[str, Any]) -> tuple[str, ...]:
+    samples, tokens, taken = member["samples"], member["tokens"], sum(member["counts"])
+    counts = f"{samples:,}", f"{tokens:,}" if tokens else "", f"{taken:,}"
+    return member["name"] or member["place"], *counts, f"{taken / samples:,.2f}"
 
 
 def _changes(stages: list[dict[str, Any]]) -> Iterator[tuple[str, str, str, str]]:

@@ -19,6 +19,7 @@ _LIMITS = {
     "max_spool_bytes": "of a source's spool",
     "max_cache_bytes": "of all the caches in the state folder",
     "max_seek_bytes": "of all the JPEG seek points in the state folder; 0 turns them off",
+    "max_token_bytes": "of the tokens that are kept for each file of text; 0 keeps none",
     "sample_timeout": "for a worker to make a sample",
     "stall_timeout": "for a caller to send or read more",
     "outage_timeout": "for an object store to come back, while a source is indexed",

@@ -49,11 +49,19 @@ class BaseLoader:
         self._meter, self._counted_from = Meter(), Totals()
         self._reporter = Reporter(feed, self._meter)
         if (description := feed.describe(wait=False))["status"] == "ready":
-            self._pinned = Pinned.of(description)
+            self._pinned = self._pin(description)
 
     @cached_property
     def _pinned(self) -> Pinned:
-        return Pinned.of(self._feed.describe(wait=True))
+        return self._pin(self._feed.describe(wait=True))
+
+    def _pin(self, description: Mapping[str, Any]) -> Pinned:
+        own = self._options.keys() & {"batch_size", "sampler", "batch_sampler"}
+        if own and "batches" in description:
+            raise UsageError(
+                f"the pipeline's max_tokens makes its batches, so leave out {min(own)}"
+            )
+        return Pinned.of(description)
 
     @cached_property
     def _mixing(self) -> Mixing | None:
@@ -76,7 +84,7 @@ class BaseLoader:
         if not (self._pass and (current := self._pass()) and current.prefetcher):
             self._share.look_again()
         start, own = replace(self._address(), offset=0), self._own_sampler
-        positions = own.length(start.seed, start.epoch) if own else self._pinned.samples
+        positions = own.length(start.seed, start.epoch) if own else self._pinned.places
         return start.steps_left(positions, self._pinned.last)
 
     def describe(self) -> Mapping[str, Any]:

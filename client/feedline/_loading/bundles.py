@@ -9,7 +9,7 @@ from dataclasses import replace
 from feedline._batch import Batch
 from feedline._loading.legs import Leg
 
-_MOST_BATCHES = 16
+_MOST_BATCHES = 64
 
 
 def bundled(leg: Leg, samples: int, rows: int) -> Leg:

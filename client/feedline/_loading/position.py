@@ -32,6 +32,8 @@ class Pinned:
 
     fingerprint: str
     samples: int
+    places: int
+    """What an offset counts in an epoch: the samples, or under `max_tokens` the batches."""
     shuffle: bool
     last: Last
     seed: int
@@ -54,7 +56,8 @@ class Pinned:
         return cls(
             **{key: description[key] for key in keys},
             last=batch["last"],
-            batch_size=batch["size"],
+            places=description.get("batches", description["samples"]),
+            batch_size=1 if "batches" in description else batch["size"],
             id_count=id_count or description["samples"],
             own_ordering=ordering,
             corrections=tuple(description.get("corrections", ())),
@@ -67,13 +70,13 @@ class Pinned:
         return "mix" in self.description
 
     def steps_left(self, address: Address) -> int:
-        return address.steps_left(self.samples, self.last)
+        return address.steps_left(self.places, self.last)
 
     def leg_from(self, address: Address, *, may_bundle: bool) -> Leg:
         leg = Leg(
-            address, self.steps_left(address), first_step=address.step(self.samples, self.last)
+            address, self.steps_left(address), first_step=address.step(self.places, self.last)
         )
-        return bundled(leg, self.samples, self.description.get("bundle_rows", 0) * may_bundle)
+        return bundled(leg, self.places, self.description.get("bundle_rows", 0) * may_bundle)
 
 
 class Position:

@@ -39,7 +39,7 @@ def state_of(
     sampler: SamplerKind | None,
     mixing: Mixing | None,
 ) -> dict[str, Any]:
-    place, mark = position.save(pinned.samples)
+    place, mark = position.save(pinned.places)
     state = {
         "version": _PLAIN,
         **place,
@@ -94,7 +94,7 @@ def resumption(
             stacklevel=3,
         )
     epoch, offset, finished = state["epoch"], state["offset"], state["finished"]
-    finished = finished or (not is_same and offset >= pinned.samples)
+    finished = finished or (not is_same and offset >= pinned.places)
     mark = Mark(offset, state[sampler]) if sampler and is_same else NOTHING_YET
     mixing = Mixing(pinned.description) if is_mix else None
     if mixing and "mix" in state:
@@ -124,7 +124,7 @@ def _other_data(state: Mapping[str, Any], pinned: Pinned, corrected: str) -> Sta
         for key in ("samples", "shuffle")
         if state[key] != getattr(pinned, key)
     ]
-    alike = "the mix differs" if "mix" in state else "their names, sizes or values differ"
+    alike = f"their {'mix, ' * ('mix' in state)}names, sizes or values differ"
     may_change = _is_between_epochs(state) or ("mix" in state and pinned.is_mix)
     return StateError(
         "the state was saved on other data: "

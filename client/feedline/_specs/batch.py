@@ -60,6 +60,8 @@ class BatchSpec(Spec):
     group_by: Literal["aspect", "length"] | None = None
     group_size: Count = 64
     mix: Annotated[MixSpec, parsed_by(MixSpec), AS_DOCUMENT] | None = None
+    group_field: FieldName | None = None
+    max_tokens: Count | None = None
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -68,4 +70,10 @@ class BatchSpec(Spec):
             raise ValueError("pad_value, pad_to_multiple and pad_to need collate: pad")
         if self.mix and self.collate != "stack":
             raise ValueError("mix needs collate: stack")
+        if self.group_field and not self.group_by:
+            raise ValueError("group_field needs group_by")
+        if self.max_tokens and (self.group_by != "length" or self.collate == "stack"):
+            raise ValueError("max_tokens needs group_by: length, and collate: pad or list")
+        if self.max_tokens and self.last == "pad":
+            raise ValueError("with max_tokens, batches have no size for last: pad to fill up to")
         return self

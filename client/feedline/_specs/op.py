@@ -1,7 +1,7 @@
 """The base of all ops."""
 
 import random
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 from typing import Annotated, Any, ClassVar, Self
 
 from pydantic import BeforeValidator, Field
@@ -73,6 +73,10 @@ class FieldOp(Op):
     """An op that works on one field."""
 
     field: FieldName = Field(default="image", kw_only=True)
+
+
+def code_versions(ops: Sequence[Op]) -> list[object]:
+    return [[op._code_version(), code_versions(op._members())] for op in ops]
 
 
 Chain = Annotated[tuple[Annotated[Op, parsed_by(Op), AS_DOCUMENT], ...], BeforeValidator(listed)]

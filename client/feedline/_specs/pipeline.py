@@ -95,7 +95,7 @@ class Pipeline:
         return self._with(shuffle=True, seed=self._spec.seed if seed is None else seed)
 
     def batch(
-        self, size: int, *, collate: Collate = "stack", last: Last = "keep", **settings: Any
+        self, size: int = 1, *, collate: Collate = "stack", last: Last = "keep", **settings: Any
     ) -> Self:
         """Sets the batch size of each rank, and the spec's other `batch` keys."""
         return self._with(batch={"size": size, "collate": collate, "last": last, **settings})

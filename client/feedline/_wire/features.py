@@ -21,7 +21,10 @@ DATASETS = "datasets"
 SAMPLERS = "samplers"
 """The server takes the ids of batches from its caller. Clients have no need to name it."""
 
-FEATURES = (NESTED, REPORTS)
+BUDGETS = "budgets"
+"""Where a pipeline's description has `batches`, an offset counts those, and not samples."""
+
+FEATURES = (NESTED, REPORTS, BUDGETS)
 UNDERSTOOD = frozenset((*FEATURES, *KNOWN_STEPS))
 """What a reader in the server's own process understands."""
 

@@ -1,7 +1,8 @@
 """What a scan met and did not make a sample of, and where it read otherwise than a release did."""
 
 from collections import Counter
-from typing import Any
+from collections.abc import Mapping
+from typing import Any, Self
 
 _EXAMPLES = 3
 
@@ -15,6 +16,15 @@ class Ledger:
         self._corrections: set[str] = set()
         self.warnings: list[str] = []
         """They stay with their own source, and may quote users' text."""
+
+    @classmethod
+    def of(cls, about: Mapping[str, Any]) -> Self:
+        """The one whose `about` this is, less its warnings."""
+        ledger = cls()
+        ledger._counts.update(about["left_out"])
+        ledger._examples.update(about.get("left_out_examples", {}))
+        ledger._corrections.update(about.get("corrections", ()))
+        return ledger
 
     def leave_out(self, reason: str, example: str | None = None, count: int = 1) -> None:
         """The reason follows a number, and begins with what is counted: "rows that are blank"."""

@@ -27,6 +27,7 @@ class Limits:
     max_spool_bytes: int = 1 << 40
     max_cache_bytes: int = 64 << 30
     max_seek_bytes: int = 8 << 30
+    max_token_bytes: int = 1 << 40
     sample_timeout: float = 60.0
     stall_timeout: float = 30.0
     outage_timeout: float = 60.0
@@ -66,7 +67,7 @@ def _parse(name: str, text: str) -> Any:
     is_time = name.endswith("timeout")
     try:
         value = float(text) if is_time else int(TypeAdapter(ByteSize).validate_python(text))
-        if 0 < value < math.inf or (name, value) == ("max_seek_bytes", 0):
+        if 0 < value < math.inf or (value == 0 and name in ("max_seek_bytes", "max_token_bytes")):
             return value
     except ValueError:
         pass

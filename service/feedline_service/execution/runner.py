@@ -158,7 +158,7 @@ class Runner:
     @property
     def is_light(self) -> bool:
         """Whether `make` only copies from the index, so that any process can safely run it."""
-        return isinstance(self.program.read, SliceIndex)
+        return isinstance(self.program.read, SliceIndex) and self.reader.reads_only_index
 
     @property
     def makes_stacks(self) -> bool:

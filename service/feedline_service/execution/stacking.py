@@ -59,7 +59,7 @@ class ReadStack(Read):
 
 
 class SliceIndex(ReadStack):
-    """Takes rows that lie ready in the index, in the narrow types that they have there."""
+    """Takes rows that lie ready in an index or a file, in the narrow types that they have."""
 
     def start(self, unit: Picks, rng: Any) -> Start:
         return Start(self.reader.read_stack(unit.ids))

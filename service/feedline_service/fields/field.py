@@ -12,6 +12,8 @@ from feedline_service.fields.kind import Kind, kind_named
 Shape = tuple[int | None, ...]
 IGNORED_CLASS = 255
 """What a semantic mask is padded with."""
+UNLEARNT = -100
+"""The label of a token that is not learnt, which PyTorch's losses pass over."""
 
 
 class SizedFile(bytes):
@@ -43,6 +45,8 @@ class Field:
     flip_pairs: Sequence[Sequence[int]] | None = None
     members: Mapping[Any, "Field"] = dataclasses.field(default_factory=dict, compare=False)
     """Of a dict or a tuple, as far as they are known."""
+    fill: int | None = None
+    """What it is padded with, where any other value would be taken for data."""
 
     @property
     def is_strings(self) -> bool:
@@ -84,7 +88,9 @@ class Field:
 
     def to_json(self) -> dict[str, Any]:
         entry = vars(self) | {"kind": self.kind and self.kind.name}
-        del entry["members"]  # Which the first version of the index lacks.
+        del entry["members"]  # Which the first version of the index lacks, as it does a fill.
+        if self.fill is None:
+            del entry["fill"]
         members = [[key, member.to_json()] for key, member in self.members.items()]
         return entry | {"members": members} if members else entry
 

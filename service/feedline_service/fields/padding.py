@@ -7,6 +7,7 @@ import numpy as np
 from feedline._errors import SpecError
 from feedline._specs.batch import BatchSpec
 from feedline._specs.explain import misplaced, suggest
+from feedline._wire.tensors import Array
 from feedline_service.fields.field import IGNORED_CLASS, Field, Fields, Shape
 
 
@@ -34,6 +35,11 @@ class Padding:
             for side, multiple, chosen in zip(largest, multiples, fixed, strict=True)
         ]
 
+    def first_sides(self, lengths: Array) -> list[int]:
+        """What each length of the first axis is padded to, in a batch with none longer."""
+        axes = len(self.field.shape or self.fixed or (None,))
+        return [self.shape([length] * axes)[0] for length in lengths.tolist()]
+
     def _open_axes(self, count: int) -> list[bool]:
         if self.field.role in ("mask", "masks"):
             return [axis >= count - 2 for axis in range(count)]
@@ -46,14 +52,14 @@ def plan_padding(batch: BatchSpec, fields: Fields) -> dict[str, Padding]:
     """Nothing, unless the batch is padded."""
     fields = dict(leaf for name, field in fields.items() for leaf in field.leaves(name))
     paddings = {
-        name: Padding(field, IGNORED_CLASS if field.role == "mask" else 0, 1, None)
+        name: Padding(field, IGNORED_CLASS if field.role == "mask" else field.fill or 0, 1, None)
         for name, field in fields.items()
         if batch.collate == "pad" and not field.is_listed
     }
     plain = [name for name in paddings if not fields[name].role]
     pictures = [n for n in paddings if fields[n].layout or fields[n].role in ("mask", "masks")]
     for key, aspect, meant_by_a_number in (
-        ("pad_value", "fill", plain),
+        ("pad_value", "fill", [name for name in plain if fields[name].fill is None]),
         ("pad_to_multiple", "multiple", pictures or plain),
         ("pad_to", "fixed", []),
     ):

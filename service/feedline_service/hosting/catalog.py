@@ -29,13 +29,12 @@ from feedline_service.hosting.engine import Engine
 from feedline_service.hosting.entries import Build, Damage, Entry, Version
 from feedline_service.hosting.keeping import Keeper, taken
 from feedline_service.hosting.slots import IndexingSlots
-from feedline_service.indexing.building import scan_inputs
+from feedline_service.indexing.building import chain_bears_on_index, scan_inputs
 from feedline_service.inspecting.trial import refuse_ragged_stack
 from feedline_service.scheduling.hosted import Hosted
 from feedline_service.storage.index_files import DamagedIndexError
 from feedline_service.storage.notices import RENEW_SECONDS, Notices
 from feedline_service.storage.state import Record
-from feedline_service.transforms.vocabularies import needs_vocabularies
 from feedline_service.workers.threads import off_loop
 
 _log = logging.getLogger("feedline")
@@ -327,7 +326,7 @@ class Catalog:
         return self._state.latest_scan(digest(inputs))
 
     def _scan_marks(self, spec: PipelineSpec) -> tuple[str, ...]:
-        chain = spec.transforms if needs_vocabularies(spec.transforms) else ()
+        chain = spec.transforms if chain_bears_on_index(spec) else ()
         return self._engine.site.edition.behind(spec.source, chain).marks
 
     def _predates_an_edit(self, version: Version) -> bool:

@@ -25,6 +25,7 @@ from feedline_service.storage.roots import Roots
 from feedline_service.storage.scratch import clear_orphans, scratch_in
 from feedline_service.storage.site import Site
 from feedline_service.storage.state import UNREADABLE, Record, StateFolder
+from feedline_service.storage.token_store import TokenStore
 from feedline_service.workers.caller import CallerThread
 from feedline_service.workers.cores import usable_cores
 from feedline_service.workers.interface import Workers
@@ -41,6 +42,7 @@ def make_engine(
     data_roots: Sequence[str] | None = None,
     *,
     state_dir: str | None = None,
+    keeps_only_tokens: bool = False,
     workers: int | None = None,
     dask: str | None = None,
     plugin_files: Sequence[Path] = (),
@@ -48,7 +50,8 @@ def make_engine(
 ) -> "Engine":
     """Starts nothing yet. With no roots, the caller may read all that it could read anyway.
 
-    With no state folder, the engine has a temporary one.
+    With no state folder, the engine has a temporary one. If it `keeps_only_tokens`, it has a
+    temporary one within the state folder, since nothing else can tell when local code has changed.
     """
     roots = Roots.of(data_roots or [".", "/", ANY_URL])
 
@@ -65,7 +68,9 @@ def make_engine(
         by_default = 2 * usable_cores() if data_roots and roots.has_remote else None
         return ProcessPool(by_default if workers is None else workers, preload=[tasks.__name__])
 
-    return Engine(Site(roots, limits, edition or Edition()), state_dir, make_workers)
+    return Engine(
+        Site(roots, limits, edition or Edition()), state_dir, keeps_only_tokens, make_workers
+    )
 
 
 class Engine:
@@ -76,9 +81,15 @@ class Engine:
     """
 
     def __init__(
-        self, site: Site, state_dir: str | None, make_workers: Callable[[], Workers]
+        self,
+        site: Site,
+        state_dir: str | None,
+        keeps_only_tokens: bool,
+        make_workers: Callable[[], Workers],
     ) -> None:
         self.site, self._state_dir, self._make_workers = site, state_dir, make_workers
+        self._keeps_only_tokens = keeps_only_tokens
+        self._tokens: TokenStore | None = None
 
     def __enter__(self) -> Self:
         _allow_many_open_files()
@@ -90,6 +101,10 @@ class Engine:
                 clear_orphans(temporary := Path(tempfile.gettempdir()), _TEMPORARY)
                 folder = str(stack.enter_context(scratch_in(temporary, _TEMPORARY)))
             self.state = StateFolder(Path(folder))
+            if self._state_dir is not None and (budget := self.site.limits.max_token_bytes):
+                self._tokens = TokenStore(self.state.path / "tokens", budget)
+            if self._state_dir is not None and self._keeps_only_tokens:
+                self.state = StateFolder(stack.enter_context(self.state.scratch()))
             self._cleanup = stack.pop_all()
         return self
 
@@ -97,7 +112,9 @@ class Engine:
         self._cleanup.close()
 
     async def index(self, spec: PipelineSpec, on_progress: Callable[[int], object]) -> Record:
-        record = await build_index(spec, self.site, self.state, on_progress, self.workers)
+        record = await build_index(
+            spec, self.site, self.state, on_progress, self.workers, self._tokens
+        )
         await off_loop(self.site.edition.behind(spec).check)
         return record
 

@@ -11,7 +11,7 @@ from fastapi import APIRouter, FastAPI, Path, Query, Request, Response
 from fastapi.responses import JSONResponse
 from fastapi_offline import FastAPIOffline
 
-from feedline._errors import DataError, NotFoundError, SpecError, UnavailableError
+from feedline._errors import DataError, NotFoundError, SpecError, UnavailableError, UsageError
 from feedline._specs.documents import parse_document
 from feedline._specs.op import Op
 from feedline._specs.pipeline import PipelineSpec
@@ -204,6 +204,11 @@ async def stream(
     """One rank's batches, from `offset` to the end of the epoch."""
     understood |= features.parse(query.finish)
     maker, start = await _maker(name, query, understood, request, service)
+    if maker.hosted.order.budgeting and features.BUDGETS not in understood:
+        raise UsageError(
+            "this pipeline has max_tokens, and so this client would miscount its steps; upgrade it "
+            f"(a client of your own sends {features.HEADER}: {features.BUDGETS})"
+        )
     batches = _lookahead(service, maker, understood, start, query.steps, query.bundle)
     return FrameResponse(batches, service.stopping, service.patience)
 

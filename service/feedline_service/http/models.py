@@ -47,7 +47,7 @@ class BatchQuery(BaseModel):
             hosted.spec.seed if self.seed is None else self.seed,
             self.epoch,
             self.offset,
-            self.batch_size or hosted.spec.batch.size,
+            hosted.batch_size(self.batch_size),
             self.rank,
             self.world_size,
             self.starts,
@@ -121,6 +121,10 @@ class Description(BaseModel):
     )
     error: Problem | None = Field(default=None, description="Why the latest put failed.")
     samples: int | None = None
+    batches: int | None = Field(
+        default=None,
+        description="With `max_tokens`, those of all ranks in an epoch, which offsets count.",
+    )
     id_count: int | None = Field(
         default=None,
         description="How many ids a weighted source has. Any other has as many as `samples`.",

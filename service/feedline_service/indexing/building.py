@@ -8,10 +8,12 @@ from pathlib import Path
 
 from feedline._errors import DataError
 from feedline._specs.built_in import newer_built_ins
+from feedline._specs.op import code_versions
 from feedline._specs.pipeline import PipelineSpec
 from feedline_service.execution.verifying import index_name, verified
-from feedline_service.indexing.measuring import review_grouping, write_groups
+from feedline_service.indexing.measuring import measures_results, review_grouping, write_groups
 from feedline_service.indexing.spreading import Spread, lend
+from feedline_service.sources.narrowing import as_read_by
 from feedline_service.sources.reader import (
     Scan,
     index_source,
@@ -23,12 +25,13 @@ from feedline_service.storage.index import IndexWriter
 from feedline_service.storage.outages import PATIENCE
 from feedline_service.storage.site import Site
 from feedline_service.storage.state import Record, StateFolder
+from feedline_service.storage.token_store import TokenStore
 from feedline_service.transforms.chain import revisions_of
-from feedline_service.transforms.planner import plain_plan
+from feedline_service.transforms.lowered import LoweredChain
 from feedline_service.transforms.vocabularies import (
-    VocabularyMaker,
-    code_versions,
     needs_vocabularies,
+    needs_workers,
+    store_vocabularies,
 )
 from feedline_service.workers.caller import CallerThread
 from feedline_service.workers.channel import prepickled
@@ -37,14 +40,23 @@ from feedline_service.workers.process import WorkerProcess
 from feedline_service.workers.threads import held_off_loop, off_loop
 
 
+def chain_bears_on_index(spec: PipelineSpec) -> bool:
+    return needs_vocabularies(spec.transforms) or measures_results(spec)
+
+
 def scan_inputs(spec: PipelineSpec) -> object:
     """The part of a spec that decides its index."""
-    chain = (
-        [spec._document()["transforms"], code_versions(spec.transforms)]
-        if needs_vocabularies(spec.transforms)
-        else None
+    chain, batch = None, spec.batch
+    if chain_bears_on_index(spec):
+        chain = (
+            [spec._document()["transforms"], code_versions(spec.transforms)]
+            if spec.transforms
+            else None
+        )
+    inputs = [spec.source._document(), spec.source._code_version(), chain, batch.group_by]
+    inputs += [[batch.group_field, bool(batch.max_tokens)]] * bool(
+        batch.group_field or batch.max_tokens
     )
-    inputs = [spec.source._document(), spec.source._code_version(), chain, spec.batch.group_by]
     inputs += [spec.on_error] if reader_class(spec.source).scan_skips else []
     inputs += newer_built_ins(spec)
     return [*inputs, *reader_revisions(spec), *(revisions_of(spec.transforms) if chain else ())]
@@ -56,15 +68,16 @@ async def build_index(
     state: StateFolder,
     on_progress: Callable[[int], object],
     workers: Workers | None = None,
+    tokens: TokenStore | None = None,
 ) -> Record:
     """`workers`, if given, are running already, and help with what can be done in parallel."""
     started = time.time()
     await off_loop(state.clear_scratch)
     async with held_off_loop(state.scratch()) as folder:
         if isinstance(workers, CallerThread):
-            index = await workers.call(_scan, spec, site, state, folder, map, on_progress)
+            index = await workers.call(_scan, spec, site, state, tokens, folder, map, on_progress)
         else:
-            index = await _scan_apart(spec, site, state, folder, workers, on_progress)
+            index = await _scan_apart(spec, site, state, tokens, folder, workers, on_progress)
         await off_loop(state.keep_index, folder, index, verified)
     return await off_loop(lambda: Record(spec._document(), index, started, newer_built_ins(spec)))
 
@@ -73,41 +86,50 @@ async def _scan_apart(
     spec: PipelineSpec,
     site: Site,
     state: StateFolder,
+    tokens: TokenStore | None,
     folder: Path,
     workers: Workers | None,
     on_progress: Callable[[int], object],
 ) -> str:
     async with contextlib.AsyncExitStack() as stack:
         spread: Spread = map
-        readers = await off_loop(lambda: list(readers_in(spec.source)))  # It imports them.
-        if any(reader.scan_spreads for _, reader in readers):
+        if await off_loop(_needs_workers, spec):  # It imports the readers.
             spread = await stack.enter_async_context(lend(workers, site.limits))
         sent, indexer = await prepickled(spec), WorkerProcess()
         stack.callback(indexer.stop)
         try:
             return await indexer.call(
-                _scan, sent, site, state, folder, spread, on_progress=on_progress
+                _scan, sent, site, state, tokens, folder, spread, on_progress=on_progress
             )
         except WorkerLostError as error:
             raise DataError(f"the process that was indexing the source {error}") from None
+
+
+def _needs_workers(spec: PipelineSpec) -> bool:
+    spreads = any(reader.scan_spreads for _, reader in readers_in(spec.source))
+    return spreads or measures_results(spec) or needs_workers(spec.transforms)
 
 
 def _scan(
     spec: PipelineSpec,
     site: Site,
     state: StateFolder,
+    tokens: TokenStore | None,
     folder: Path,
     spread: Spread,
     report: Callable[[int], None],
 ) -> str:
-    writer = IndexWriter(folder)
-    scan = Scan(site, writer, report, spread, skips=spec.on_error == "skip")
+    skips, source = spec.on_error == "skip", as_read_by(spec.transforms, spec.source)
+    scan = Scan(
+        site, IndexWriter(folder), report, spread, skips, lower=LoweredChain.of, tokens=tokens
+    )
     with state.writing(), PATIENCE.lasting(site.limits.outage_timeout):
-        reader, name = index_source(spec.source, scan, ("source",), partial(review_grouping, spec))
+        reader, name = index_source(source, scan, ("source",), partial(review_grouping, spec))
+        chain = None
+        if chain_bears_on_index(spec):
+            chain = LoweredChain.of(spec.transforms, reader, scan)
+        if chain and needs_vocabularies(spec.transforms):
+            store_vocabularies(chain.vocabularies, folder)
         if spec.batch.group_by:
-            write_groups(reader, spec, folder, report)
-        if needs_vocabularies(spec.transforms):
-            vocabularies = VocabularyMaker(site, reader, report)
-            plain_plan(spec.transforms, reader.index.summary.fields, site.limits, vocabularies)
-            vocabularies.store(folder)
+            write_groups(reader, spec, chain, scan)
         return index_name(name, folder)

@@ -2,30 +2,40 @@
 
 import contextlib
 from collections.abc import Callable
-from pathlib import Path
 from typing import Any
 
 import numpy as np
 
 from feedline import ops
 from feedline._errors import SpecError
+from feedline._specs.built_in import classes_within
+from feedline._specs.explain import misplaced, suggest
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.ledger import Ledger
 from feedline_service.fields.field import Field, Fields
 from feedline_service.fields.kinds.strings import BYTES, TEXT
+from feedline_service.indexing.lengths import lengths_after
 from feedline_service.media.images.decode import open_image
 from feedline_service.order.grouping import Groups
 from feedline_service.sources.field_values import read_value
-from feedline_service.sources.reader import Reader
+from feedline_service.sources.reader import Reader, Scan
+from feedline_service.transforms.lowered import LoweredChain
 
 _BUCKETS_PER_DOUBLING = 8
 
 
+def measures_results(spec: PipelineSpec) -> bool:
+    """Whether lengths are those that the ops give. Plain `group_by` stays as releases have it."""
+    batch, has_chat = spec.batch, ops.Chat in classes_within(spec.transforms)
+    return batch.group_by == "length" and bool(batch.max_tokens or batch.group_field or has_chat)
+
+
 def review_grouping(spec: PipelineSpec, fields: Fields, ledger: Ledger) -> None:
     """Tells the ledger if the field that gives the lengths is not the first, or is in doubt."""
-    if spec.batch.group_by != "length" or len(names := _having("length", fields)) < 2:
+    names = _having("length", fields)
+    if spec.batch.group_by != "length" or measures_results(spec) or len(names) < 2:
         return
     name, tokenized = _measured(spec, fields), _tokenized(spec, names)
     if name != names[0]:
@@ -33,13 +43,19 @@ def review_grouping(spec: PipelineSpec, fields: Fields, ledger: Ledger) -> None:
     if name not in tokenized and (tokenized or fields[name].kind is TEXT):
         ledger.warn(
             f"group_by: length measures {name!r}; if another field is the one to be padded, "
-            "list that first in the source's fields"
+            "name it in the batch's group_field"
         )
 
 
 def _measured(spec: PipelineSpec, fields: Fields) -> str:
     """The first that can be measured, unless that is a text and another becomes the tokens."""
-    if not (names := _having(by := spec.batch.group_by, fields)):
+    names = _having(by := spec.batch.group_by, fields)
+    if name := spec.batch.group_field:
+        if name not in names:
+            reason = f"the source has no field {name!r} with a varying {by}; {suggest(name, names)}"
+            raise misplaced(reason, ("batch", "group_field"))
+        return name
+    if not names:
         raise SpecError(f"batch.group_by: none of the source's fields has a varying {by}")
     tokenized = _tokenized(spec, names)
     return tokenized[0] if tokenized and fields[names[0]].kind is TEXT else names[0]
@@ -56,22 +72,33 @@ def _tokenized(spec: PipelineSpec, names: list[str]) -> list[str]:
 
 
 def write_groups(
-    reader: Reader[Any], spec: PipelineSpec, folder: Path, report: Callable[[int], None]
+    reader: Reader[Any], spec: PipelineSpec, chain: LoweredChain | None, scan: Scan
 ) -> None:
-    by = str(spec.batch.group_by)
-    measures = reader.indexed_measures(by)
-    if measures is None:
+    batch, by = spec.batch, str(spec.batch.group_by)
+    if batch.max_tokens and reader.quotas:
+        raise misplaced(
+            "a mix or a balanced source has other samples in each epoch, and so would have "
+            "another number of batches; use concat, or pack the documents and batch by size",
+            ("batch", "max_tokens"),
+        )
+    measures: Array | None
+    if chain and measures_results(spec):
+        measures = lengths_after(chain, reader, batch, scan)
+    elif batch.group_field or (measures := reader.indexed_measures(by)) is None:
         fields = reader.index.summary.fields.items()
         data = {name: field for name, field in fields if name != reader.source.name_field}
-        measures = _measure_each(reader, by, _measured(spec, data), report)
+        measures = _measure_each(reader, by, _measured(spec, data), scan.report)
     measures = measures[: len(reader)]
+    if batch.max_tokens:
+        Groups.store(measures, scan.index.folder, keeps_values=True)
+        return
     # In float64 no whole number but a power of two is near a boundary, and those are exact.
     buckets = (
         measures < 1
         if by == "aspect"
         else (np.log2(measures + 1.0) * _BUCKETS_PER_DOUBLING).astype(int)
     )
-    Groups.store(buckets, folder)
+    Groups.store(buckets, scan.index.folder)
 
 
 def _measure_each(reader: Reader[Any], by: str, name: str, report: Callable[[int], None]) -> Array:

@@ -16,10 +16,11 @@ from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
 from feedline_service.execution.outcomes import Outcome, Rows
 from feedline_service.execution.runner import Runner
+from feedline_service.fields.field import Sample
 from feedline_service.fields.kinds.nested import NULL
 from feedline_service.fields.packing import PackedValues
-from feedline_service.inspecting.stages import follow, stages_of
-from feedline_service.inspecting.views import type_of
+from feedline_service.inspecting.stages import Stage, follow, stages_of
+from feedline_service.inspecting.views import type_of, view_field
 from feedline_service.scheduling.collate import collate
 from feedline_service.scheduling.hosted import Hosted
 from feedline_service.scheduling.tasks import SampleMaker
@@ -49,7 +50,7 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
 
     place = picks.ids.index(good[0].ids[0]) if good else None
     example = None if place is None else picks.part(place, place + 1)
-    stages, samples = await hosted.in_a_worker(workers, _types, spec.transforms, example)
+    stages, texts, samples = await hosted.in_a_worker(workers, _types, spec.transforms, example)
     if every_sample:
         tried, bad = samples, await _scan(hosted, maker, fit, samples, workers.size)
     return {
@@ -57,6 +58,8 @@ async def check(hosted: Hosted, workers: Workers, every_sample: bool) -> dict[st
         "checked": tried,
         "stages": stages,
         "example": example and await off_loop(hosted.name_of, example.ids[0]),
+        "texts": texts,
+        "members": hosted.members,
         "warnings": [*hosted.describe().get("warnings", []), *hosted.doubts],
         "left_out": hosted.summary.about["left_out"],
         "left_out_examples": hosted.summary.about.get("left_out_examples", {}),
@@ -161,8 +164,8 @@ class _Fit:
 
 def _types(
     runner: Runner, transforms: Sequence[Op], example: Picks | None
-) -> tuple[list[dict[str, Any]], int]:
-    """Each stage's fields, as declared and as one sample has them; and the number of ids."""
+) -> tuple[list[dict[str, Any]], dict[str, Any], int]:
+    """Each stage's fields, as declared and as one sample has them; its texts; the number of ids."""
     stages, samples = stages_of(runner, transforms), []
     if example:
         rng = Rng(example.seed, example.epoch, example.ids[0], example.occurrences[0])
@@ -182,4 +185,14 @@ def _types(
         }
         for stage, sample in zip(stages, samples or [{}] * len(stages), strict=True)
     ]
-    return described, len(runner.reader)
+    texts = dict(_texts_in(samples[-1], stages[-1])) if samples else {}
+    return described, texts, len(runner.reader)
+
+
+def _texts_in(sample: Sample, stage: Stage) -> Iterator[tuple[str, list[dict[str, Any]]]]:
+    """What each field of tokens spells. Without labels, `is_learnt` is None."""
+    for name in (name for name, meaning in stage.meanings.items() if meaning.spell):
+        if (view := view_field(name, sample, stage, 0)).passages is not None:
+            yield name, list(map(asdict, view.passages))
+        elif view.decoded:
+            yield name, [{"text": view.decoded, "is_learnt": None}]

@@ -85,7 +85,7 @@ class Trace:
 class _Wanted:
     rows: range
     steps: int
-    positions: range
+    positions: Sequence[int]
     ids: Sequence[int]
     """The id at each of those positions."""
 
@@ -102,7 +102,7 @@ async def preview(
     skip_crashes: bool = False,
 ) -> T:
     """Makes the very batch that a trainer would get, so MixUp and fillers show too."""
-    if step >= (steps := start.steps_left(hosted.samples, hosted.spec.batch.last)):
+    if step >= (steps := start.steps_left(hosted.order.places, hosted.spec.batch.last)):
         raise NotFoundError(f"there is no step {step}: the epoch has {steps}, counted from 0")
     address = start.after(step)
     maker = BatchMaker(hosted, workers, UNDERSTOOD, skip_crashes=skip_crashes, counts=False)
@@ -110,7 +110,7 @@ async def preview(
     with contextlib.closing(Lease(budget)) as lease:
         payload = await maker.make(address, lease, urgent=False)
         pieces = [np.frombuffer(piece, np.uint8) for piece in payload.pieces]
-        positions = address.positions(hosted.samples)
+        positions = hosted.order.positions_of(address)
         ids = (await hosted.picks_at(address.seed, address.epoch, positions, address.starts)).ids
         wanted = _Wanted(rows, steps, positions, ids)
         return await hosted.in_a_worker(workers, _view_batch, pieces, wanted, render)

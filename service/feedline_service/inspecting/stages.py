@@ -15,6 +15,7 @@ from feedline_service.execution.runner import Runner
 from feedline_service.fields.field import Fields, Sample
 from feedline_service.media import tokenizer
 from feedline_service.transforms.chain import Chain
+from feedline_service.transforms.kernels.chat import Converse
 from feedline_service.transforms.kernels.detection import ConvertBoxes
 from feedline_service.transforms.kernels.flow import Constant, Copy
 from feedline_service.transforms.kernels.labels import MultiHot
@@ -109,10 +110,7 @@ def words_of(vocabulary: Sequence[str]) -> Meaning:
 
 
 def _tokens_of(definition: str) -> Meaning:
-    def spell(ids: list[int]) -> str:
-        return str(tokenizer.load(definition)._tokenizer.decode(ids, skip_special_tokens=False))
-
-    return Meaning(spell=spell)
+    return Meaning(spell=lambda ids: tokenizer.load(definition).decode(ids))
 
 
 def _parameters(spec: Any) -> dict[str, Any]:
@@ -137,13 +135,13 @@ def _changed_by(
             return {name: words_of(list(ids))}
         case MultiHot(name):
             return {name: Meaning(before[name].classes, is_multi_hot=True)}
-        case Encode(name):
-            return {
-                name: _tokens_of(vocabularies[step.origin.path.decode()]["table"]["definition"])
-            }
+        case Encode() | Converse():
+            names = [step.field] if isinstance(step, Encode) else step.ids_fields
+            table = vocabularies[step.origin.path.decode()]["table"]
+            return dict.fromkeys(names, _tokens_of(table["definition"]))
         case ConvertBoxes(name):
             return {name: Meaning(conversion=step)}
         case Call() | Constant():  # Their numbers may stand for something else now.
-            names = step.outputs if isinstance(step, Call) else step.touches
-            return {n: replace(before[n], classes=None, spell=None) for n in names if n in before}
+            made = step.outputs if isinstance(step, Call) else step.touches
+            return {n: replace(before[n], classes=None, spell=None) for n in made if n in before}
     return {}

@@ -5,14 +5,14 @@ import io
 import json
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, replace
-from itertools import islice
+from itertools import groupby, islice
 from typing import Any, cast
 
 import numpy as np
 
 from feedline._wire.tensors import Array
 from feedline_service.core.discovery import import_all
-from feedline_service.fields.field import IGNORED_CLASS, Field, Sample
+from feedline_service.fields.field import IGNORED_CLASS, UNLEARNT, Field, Sample
 from feedline_service.fields.kind import Kind, kind_of
 from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.fields.kinds.masks import MASKS
@@ -25,6 +25,7 @@ from feedline_service.inspecting.stages import Meaning, Stage
 _MOST_TOKENS, _MOST_LETTERS, _MOST_NUMBERS = 1024, 2000, 12
 _CAPTION_FIELDS, _CAPTION_LETTERS = ("caption", "text", "label", "labels"), 200
 _MOST_PARTIAL, _MOST_DECODED = 16, 16_000
+_MOST_PASSAGES, _PASSAGE_LETTERS = 64, 500
 _PNG_URL = "data:image/png;base64,"
 
 
@@ -34,6 +35,12 @@ class Token:
     id: int | None
     is_partial: bool = False
     """It ends within a character, so its text is given with that of the next."""
+
+
+@dataclass(frozen=True)
+class Passage:
+    text: str
+    is_learnt: bool
 
 
 @dataclass(frozen=True)
@@ -48,6 +55,8 @@ class FieldView:
     tokens: list[Token] | None = None
     decoded: str | None = None
     """The text that those tokens' ids stand for."""
+    passages: list[Passage] | None = None
+    """If they have labels: all their text less padding, with the middle of long passages cut."""
 
     def png(self) -> bytes:
         return base64.b64decode((self.picture or "").removeprefix(_PNG_URL))
@@ -108,12 +117,37 @@ def _view_numbers(value: Any, shown: Shown) -> FieldView:
         ids = value.ravel()[:_MOST_TOKENS].tolist()
         tokens = list(_tokens(ids, meaning.spell))
         decoded = _cut(meaning.spell([n for n in ids if _is_token(n)]), _MOST_DECODED)
-        return shown.view(_token_count(value.size), tokens=tokens, decoded=decoded)
+        return shown.view(
+            _token_count(value.size),
+            tokens=tokens,
+            decoded=decoded,
+            passages=_passages(value, shown, meaning.spell),
+        )
+    if field.fill == UNLEARNT:
+        return shown.view(f"{np.count_nonzero(value != UNLEARNT):,} of {value.size:,} are learnt")
     if meaning.classes:
         return shown.view(_class_names(value, field, meaning), is_class=True)
     if field.role == "mask":
         return shown.view(f"values {_numbers(np.unique(value))}")
     return shown.view(_numbers(value))
+
+
+def _passages(ids: Array, shown: Shown, spell: Callable[[list[int]], str]) -> list[Passage] | None:
+    name, sample = shown.name.replace("input_ids", "labels"), shown.sample
+    labels = shown.stage.fields.get(name)
+    if not (
+        labels and labels.fill == UNLEARNT and np.shape(sample[name]) == ids.shape == (ids.size,)
+    ):
+        return None
+    is_real = np.asarray(sample.get("segment_ids", 1)) > 0
+    count = np.count_nonzero(is_real) if is_real.shape == ids.shape else len(ids)
+    pairs = zip(ids[:count].tolist(), (sample[name] != UNLEARNT).tolist(), strict=False)
+    passages = []
+    for is_learnt, run in islice(groupby(pairs, lambda pair: pair[1]), _MOST_PASSAGES):
+        text, half = spell([n for n, _ in run if _is_token(n)]), _PASSAGE_LETTERS // 2
+        short = f"{text[:half]} … {text[-half:]}" if len(text) > _PASSAGE_LETTERS else text
+        passages.append(Passage(short, is_learnt))
+    return passages
 
 
 def _is_token(number: int) -> bool:

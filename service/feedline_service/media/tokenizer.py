@@ -1,5 +1,6 @@
 """Hugging Face tokenizers: finding one's file, and running it alike on every release."""
 
+import contextlib
 import json
 import os
 import re
@@ -31,40 +32,58 @@ def library() -> Any:
     return tokenizers
 
 
+class ModelFiles:
+    """A tokenizer and the files beside it. As in `from_pretrained`, a folder hides a hub name."""
+
+    def __init__(self, name: str, read_file: Callable[[str], bytes], limits: Limits) -> None:
+        library()
+        is_file = name.lower().endswith(".json")
+        self._folder = os.path.dirname(name) if is_file else name
+        self._read_file, self._on_hub = read_file, None
+        try:
+            content = read_file(name if is_file else os.path.join(name, _FILE))
+        except SpecError as error:
+            if is_file or not (on_hub := _HUB_NAME.fullmatch(name)):
+                raise
+            if not limits.allow_hub:
+                raise SpecError(
+                    f"{error}; to take {name!r} from the Hugging Face hub, start the server with "
+                    "--allow-hub"
+                ) from None
+            self._on_hub = on_hub.groups()
+            content = _download(_FILE, *self._on_hub)
+        try:
+            load(definition := content.decode("utf-8-sig"))
+        except Exception as error:  # Before 1.0, the library raises nothing narrower.
+            raise SpecError(f"{name!r} is not a {_FILE} that can be loaded: {error}") from None
+        self.definition = definition
+        """The tokenizer's JSON, known to load."""
+
+    def beside(self, name: str) -> bytes | None:
+        """None if there is no such file."""
+        with contextlib.suppress(SpecError):
+            if self._on_hub:
+                return _download(name, *self._on_hub)
+            return self._read_file(os.path.join(self._folder, name))
+        return None
+
+
 def fetch(name: str, read_file: Callable[[str], bytes], limits: Limits) -> str:
-    """A tokenizer's JSON, known to load. As in `from_pretrained`, a folder hides a hub name."""
-    library()
-    is_file = name.lower().endswith(".json")
-    try:
-        content = read_file(name if is_file else os.path.join(name, _FILE))
-    except SpecError as error:
-        if is_file or not (on_hub := _HUB_NAME.fullmatch(name)):
-            raise
-        if not limits.allow_hub:
-            raise SpecError(
-                f"{error}; to take {name!r} from the Hugging Face hub, start the server with "
-                "--allow-hub"
-            ) from None
-        content = _download(*on_hub.groups())
-    try:
-        load(definition := content.decode("utf-8-sig"))
-    except Exception as error:  # Before 1.0, the library raises nothing narrower.
-        raise SpecError(f"{name!r} is not a {_FILE} that can be loaded: {error}") from None
-    return definition
+    return ModelFiles(name, read_file, limits).definition
 
 
-def _download(repository: str, revision: str | None) -> bytes:
+def _download(file: str, repository: str, revision: str | None) -> bytes:
     from huggingface_hub import constants, hf_hub_download
 
     # The variable for its native helpers, and the constant since it has been read already.
     os.environ["HF_HUB_DISABLE_TELEMETRY"] = "1"
     constants.HF_HUB_DISABLE_TELEMETRY = True
     try:
-        return Path(hf_hub_download(repository, _FILE, revision=revision)).read_bytes()
+        return Path(hf_hub_download(repository, file, revision=revision)).read_bytes()
     except Exception as error:  # Its HTTP library, and so what it raises, differs by release.
         reason = " ".join(str(error).split())
         raise SpecError(
-            f"{repository!r} is no folder with a {_FILE}, and the Hugging Face hub did not give "
+            f"{repository!r} is no folder with a {file}, and the Hugging Face hub did not give "
             f"one: {reason}"
         ) from None
 
@@ -79,9 +98,14 @@ class Tokenizer:
         document |= {"padding": None, "truncation": max_length and cut | {"stride": 0}}
         if document["model"].get("dropout"):
             document["model"]["dropout"] = None
-        self._special_tokens = [
-            token["content"] for token in document.get("added_tokens") or () if token.get("special")
+        added = document.get("added_tokens") or ()
+        self._special_tokens = [token["content"] for token in added if token.get("special")]
+        self.literals: list[str] = [
+            token["content"]
+            for token in added
+            if not (token.get("normalized") or token.get("single_word"))
         ]
+        """The texts that become one token wherever they stand."""
         self._tokenizer = tokenizers.Tokenizer.from_str(json.dumps(document))
         self._is_compiled = hasattr(self._tokenizer, "compile")  # From 1.0 on.
         if self._is_compiled:
@@ -98,6 +122,9 @@ class Tokenizer:
         if self._is_compiled:  # A list would cost three times as much as the tokenising.
             return np.from_dlpack(encoding.ids_dlpack)
         return np.array(encoding.ids, np.int64)
+
+    def decode(self, ids: list[int]) -> str:
+        return str(self._tokenizer.decode(ids, skip_special_tokens=False))
 
     def id_of(self, token: str, parameter: str) -> int:
         if (found := self._tokenizer.token_to_id(token)) is None:

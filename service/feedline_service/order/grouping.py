@@ -15,11 +15,12 @@ import xxhash
 
 from feedline._errors import SpecError
 from feedline._wire.tensors import Array
+from feedline._wire.turns import hashed, key_for
 from feedline_service.core.rng import Rng
 from feedline_service.order.interleaving import Interleaving
-from feedline_service.order.permutation import permute
+from feedline_service.order.permutation import permute, permute_each
 
-_IDS, _BOUNDS = "group-ids.npy", "group-bounds.npy"
+_IDS, _BOUNDS, _VALUES = "group-ids.npy", "group-bounds.npy", "group-values.npy"
 _RUNS_IN_A_WINDOW = 64
 _LARGEST_WINDOW = 1 << 16
 _POSITIONS_REMEMBERED = 1 << 22  # Each rank needs every window of the steps that it works ahead.
@@ -32,12 +33,17 @@ def _sorted_by(buckets: Array) -> tuple[Array, Array]:
 
 
 class Groups:
-    def __init__(self, ids: Array, bounds: Array, run: int) -> None:
-        self._ids, self._bounds, self._run = ids, bounds, run
+    def __init__(self, ids: Array, bounds: Array, run: int, values: Array | None = None) -> None:
+        self._ids, self.bounds, self._run = ids, bounds, run
+        self.values = values
+        """What each bucket's samples share, if that was kept."""
 
     @classmethod
-    def store(cls, buckets: Array, folder: Path) -> "Groups":
-        for name, array in zip((_IDS, _BOUNDS), _sorted_by(buckets), strict=True):
+    def store(cls, buckets: Array, folder: Path, *, keeps_values: bool = False) -> "Groups":
+        arrays = dict(zip((_IDS, _BOUNDS), _sorted_by(buckets), strict=True))
+        if keeps_values:
+            arrays[_VALUES] = np.unique(buckets).astype(np.int64)
+        for name, array in arrays.items():
             with (folder / name).open("wb") as file:
                 np.save(file, array)
                 file.flush()
@@ -50,21 +56,27 @@ class Groups:
 
     @classmethod
     def stored_in(cls, folder: Path, run: int) -> "Groups":
-        return cls(np.load(folder / _IDS, "r"), np.load(folder / _BOUNDS), run)
+        values = np.load(folder / _VALUES) if (folder / _VALUES).exists() else None
+        return cls(np.load(folder / _IDS, "r"), np.load(folder / _BOUNDS), run, values)
 
     def buckets(self) -> Array:
         """Each sample's."""
-        sizes, buckets = np.diff(self._bounds), np.empty(len(self._ids), np.uint16)
+        sizes, buckets = np.diff(self.bounds), np.empty(len(self._ids), np.uint16)
         buckets[self._ids] = np.repeat(np.arange(len(sizes), dtype=np.uint16), sizes)
         return buckets
 
     def digest(self) -> str:
-        return "".join(
-            xxhash.xxh3_64_hexdigest(np.asarray(each).data) for each in (self._ids, self._bounds)
-        )
+        arrays = (each for each in (self._ids, self.bounds, self.values) if each is not None)
+        return "".join(xxhash.xxh3_64_hexdigest(np.asarray(each).data) for each in arrays)
 
     def in_order(self, positions: Array) -> Array:
         return np.asarray(self._ids[positions])
+
+    def shuffled_within_buckets(self, positions: Array, seed: int, epoch: int) -> Array:
+        buckets = self.bounds.searchsorted(positions, side="right") - 1
+        starts, keys = self.bounds[buckets], hashed(buckets, key_for(seed, epoch, b"buckets"))
+        sizes = self.bounds[buckets + 1] - starts
+        return self.in_order(starts + permute_each(positions - starts, sizes, keys))
 
     def shuffled(self, positions: Array, seed: int, epoch: int) -> Array:
         rng = Rng(seed, epoch, 0, 0)
@@ -78,9 +90,9 @@ class Groups:
         slots = within + np.where(
             whole, runs * self._run + (runs >= short_at) * rest, short_at * self._run
         )
-        buckets = self._bounds.searchsorted(slots, side="right") - 1
+        buckets = self.bounds.searchsorted(slots, side="right") - 1
         for bucket in np.unique(buckets).tolist():
-            start, end = self._bounds[bucket : bucket + 2].tolist()
+            start, end = self.bounds[bucket : bucket + 2].tolist()
             here = buckets == bucket
             slots[here] = start + permute(slots[here] - start, end - start, buckets_seed, bucket)
         return self.in_order(slots)

@@ -7,13 +7,20 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-from feedline._errors import DataError
+import numpy as np
+import xxhash
+
+from feedline._errors import DataError, UsageError
+from feedline._specs.explain import misplaced
 from feedline._specs.pipeline import PipelineSpec
+from feedline._specs.values import MAX_BATCH_SIZE
 from feedline._wire.fingerprint import Fingerprint
 from feedline_service.core.digests import digest
 from feedline_service.core.encoded import Encoded
 from feedline_service.execution.runner import Recipe, Runner
 from feedline_service.fields.padding import plan_padding
+from feedline_service.indexing.lengths import measured_fields
+from feedline_service.order.budgeting import Budgeting
 from feedline_service.order.epoch_order import EpochOrder
 from feedline_service.order.grouping import Groups
 from feedline_service.scheduling.declarations import checksum_of
@@ -30,7 +37,7 @@ from feedline_service.workers.interface import WorkerLostError, Workers
 T = TypeVar("T")
 _log = logging.getLogger("feedline")
 _BUNDLE_BYTES, _BUNDLE_ROWS = 32 << 20, 4096
-_NOT_TRANSFORMS = ("size", "group_by", "group_size")
+_NOT_TRANSFORMS = ("size", "group_by", "group_size", "group_field", "max_tokens")
 
 
 class Hosted:
@@ -60,7 +67,8 @@ class Hosted:
         with self.files.opening():
             self.members = members_of(runner.reader)
             groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
-        self.order = EpochOrder(self.samples, spec.shuffle, runner.reader.quotas, groups)
+            budgeting = self._budgeting(groups) if groups and batch.max_tokens else None
+        self.order = EpochOrder(self.samples, spec.shuffle, runner.reader.quotas, groups, budgeting)
         self.resident = ResidentRows(runner) if runner.is_light else None
         self.picks_at = Picker(self.order, self.files, self.resident).at
         self._bundle_rows = self._rows_to_bundle() if runner.makes_stacks else 0
@@ -87,6 +95,12 @@ class Hosted:
         except WorkerLostError as error:
             raise DataError(f"the worker that had the sample {error}") from None
 
+    def batch_size(self, asked: int | None) -> int:
+        """For an address. Under a budget, each of its places holds a whole batch."""
+        if self.order.budgeting and asked not in (None, 1):
+            raise UsageError("max_tokens sets each batch's size, so leave out batch_size")
+        return 1 if self.order.budgeting else asked or self.spec.batch.size
+
     def take_doubts(self, doubts: Iterable[str]) -> None:
         for doubt in doubts:
             if doubt not in self.doubts:
@@ -95,6 +109,23 @@ class Hosted:
 
     def stats(self, workers: Workers) -> dict[str, Any]:
         return self.meter.stats(workers.size, self.plan, self.spec.cache)
+
+    def _budgeting(self, groups: Groups) -> Budgeting:
+        batch, lengths = self.spec.batch, groups.values
+        assert batch.max_tokens
+        assert lengths is not None
+        measured = lengths
+        for name in self.paddings.keys() & measured_fields(batch, self.plan.fields):
+            lengths = np.maximum(lengths, self.paddings[name].first_sides(measured))
+        if lengths[-1] > batch.max_tokens:
+            longest = self.name_of(int(groups.in_order(np.array([-1]))[0]))
+            raise misplaced(
+                f"{longest} takes {lengths[-1]:,} tokens, which is more than a batch may; raise "
+                "this, or cut long samples with the max_length of chat or tokenize",
+                ("batch", "max_tokens"),
+            )
+        most = batch.size if batch.size > 1 else MAX_BATCH_SIZE
+        return Budgeting(groups.bounds, lengths, batch.max_tokens, most, self.spec.shuffle)
 
     def _rows_to_bundle(self) -> int:
         """0 if a sample's place in its batch, or its shape there, may depend on the others."""
@@ -114,6 +145,8 @@ class Hosted:
             if key not in _NOT_TRANSFORMS
         }
         groups, kernels = self.order.groups, runner.code["kernels"]
+        budgeting = self.order.budgeting
+        cuts = budgeting and xxhash.xxh3_64_hexdigest(budgeting.cuts.tobytes())
         if self.recipe.site.edition.behind(self.spec.source).marks:
             kernels = [kernels, document["source"]]  # No other part sees an edit of its paths.
         parts = (
@@ -123,7 +156,7 @@ class Hosted:
                 self.spec.shuffle,
                 self.spec.source._code_version(),
                 self._vocabularies,
-                groups and [groups.digest(), self.spec.batch.group_size],
+                groups and [groups.digest(), cuts or self.spec.batch.group_size],
             ],
             [
                 document.get("transforms", []),
@@ -154,6 +187,7 @@ class Hosted:
         fields = self.plan.fields | (self.mixup.fields if self.mixup else {})
         return {
             "samples": self.samples,
+            **({"batches": self.order.places} if self.order.budgeting else {}),
             **({"id_count": self.id_count} if self._is_weighted else {}),
             **({"bundle_rows": self._bundle_rows} if self._bundle_rows else {}),
             **({"mix": self._mix} if self.members else {}),

@@ -34,24 +34,25 @@ class Order(Protocol):
 
 class OwnOrder(Order):
     def __init__(self, hosted: Hosted) -> None:
-        self._hosted, self._samples, self._last = hosted, hosted.samples, hosted.spec.batch.last
+        self._hosted, self._order, self._last = hosted, hosted.order, hosted.spec.batch.last
         self.key, self.spare_count = None, hosted.samples
 
     def steps_left(self, address: Address) -> int:
-        return address.steps_left(self._samples, self._last)
+        return address.steps_left(self._order.places, self._last)
 
     def rows(self, address: Address) -> int:
-        return len(address.positions(self._samples)) if self._last == "keep" else address.batch_size
+        is_even = self._last != "keep" and not self._order.budgeting
+        return address.batch_size if is_even else len(self._order.positions_of(address))
 
     def facts(self, address: Address) -> dict[str, Any]:
-        return {"step": address.step(self._samples, self._last)}
+        return {"step": address.step(self._order.places, self._last)}
 
     async def picks(self, address: Address) -> Picks:
-        positions = address.positions(self._samples)
+        positions = self._order.positions_of(address)
         return await self._hosted.picks_at(address.seed, address.epoch, positions, address.starts)
 
     async def spares(self, address: Address, which: range) -> Picks:
-        positions = [(address.offset + each) % self._samples for each in which]
+        positions = [(address.offset + each) % self.spare_count for each in which]
         return await self._hosted.picks_at(address.seed, address.epoch, positions, address.starts)
 
 

@@ -6,11 +6,12 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterable, Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import cached_property
-from typing import Any, BinaryIO, ClassVar, Generic, TypeVar, cast
+from typing import Any, BinaryIO, ClassVar, Generic, NamedTuple, Protocol, TypeVar, cast
 
 from feedline._errors import DataError, SpecError
 from feedline._specs.base import Spec
 from feedline._specs.explain import Place, misplaced, parts_of
+from feedline._specs.op import Op
 from feedline._specs.source import Source
 from feedline._specs.sources.composite import Composite
 from feedline._specs.values import listed
@@ -25,10 +26,39 @@ from feedline_service.sources.names import Name, WithNames
 from feedline_service.storage.index import Index, IndexWriter, Summary
 from feedline_service.storage.roots import is_remote, printable, reading
 from feedline_service.storage.site import Site
+from feedline_service.storage.token_store import TokenStore
 
 SourceT = TypeVar("SourceT", bound=Source)
 _SCAN_READ_AHEAD = 4 << 20
 _READERS: dict[object, type["Reader[Any]"]] = {}
+
+
+class Lowered(Protocol):
+    """A chain of ops that a scan can send to workers, and run on its samples."""
+
+    @property
+    def fields(self) -> Fields:
+        """What comes out."""
+
+    @property
+    def touches(self) -> set[str]: ...
+
+    @property
+    def identity(self) -> str | None:
+        """Stands for all that decides its results, if anything can."""
+
+    @property
+    def warnings(self) -> Sequence[str]: ...
+
+    def prepare(self) -> None: ...
+
+    def run(self, sample: Sample, rng: Rng) -> None: ...
+
+
+class StoredFile(NamedTuple):
+    ids: range
+    digest: Callable[[], str] | None
+    """Of all that decides these samples, if that is quicker than to read them."""
 
 
 @dataclass(frozen=True)
@@ -43,6 +73,10 @@ class Scan:
     """Whether the pipeline has `on_error: skip`."""
     ledger: Ledger = field(default_factory=Ledger)
     """Each row, member and file that a scan meets becomes a sample, or is entered here."""
+    lower: Callable[[Sequence[Op], "Reader[Any]", "Scan"], Lowered] | None = None
+    """Readies a source's own transforms, of which this layer knows nothing."""
+    tokens: TokenStore | None = None
+    """Where tokens are kept from one scan to the next."""
 
     @contextlib.contextmanager
     def open(self, path: str) -> Iterator[BinaryIO]:
@@ -128,6 +162,14 @@ class Reader(ABC, Generic[SourceT]):
         count: int | None = self.index.summary.private.get("tokens")
         return count if isinstance(count, int) else None
 
+    def leaves(self) -> Iterator[tuple["Reader[Any]", Array | None]]:
+        """The sources whose samples it gives, in order, each with their ids unless it gives all."""
+        yield self, None
+
+    def stored_files(self) -> Sequence[StoredFile]:
+        """If each file holds a run of its samples. One may run on past `limit`."""
+        return ()
+
     def indexed_measures(self, by: str) -> Array | None:
         """Each sample's aspect or length for `group_by`, if the index tells it without a read."""
         return None
@@ -146,8 +188,13 @@ class Reader(ABC, Generic[SourceT]):
 
     @property
     def slice_types(self) -> dict[str, str] | None:
-        """If samples are mere slices of the index: the narrow types that `read_stack` gives."""
+        """If samples are mere slices of stored arrays: the narrow types that `read_stack` gives."""
         return None
+
+    @property
+    def reads_only_index(self) -> bool:
+        """Whether those arrays are the index's, so that a read waits for nothing once paged in."""
+        return False
 
     @property
     def reads_stacks(self) -> bool:
@@ -159,7 +206,7 @@ class Reader(ABC, Generic[SourceT]):
         raise NotImplementedError
 
     def page_in(self, ids: Sequence[int]) -> None:
-        """With `slice_types`: touches each page of the index that `read_stack` would."""
+        """If it `reads_only_index`: touches each page of the index that `read_stack` would."""
         self.read_stack(ids)
 
     def prepare(self) -> None:

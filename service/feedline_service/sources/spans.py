@@ -5,8 +5,8 @@ A compressed file cannot be read from the middle, so it is unpacked once, into t
 
 import bisect
 import os
-from collections.abc import Callable, Iterable, Sequence
-from functools import cache, cached_property
+from collections.abc import Callable, Iterable, Iterator, Sequence
+from functools import cache, cached_property, partial
 from itertools import takewhile
 from typing import Any, BinaryIO, NamedTuple
 
@@ -18,7 +18,7 @@ from feedline._specs.values import listed
 from feedline._wire.tensors import Array
 from feedline_service.core.digests import digest
 from feedline_service.sources.names import Name
-from feedline_service.sources.reader import Reader, Scan, SourceT
+from feedline_service.sources.reader import Reader, Scan, SourceT, StoredFile
 from feedline_service.storage import compression
 from feedline_service.storage.checksums import IndexedFile, Summing, checksum_of
 from feedline_service.storage.finding import find_files, named_outright
@@ -211,6 +211,21 @@ class SpanReader:
             return 0
         return self._roots.stamp(self._real_path(file["path"]))
 
+    def files(self) -> Iterator[range]:
+        """Each one's ids."""
+        return map(range, self._firsts, [*self._firsts[1:], self._index.summary.samples])
+
+    def digest_of(self, ids: range) -> str:
+        """Of the bytes of one file's samples, and of where among them each one lies."""
+        file, index = self._file_of(ids.start), self._index
+        if (start := file["spooled_at"]) is None:
+            content = index.hash_of("sums", *file["sums"])
+        else:
+            end = index["offsets"].item(ids[-1]) + index["lengths"].item(ids[-1])
+            content = index.hash_of("spool", start, start + end)
+        places = (index.hash_of(name, ids.start, ids.stop) for name in ("offsets", "lengths"))
+        return digest([content, *places])
+
     def is_remote(self) -> bool:
         unspooled = (file["path"] for file in self._files if file["spooled_at"] is None)
         one_a_folder = {os.path.dirname(path): path for path in unspooled}.values()
@@ -258,6 +273,16 @@ class SpannedReader(Reader[SourceT]):
 
     def stamp(self, sample_id: int) -> int | None:
         return self.spans.stamp(sample_id)
+
+    @property
+    def span_decides_sample(self) -> bool:
+        """Whether a sample follows from the spec and its span's bytes alone."""
+        return False
+
+    def stored_files(self) -> list[StoredFile]:
+        digest_of = self.spans.digest_of if self.span_decides_sample else None
+        runs = (ids for ids in self.spans.files() if ids)
+        return [StoredFile(ids, digest_of and partial(digest_of, ids)) for ids in runs]
 
     def portable_name(self, sample_id: int) -> Name:
         """For a `name` that is the file's path and then a place in it."""

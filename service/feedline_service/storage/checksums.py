@@ -4,9 +4,10 @@ The index keeps the CRC-32C of the file up to each block's end. So one pass over
 from the sum before it, must come to the sum after it.
 """
 
+import os
 from array import array
-from collections.abc import Callable, Sequence
 from functools import partial
+from itertools import repeat
 from typing import BinaryIO
 
 import google_crc32c
@@ -15,12 +16,13 @@ import numpy as np
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import ChangedDataError
 from feedline_service.storage.index import Index, IndexWriter
-from feedline_service.storage.roots import Roots, is_remote
+from feedline_service.storage.roots import Roots
 
 BLOCK_BYTES = 4096
 """Part of the index's format."""
 _CHUNK_BYTES = 256 * BLOCK_BYTES
 _SUMS = "sums"
+_OTHER_BYTES = "it has its old size, but other bytes than when it was indexed"
 
 
 class Summing:
@@ -87,17 +89,22 @@ class IndexedFile:
     def summed(self) -> int:
         return 0 if self._sums is None else min((len(self._sums) - 1) * BLOCK_BYTES, self.size)
 
-    def read(self, offset: int, length: int) -> bytes:
-        return self._read(partial(self.roots.read, self.path, self.size), offset, length)
-
-    def read_each(self, spans: Sequence[tuple[int, int]]) -> list[bytes]:
-        """Offsets and lengths. A file on this machine is opened once for them all."""
-        if len(spans) == 1 or is_remote(self.path):
-            return [self.read(*span) for span in spans]
+    def read_rows(self, offsets: Array, length: int) -> bytes:
+        """So many bytes from each offset, joined. The file is on this machine, and has sums."""
+        assert self._sums is not None
+        firsts, lasts = offsets // BLOCK_BYTES, -(-(offsets + length) // BLOCK_BYTES)
+        starts = firsts * BLOCK_BYTES
+        sizes = np.minimum(lasts * BLOCK_BYTES, self.size) - starts
         with self.roots.open(self.path, self.size) as file:
-            return [self._read(partial(_read_from, file), *span) for span in spans]
+            read = list(map(os.pread, repeat(file.fileno()), sizes.tolist(), starts.tolist()))
+        sums = map(google_crc32c.extend, self._sums[firsts].tolist(), read)
+        if list(sums) != self._sums[lasts].tolist():
+            raise ChangedDataError(_OTHER_BYTES)
+        within = (offsets - starts).tolist()
+        return b"".join([each[at : at + length] for each, at in zip(read, within, strict=True)])
 
-    def _read(self, fetch: Callable[[int, int], bytes], offset: int, length: int) -> bytes:
+    def read(self, offset: int, length: int) -> bytes:
+        fetch = partial(self.roots.read, self.path, self.size)
         if self._sums is None:
             return fetch(offset, length)
         start, end = offset - offset % BLOCK_BYTES, _blocks(offset + length) * BLOCK_BYTES
@@ -110,7 +117,7 @@ class IndexedFile:
         assert self._sums is not None
         before = self._sums.item(start // BLOCK_BYTES)
         if google_crc32c.extend(before, blocks) != self._sums.item(_blocks(start + len(blocks))):
-            raise ChangedDataError("it has its old size, but other bytes than when it was indexed")
+            raise ChangedDataError(_OTHER_BYTES)
 
 
 def _blocks(size: int) -> int:

@@ -17,8 +17,11 @@ from feedline._wire.tensors import Array
 from feedline_service.core.digests import digest
 from feedline_service.fields.field import Field, Fields
 
-INDEX_VERSION = 3
+INDEX_VERSION = 4
 """The newest that can be read. The second only adds kinds of fields."""
+WITH_FREE_ROWS = 4
+"""Packed rows that are not simply all the tokens, one row after another."""
+_CHUNK_BYTES = 1 << 20
 _WITH_CORRECTIONS = 3  # An older server would go on misreading the data.
 _SUMMARY_FILE = "index.json"
 
@@ -64,10 +67,34 @@ class IndexWriter:
     def extend(self, name: str, values: ArrayLike, dtype: DTypeLike = np.int64) -> None:
         array = np.ascontiguousarray(values, dtype).ravel()
         if name not in self._files:
-            self._files[name] = (self.folder / f"{self._prefix}{name}.bin").open("wb")
+            self._files[name] = self.path_of(name).open("wb")
             self._dtypes[name], self._hashes[name] = array.dtype.str, xxhash.xxh3_128()
         self._sizes[name] = self.size_of(name) + self._files[name].write(array.data)
         self._hashes[name].update(array.data)
+
+    def share(self, name: str, file: Path, dtype: str, count: int) -> xxhash.xxh3_128:
+        """Takes a file that never changes as an array. Gives the hash of its first values."""
+        os.link(file, self.path_of(name))
+        self._files[name] = opened = self.path_of(name).open("rb")
+        self._dtypes[name], self._sizes[name] = np.dtype(dtype).str, file.stat().st_size
+        of_first = _hashed(opened, count * np.dtype(dtype).itemsize, xxhash.xxh3_128())
+        self._hashes[name] = _hashed(opened, self._sizes[name], of_first.copy())
+        return of_first
+
+    def drop(self, name: str) -> None:
+        if file := self._files.pop(name, None):
+            file.close()
+            self.path_of(name).unlink()
+            del self._dtypes[name], self._sizes[name], self._hashes[name]
+
+    def path_of(self, name: str) -> Path:
+        if file := self._files.get(name):
+            file.flush()
+        return self.folder / f"{self._prefix}{name}.bin"
+
+    def hash_of(self, name: str) -> xxhash.xxh3_128:
+        """So far."""
+        return self._hashes[name].copy()
 
     def extend_blobs(self, name: str, blobs: Iterable[bytes]) -> None:
         """Byte strings of any length, to be read back with `Index.blob`."""
@@ -89,8 +116,7 @@ class IndexWriter:
 
     def reopen(self, name: str) -> BinaryIO:
         """For reading what has been written so far."""
-        self._files[name].flush()
-        return (self.folder / f"{self._prefix}{name}.bin").open("rb")
+        return self.path_of(name).open("rb")
 
     def digest_of(self, *names: str) -> str:
         return digest([self._hashes[name].hexdigest() for name in names])
@@ -103,7 +129,12 @@ class IndexWriter:
         kinds = [each.kind for each in summary.fields.values() if each.kind]
         own = _WITH_CORRECTIONS if "corrections" in summary.about else 1
         self.version = max(
-            [own, *(kind.index_version for kind in kinds), *(m.version for m in self._members)]
+            [
+                self.version,
+                own,
+                *(kind.index_version for kind in kinds),
+                *(m.version for m in self._members),
+            ]
         )
         fields = {name: each.to_json() for name, each in summary.fields.items()}
         stored = {
@@ -143,6 +174,13 @@ class Index:
     def get(self, name: str) -> Array | None:
         return self._arrays.get(name)
 
+    def hash_of(self, name: str, start: int, stop: int) -> str:
+        """Of part of an array. It is read, and not mapped, so that no memory stays taken."""
+        width = self._arrays[name].itemsize
+        with (self.folder / f"{self._prefix}{name}.bin").open("rb") as file:
+            file.seek(start * width)
+            return _hashed(file, (stop - start) * width, xxhash.xxh3_128()).hexdigest()
+
     def member(self, number: int) -> "Index":
         return Index(self.folder, f"{self._prefix}{number}.")
 
@@ -162,6 +200,13 @@ def name_by_content(folder: Path, prefix: str = "") -> str:
         with (folder / f"{prefix}{name}.bin").open("rb") as file:
             hashes.append(hashlib.file_digest(file, xxhash.xxh3_128).hexdigest())
     return digest([text, digest(hashes)])
+
+
+def _hashed(file: BinaryIO, size: int, so_far: xxhash.xxh3_128) -> xxhash.xxh3_128:
+    while chunk := file.read(min(size, _CHUNK_BYTES)):
+        so_far.update(chunk)
+        size -= len(chunk)
+    return so_far
 
 
 def _member_names(stored: dict[str, Any]) -> list[str]:

@@ -74,7 +74,11 @@ class IndexFiles:
 def _marks_in(folder: Path) -> Marks:
     with os.scandir(folder) as entries:
         found = {entry.name: entry.stat() for entry in entries if entry.is_file()}
-    return {name: [f.st_size, f.st_mtime_ns, f.st_ctime_ns, f.st_ino] for name, f in found.items()}
+    # A file that several indexes share has a new change time whenever one of them comes or goes.
+    return {
+        name: [f.st_size, f.st_mtime_ns, f.st_ctime_ns * (f.st_nlink == 1), f.st_ino]
+        for name, f in found.items()
+    }
 
 
 def _close_all(descriptors: Iterable[int]) -> None:

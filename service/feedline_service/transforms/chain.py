@@ -4,7 +4,7 @@ import copy
 import dataclasses
 from collections.abc import Callable, Iterable, Mapping, Sequence
 from dataclasses import dataclass, replace
-from typing import Any, Protocol
+from typing import Any, Protocol, TypeVar
 
 from feedline._errors import SpecError
 from feedline._specs.explain import Place, misplaced, parts_of, spell, suggest
@@ -21,6 +21,8 @@ from feedline_service.fields.values import field_of
 from feedline_service.media.images.masks import Masks
 from feedline_service.transforms.steps import AsImage, Map, Origin, Step
 
+T = TypeVar("T")
+
 
 class Survey(Protocol):
     """The data at large, which an op may look at once, while the source is indexed."""
@@ -29,6 +31,12 @@ class Survey(Protocol):
 
     def values(self, name: str, source: Source | None) -> Iterable[Any]:
         """A field's value in every good sample, as it reaches the op."""
+
+    def first_values(self, name: str, count: int) -> list[Any]:
+        """At most so many of `values`. There are none if the chain has no source."""
+
+    def in_a_worker(self, function: Callable[[str], T], what: str) -> T:
+        """`function(what)`, under a worker's deadline. An error may say that it tried `what`."""
 
     def classes(self, name: str) -> Mapping[str, int]:
         """The source's, if it is this field's values that they name."""
@@ -43,6 +51,7 @@ class Kernel:
     lower: Callable[[Any, "Chain"], None]
     revision: int
     surveys: bool
+    needs_workers: bool
 
 
 SHARED_REVISION = 1
@@ -51,13 +60,15 @@ _KERNELS: dict[object, Kernel] = {}
 
 
 def kernel(
-    *ops: type[Op], revision: int = 1, surveys: bool = False
+    *ops: type[Op], revision: int = 1, surveys: bool = False, needs_workers: bool = False
 ) -> Callable[[Callable[[Any, "Chain"], None]], None]:
     """Registers the function that checks an op against the chain so far and adds its steps.
 
-    Raise `revision` with any change to the op's bytes. One that `surveys` calls `vocabulary`.
+    Raise `revision` with any change to the op's bytes. One that `surveys` calls `vocabulary`,
+    and `needs_workers` if it then calls `in_a_worker`.
     """
-    return lambda lower: _KERNELS.update(dict.fromkeys(ops, Kernel(lower, revision, surveys)))
+    traits = revision, surveys, needs_workers
+    return lambda lower: _KERNELS.update(dict.fromkeys(ops, Kernel(lower, *traits)))
 
 
 def kernel_for(op: Op) -> Kernel:

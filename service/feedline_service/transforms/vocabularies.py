@@ -6,8 +6,9 @@ import tempfile
 from collections.abc import Callable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from functools import partial
+from itertools import islice
 from pathlib import Path
-from typing import Any
+from typing import Any, TypeVar, cast
 
 from feedline._errors import SpecError
 from feedline._specs.op import Op
@@ -20,15 +21,16 @@ from feedline_service.storage.site import Site
 from feedline_service.transforms.chain import Chain, Survey, kernel_for
 from feedline_service.transforms.steps import run_steps
 
+T = TypeVar("T")
 _FILE = "tables.json"
+
+
+def needs_workers(ops: Sequence[Op]) -> bool:
+    return any(kernel_for(op).needs_workers or needs_workers(op._members()) for op in ops)
 
 
 def needs_vocabularies(ops: Sequence[Op]) -> bool:
     return any(kernel_for(op).surveys or needs_vocabularies(op._members()) for op in ops)
-
-
-def code_versions(ops: Sequence[Op]) -> list[object]:
-    return [[op._code_version(), code_versions(op._members())] for op in ops]
 
 
 class StoredVocabularies:
@@ -51,6 +53,7 @@ class VocabularyMaker:
     site: Site
     reader: Reader[Any] | None = None
     report: Callable[[int], None] = lambda _: None
+    spread: Callable[..., Iterator[Any]] = map
 
     def __post_init__(self) -> None:
         self.by_path: dict[str, Any] = {}
@@ -62,11 +65,12 @@ class VocabularyMaker:
             self.by_path[path] = {"table": made, "code": code}
         return self.by_path[path]["table"]
 
-    def store(self, index_folder: Path) -> None:
-        with (index_folder / _FILE).open("w") as file:
-            json.dump(self.by_path, file)
-            file.flush()
-            os.fsync(file.fileno())
+
+def store_vocabularies(by_path: Mapping[str, Any], index_folder: Path) -> None:
+    with (index_folder / _FILE).open("w") as file:
+        json.dump(by_path, file)
+        file.flush()
+        os.fsync(file.fileno())
 
 
 @dataclass
@@ -78,6 +82,13 @@ class _Survey:
 
     def read_file(self, path: str) -> bytes:
         return self.maker.site.read_file(path)
+
+    def in_a_worker(self, function: Callable[[str], T], what: str) -> T:
+        (result,) = self.maker.spread(function, [what])
+        return cast(T, result)
+
+    def first_values(self, name: str, count: int) -> list[Any]:
+        return list(islice(self.values(name, None), count)) if self.maker.reader else []
 
     def classes(self, name: str) -> Mapping[str, int]:
         return classes_of(self.maker.reader.index.summary, name) if self.maker.reader else {}

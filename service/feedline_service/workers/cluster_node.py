@@ -78,9 +78,11 @@ def run(patience: float, *arguments: Any) -> Any:
     return work.result()
 
 
-def retire(key: str, close: bool) -> None:
+async def retire(key: str, close: bool, dask_worker: Any) -> None:
     for pool in _pools.values():
         pool.processes.retire(key, close=close)
+    if close:  # A folder that has the context's own name is of no use to any other.
+        await asyncio.to_thread(shutil.rmtree, _home(dask_worker) / key, ignore_errors=True)
 
 
 async def _run(

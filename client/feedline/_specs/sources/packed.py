@@ -1,11 +1,13 @@
 """Rows of a language model's tokens."""
 
+import json
 from collections.abc import Mapping
 from typing import Annotated, ClassVar, Literal, Self
 
 from pydantic import BeforeValidator, Field, model_validator
 
 from feedline._specs.explain import misplaced
+from feedline._specs.op import Chain, code_versions
 from feedline._specs.source import Source
 from feedline._specs.sources.composite import Wrapper
 from feedline._specs.sources.files import Paths
@@ -24,7 +26,10 @@ class Packed(Wrapper, name="packed"):
     The fields are `input_ids`, `segment_ids` and `position_ids`, all int32. `field` holds each
     document, as text or as token ids. Text needs a `tokenizer`, as for `tokenize`, and the
     `eos_token` that ends each document, or null for none. With no tokenizer, `field` is `input_ids`
-    by default.
+    by default. `transforms` are run once on each document, before it is packed.
+
+    With `documents: whole`, none is cut across rows, and `too_long` says what becomes of one that
+    no row can hold. Rows have `labels` if the documents do, unless `labels` is true or false.
     """
 
     _replaced_keys: ClassVar[Mapping[str, str]] = {
@@ -38,6 +43,25 @@ class Packed(Wrapper, name="packed"):
     eos_token: str | None = ""
     add_special_tokens: bool = True
     field: FieldName = "text"
+    transforms: Chain = Field(default=(), kw_only=True)
+    documents: Literal["split", "whole"] = Field(default="split", kw_only=True)
+    too_long: Literal["fail", "cut", "skip"] = Field(default="fail", kw_only=True)
+    labels: bool | None = Field(default=None, kw_only=True)
+
+    @property
+    def _labels_field(self) -> str | None:
+        """Where documents that are ids may have their labels."""
+        return self._field.replace("input_ids", "labels") if "input_ids" in self._field else None
+
+    def _code_version(self) -> str:
+        own, theirs = code_versions(self.transforms), super()._code_version()
+        return json.dumps([theirs, own]) if own else theirs
+
+    @model_validator(mode="after")
+    def _check_too_long(self) -> Self:
+        if self.too_long != "fail" and self.documents != "whole":
+            raise misplaced("this is only for documents: whole", ("too_long",))
+        return self
 
     @property
     def _field(self) -> str:
@@ -46,7 +70,7 @@ class Packed(Wrapper, name="packed"):
     @model_validator(mode="after")
     def _check_tokenizer(self) -> Self:
         asks_for_text = self.field == "text" and "field" in self.model_fields_set
-        if self.eos_token or asks_for_text or self._field == "text":
+        if self.eos_token or (not self.transforms and (asks_for_text or self._field == "text")):
             self._check_for_text()
         return self
 
@@ -62,6 +86,7 @@ class Tokens(Source, name="tokens"):
 
     With `length`, the samples are rows, with the fields of `packed`. Without it, each is a
     document, in `input_ids`. Documents are as Megatron's index has them, or are parted by `eos_id`.
+    A `tokenizer` lets checks and previews show the ids as text.
     """
 
     _replaced_keys: ClassVar[Mapping[str, str]] = {
@@ -74,3 +99,4 @@ class Tokens(Source, name="tokens"):
     length: TokenCount | None = None
     dtype: _IdType | None = Field(default=None, kw_only=True)
     eos_id: TokenId | None = Field(default=None, kw_only=True)
+    tokenizer: DataPath | None = Field(default=None, kw_only=True)

@@ -10,24 +10,32 @@ const ROWS = 32;
 let shownPlace = "";
 let steps = 0;
 
+// Under max_tokens an address counts whole batches, and only the server knows where each begins.
+const usualSize = (pipeline) => (pipeline.batches ? 1 : pipeline.batch.size);
+
 export async function showBatch(pipeline) {
   const wanted = place();
   const { epoch, step, rank, world_size, seed, first = 0 } = wanted;
   const pinned = { fingerprint: pipeline.fingerprint, epoch, ...(seed && { seed }) };
-  const size = wanted.batch_size ?? pipeline.batch.size;
+  const size = wanted.batch_size ?? usualSize(pipeline);
   const query = { ...pinned, step, rank, world_size, batch_size: size, first, count: ROWS };
   const round = pipeline.batch.last === "drop" ? Math.floor : Math.ceil;
-  steps = round(pipeline.samples / (size * world_size));
+  steps = round((pipeline.batches ?? pipeline.samples) / (size * world_size));
   showAddress(pipeline, wanted);
 
   const firstPosition = (step * size + Number(first)) * world_size + Number(rank);
-  const position = wanted.position ?? Math.min(firstPosition, pipeline.samples - 1);
+  let position = wanted.position ?? Math.min(firstPosition, pipeline.samples - 1);
+  const shown = load(byId("batch"), pipeline, "preview.json", query, batchParts);
+  if (pipeline.batches && !wanted.position) {
+    if (!(await shown)) return;
+    position = Number(byId("batch").querySelector(".tile")?.dataset.position) || 0;
+  }
   load(byId("trace"), pipeline, "trace", { ...pinned, position }, (trace) => {
     const draws = `the draws of epoch ${epoch}${seed ? ` and seed ${seed}` : ""}`;
     byId("traced").textContent = `${trace.name}, id ${trace.id}, with ${draws}`;
     return [parts.trace(trace.stages)];
   });
-  if (!(await load(byId("batch"), pipeline, "preview.json", query, batchParts))) return;
+  if (!(await shown)) return;
   for (const button of byId("batch").querySelectorAll("[data-position]")) {
     button.ariaPressed = String(button.dataset.position === String(position));
   }
@@ -42,9 +50,10 @@ function showAddress(pipeline, wanted) {
     const value = wanted[input.name] ?? "";
     if (input.value !== value) input.value = value;
   }
+  form.elements.batch_size.disabled = Boolean(pipeline.batches);
   byId("previous").disabled = !(wanted.step > 0 || wanted.epoch > 0);
 
-  const usual = { seed: pipeline.seed, batch_size: pipeline.batch.size };
+  const usual = { seed: pipeline.seed, batch_size: usualSize(pipeline) };
   const overrides = Object.entries(usual).flatMap(([key, value]) => {
     form.elements[key].placeholder = value;
     const differs = key in wanted && Number(wanted[key]) !== value;

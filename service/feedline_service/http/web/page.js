@@ -69,6 +69,8 @@ function showHeading(name, pipeline) {
   byId("ready").hidden = !pipeline?.fingerprint;
   const notes = pipeline ? parts.notes(pipeline) : [parts.problem("There is no such pipeline.")];
   byId("notes").replaceChildren(...notes);
+  byId("members").replaceChildren(...parts.members(pipeline ?? {}));
+  byId("members-card").hidden = !byId("members").childElementCount;
   byId("left-out").replaceChildren(...parts.leftOut(pipeline ?? {}));
   byId("left-out-card").hidden = !byId("left-out").childElementCount;
 }

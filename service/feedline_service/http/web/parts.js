@@ -76,6 +76,15 @@ export function leftOut({ left_out = {}, left_out_examples = {} }) {
   });
 }
 
+export function members({ mix }) {
+  return (mix?.members ?? []).map(({ name, place, samples, tokens, counts }) => {
+    const taken = counts.reduce((sum, count) => sum + count);
+    const size = [counted(samples, "sample"), tokens && counted(tokens, "token")].filter(Boolean);
+    const share = `An epoch takes ${number(taken)}, which is ${(taken / samples).toFixed(2)} passes.`;
+    return make("li", make("b", name ?? place), make("span", `${size.join(", ")}. ${share}`));
+  });
+}
+
 export function badSample({ id, name, op, reason }) {
   const origin = make("b", name, " ", make("small", `id ${id}`));
   return make("li", origin, make("span", `${op}: ${reason}`));
@@ -88,7 +97,7 @@ export function facts(pipeline) {
     spec.source.type,
     counted(pipeline.samples, "sample"),
     pipeline.classes && counted(Object.keys(pipeline.classes).length, "class", "classes"),
-    `batches of ${number(batch.size)}`,
+    `batches of ${batch.max_tokens ? counted(batch.max_tokens, "token") : number(batch.size)}`,
     pipeline.shuffle ? `shuffled, seed ${pipeline.seed}` : "in order",
   ].filter(Boolean).map((fact) => make("li", fact));
 }
@@ -144,11 +153,15 @@ function tokens(field) {
   return make("span.tokens", chips);
 }
 
+function passage({ text, is_learnt }) {
+  return is_learnt ? having(make("mark", text), { title: "Learnt" }) : text;
+}
+
 function value(field) {
   return make(
     "span.value",
     make("span.label", make("b", field.name), make("code", field.type)),
-    field.decoded && make("span.text.decoded", field.decoded),
+    field.decoded && make("span.text.decoded", field.passages?.map(passage) ?? field.decoded),
     field.tokens && tokens(field),
     make(field.tokens ? "small" : "span.text", field.text),
   );

@@ -1,5 +1,7 @@
 """Copies Parquet columns into the index's flat arrays, a few megabytes at a time."""
 
+import json
+import re
 from collections import Counter, defaultdict
 from collections.abc import Iterator
 from functools import cached_property
@@ -17,9 +19,16 @@ from feedline._wire.tensors import Array
 from feedline.sources import Parquet
 from feedline_service.core.digests import digest
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.strings import TEXT
 from feedline_service.sources.columnar._parquet_columns import Choice
-from feedline_service.sources.columnar._parquet_schema import is_list, leaves_of
-from feedline_service.sources.columnar.columns import TEXTS, Column, usual, with_columns
+from feedline_service.sources.columnar._parquet_schema import Leaf, is_list, leaves_of
+from feedline_service.sources.columnar.columns import (
+    TEXTS,
+    WHOLE_RECORD,
+    Column,
+    usual,
+    with_columns,
+)
 from feedline_service.sources.columnar.resolving import Resolver
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Spans, Stretch, refuse_other_format
@@ -94,12 +103,17 @@ class Copier:
         if not parquet.metadata.num_rows:
             return
         offered, row = leaves_of(parquet.schema_arrow), 0
+        if any(spec.key == WHOLE_RECORD for spec in (self._source.fields or {}).values()):
+            offered[WHOLE_RECORD] = Leaf((WHOLE_RECORD,), Field(TEXT), {})
         if not self._rows:
             self._choice = Choice(self._source.fields, file.name, offered, self._files, self._scan)
         choice, in_path = self._choice, partitions_of(file.path)
         leaves = choice.match(offered, file.name)
         constants = {key: pa.scalar(in_path.get(key), pa.string()) for key in choice.partitions}
         tops = list(dict.fromkeys(leaf.path[0] for leaf in leaves if leaf.path[0] not in constants))
+        if WHOLE_RECORD in tops:
+            schema = parquet.schema_arrow
+            tops = [each.name for each in schema if each.name in tops or _suits_json(each)]
         places = {parquet.schema.column(n).path: n for n in range(len(parquet.schema))}
         for number in range(parquet.num_row_groups):
             group = parquet.metadata.row_group(number)
@@ -112,6 +126,8 @@ class Copier:
                 for column, leaf, finder in zip(choice.columns, leaves, finders, strict=True):
                     if (top := leaf.path[0]) in constants:
                         values = pa.repeat(constants[top], batch.num_rows)
+                    elif top == WHOLE_RECORD:
+                        values = _as_json(batch)
                     else:
                         values = batch.column(top)
                     try:
@@ -174,6 +190,23 @@ class Copier:
     def _extend(self, name: str, values: Any, dtype: str = "int64") -> None:
         self._hashes[name].update(np.ascontiguousarray(values, dtype).data)
         self._scan.index.extend(name, values, dtype)
+
+
+def _suits_json(column: Any) -> bool:
+    return not re.search(r"(^|: )(\w*binary|timestamp|date|time|duration)", str(column.type))
+
+
+def _as_json(batch: Any) -> Any:
+    rows = batch.select([each.name for each in batch.schema if _suits_json(each)]).to_pylist()
+    texts = [json.dumps(_less_nulls(row), ensure_ascii=False, default=str) for row in rows]
+    return pa.array(texts, pa.large_string())
+
+
+def _less_nulls(value: Any) -> Any:
+    """A struct has every member that any row has, so null stands for one that this row lacks."""
+    if isinstance(value, dict):
+        return {key: _less_nulls(each) for key, each in value.items() if each is not None}
+    return list(map(_less_nulls, value)) if isinstance(value, list) else value
 
 
 def _about_classless(column: Column, counts: Counter[int]) -> str:

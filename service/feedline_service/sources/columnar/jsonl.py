@@ -15,6 +15,7 @@ from feedline_service.core.ledger import Ledger
 from feedline_service.fields.values import conform
 from feedline_service.sources.columnar import json_values
 from feedline_service.sources.columnar.columns import (
+    WHOLE_RECORD,
     Column,
     check_guess,
     with_columns,
@@ -61,12 +62,20 @@ class JsonlReader(TableReader[Jsonl], reads=Jsonl):
         return resolver.amended(with_columns(found, columns, found.content, warnings=warnings))
 
     def values(self, sample_id: int, columns: list[Column]) -> Iterator[Any]:
-        line, declared = _parse_object(self.spans.read(sample_id)), self.source.fields or {}
+        text, declared = self.spans.read(sample_id), self.source.fields or {}
+        line = _parse_object(text)
         for name, key, field, wish in columns:
+            if key == WHOLE_RECORD:
+                yield text.decode("utf-8-sig")
+                continue
             value = json_values.value_at(line, key, wish)
             if field.dtype != "float64":  # The census warns of what that rounds.
                 check_guess(value, name, field, declared)
             yield conform(value, declared[name], name) if wish == "list" else value
+
+    @property
+    def span_decides_sample(self) -> bool:
+        return not self.meanings
 
     @cached_property
     def _arrays(self) -> set[str]:

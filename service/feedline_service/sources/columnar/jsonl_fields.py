@@ -9,8 +9,16 @@ from feedline._specs.field_spec import FieldSpec
 from feedline.sources import Jsonl
 from feedline_service.core.ledger import Ledger
 from feedline_service.fields.field import OPEN, Field
+from feedline_service.fields.kinds.strings import TEXT
 from feedline_service.fields.values import declare
-from feedline_service.sources.columnar.columns import TEXTS, Column, no_such_key, usual, wanted
+from feedline_service.sources.columnar.columns import (
+    TEXTS,
+    WHOLE_RECORD,
+    Column,
+    no_such_key,
+    usual,
+    wanted,
+)
 from feedline_service.sources.columnar.json_survey import Survey, Values, keys_in, stored_type
 from feedline_service.sources.columnar.json_values import pick, wish_of
 
@@ -32,7 +40,7 @@ class Census:
         self._all = {
             key: Values(key, "nulls")
             for _, key, spec in wanted(source.fields, survey.keys, {})
-            if self._is_open(key, spec)
+            if key != WHOLE_RECORD and self._is_open(key, spec)
         }
 
     def _is_open(self, key: str, spec: FieldSpec) -> bool:
@@ -67,6 +75,8 @@ class Census:
         return values.count == self._objects and (field == TEXTS or not values.has_nulls)
 
     def _column(self, name: str, key: str, spec: FieldSpec) -> Column:
+        if key == WHOLE_RECORD:
+            return Column(name, key, Field(TEXT))
         first = self._first[key]
         every = self._all.get(key, first)
         if not (first.is_present or every.is_present):

@@ -156,6 +156,18 @@ class CompositeReader(Reader[CompositeT]):
         for member in self.members:
             member.prepare()
 
+    def leaves(self) -> Iterator[tuple[Reader[Any], Array | None]]:
+        if self._relabellings or len(self) < self.index.summary.samples:
+            yield from super().leaves()
+            return
+        end = 0
+        for leaf, ids in chain.from_iterable(member.leaves() for member in self.members):
+            start, end = end, end + len(leaf if ids is None else ids)
+            if self._picked is not None:
+                here = self._picked[slice(*self._picked.searchsorted([start, end]))] - start
+                ids = here if ids is None else ids[here]
+            yield leaf, ids
+
     def _find(self, sample_id: int) -> tuple[int, int]:
         """A member's number, and the sample's id in it."""
         place = sample_id if self._picked is None else int(self._picked[sample_id])
@@ -180,6 +192,10 @@ class CompositeReader(Reader[CompositeT]):
             name: np.result_type(*(types.get(name, "int64") for types in theirs)).name
             for name in fields
         }
+
+    @property
+    def reads_only_index(self) -> bool:
+        return all(member.reads_only_index for member in self.members)
 
     def _by_member(self, ids: Sequence[int]) -> Iterator[tuple[int, Array, list[int]]]:
         """A member's number, which of the ids are its, and what it calls them."""

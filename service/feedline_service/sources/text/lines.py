@@ -39,6 +39,10 @@ class TextReader(SpannedReader[Text], reads=Text):
     def read(self, sample_id: int, rng: Rng) -> Sample:
         return {"text": decoded(self.spans.read(sample_id))}
 
+    @property
+    def span_decides_sample(self) -> bool:
+        return True
+
     def indexed_measures(self, by: str) -> Array | None:
         return self.index["lengths"] if by == "length" else None
 

@@ -1,50 +1,54 @@
-"""Turns a source's documents into tokens: in order, on many workers, a short stretch a task."""
+"""Turns documents into tokens, in a worker."""
 
-import time
-from collections.abc import Iterator
-from dataclasses import dataclass, replace
+from collections.abc import Sequence
+from dataclasses import dataclass
 from functools import cached_property
-from pathlib import Path
-from typing import Any, NamedTuple
+from itertools import chain
+from typing import Any, NamedTuple, Self
 
+import msgspec
 import numpy as np
 
-from feedline._errors import DataError, SpecError
-from feedline._specs.source import Source
+from feedline._errors import ConflictError, SpecError
 from feedline._wire.tensors import Array
-from feedline_service.core.failures import BadSampleError, ChangedDataError
-from feedline_service.core.rng import Rng
-from feedline_service.media.tokenizer import Tokenizer, load
-from feedline_service.sources.reader import Reader, Scan, open_source
-from feedline_service.storage.index import Index
-from feedline_service.storage.read_ahead import ReadAhead
-from feedline_service.storage.site import Site
-
-_TASK_SECONDS = 0.05  # A stream may have to wait for one such task.
-_LONGEST_TASK_SECONDS = 0.5
-_FIRST_TASK_DOCUMENTS = 64
-_GROWTH = 8
-
-
-class Omission(NamedTuple):
-    """A document that gave no tokens."""
-
-    tokens_before: int
-    name: str
-    fault: str | None
+from feedline_service.core.digests import digest
+from feedline_service.core.failures import BadSampleError
+from feedline_service.fields.field import UNLEARNT, Sample
+from feedline_service.media.tokenizer import Tokenizer, library, load
+from feedline_service.sources.jobs import SampleJob
 
 
 class Tokens(NamedTuple):
     """Those of consecutive documents."""
 
     values: Array
-    ends: Array
-    """Where each document ends among them. One with no tokens is not listed."""
-    omissions: list[Omission]
-    done: int
-    left: range
-    """The documents that the task did not come to."""
-    seconds: float
+    learnt: Array
+    """Whether each is learnt. It is empty if the documents have no labels."""
+    lengths: Array
+    """Of each document. It is 0 for one that is empty or bad."""
+    faults: dict[int, str]
+    """What is wrong with the bad ones, by their places in `lengths`."""
+    doubts: list[str]
+
+    def only(self, kept: Array) -> Self:
+        """`kept` is true or false for each document."""
+        tokens, places = kept.repeat(self.lengths), kept.cumsum() - 1
+        return self._replace(
+            values=self.values[tokens],
+            learnt=self.learnt[tokens[: len(self.learnt)]],
+            lengths=self.lengths[kept],
+            faults={int(places[n]): fault for n, fault in self.faults.items() if kept[n]},
+        )
+
+    def stored(self) -> bytes:
+        arrays = [(each.dtype.str, each.data) for each in (self.values, self.learnt, self.lengths)]
+        return msgspec.msgpack.encode([arrays, self.faults, self.doubts])
+
+    @classmethod
+    def of_stored(cls, record: bytes) -> Self:
+        arrays, faults, doubts = msgspec.msgpack.decode(record)
+        values, learnt, lengths = (np.frombuffer(data, dtype) for dtype, data in arrays)
+        return cls(values, learnt, lengths, faults, doubts)
 
 
 @dataclass(frozen=True)
@@ -57,6 +61,12 @@ class Encoding:
     eos: int | None
     dtype: str
     takes_text: bool
+
+    @property
+    def identity(self) -> str:
+        """Of all that decides the tokens here and now."""
+        settings = [self.add_special_tokens, self.eos, self.dtype, self.takes_text]
+        return digest([self.definition, self.definition and library().__version__, settings])
 
     @cached_property
     def _ending(self) -> Array:
@@ -96,66 +106,50 @@ class Encoding:
 
 
 @dataclass(frozen=True)
-class Tokenizing:
-    """What a worker needs to do any stretch of the source."""
-
-    source: Source
-    index_folder: Path
-    site: Site
+class Tokenizing(SampleJob[Tokens]):
     field: str
+    labels: str | None
+    """The field that says which tokens are learnt."""
     encoding: Encoding
-
-    @cached_property
-    def _reader(self) -> Reader[Any]:
-        site = replace(self.site, roots=ReadAhead(self.site.roots.folders))
-        reader = open_source(self.source, Index(self.index_folder), site)
-        reader.prepare()
-        return reader
+    expected: str
+    """The encoding's identity where the source is indexed."""
 
     def prepare(self) -> None:
+        if self.encoding.identity != self.expected:
+            raise ConflictError(
+                f"a worker has tokenizers {library().__version__}, and the server another release; "
+                "install the same on both, and restart them"
+            )
         if self.encoding.definition:
             load(self.encoding.definition)
-        len(self._reader)
+        super().prepare()
 
-    def __call__(self, ids: range) -> Tokens:
-        reader, encoding = self._reader, self.encoding
-        documents = [np.empty(0, encoding.dtype)]
-        ends: list[int] = []
-        omissions, total, started = [], 0, time.perf_counter()
-        for sample_id in ids:
-            try:
-                document = reader.read(sample_id, Rng(0, 0, sample_id, 0))[self.field]
-                if pieces := encoding.pieces(document, self.field):
-                    documents += pieces
-                    ends.append(total := total + sum(map(len, pieces)))
-                else:
-                    omissions.append(Omission(total, reader.name(sample_id), None))
-            except BadSampleError as error:
-                omissions.append(Omission(total, reader.name(sample_id), str(error)))
-            except (OSError, ChangedDataError) as error:
-                raise DataError(f"cannot read {reader.name(sample_id)}: {error}") from None
-            if time.perf_counter() > started + _LONGEST_TASK_SECONDS:
-                break
-        values = np.concatenate(documents, dtype=encoding.dtype, casting="unsafe")
-        bounds, done = np.array(ends, np.int64), sample_id + 1 - ids.start
-        return Tokens(values, bounds, omissions, done, ids[done:], time.perf_counter() - started)
+    def take(self, sample: Sample) -> tuple[tuple[Array, ...], tuple[Array, ...]]:
+        """The pieces of its tokens, and of whether they are learnt."""
+        pieces = self.encoding.pieces(sample[self.field], self.field)
+        if not (self.labels and pieces):
+            return pieces, ()
+        ids, labels = pieces[0], np.asarray(sample[self.labels])
+        if labels.shape != ids.shape or ((learnt := labels == ids) == (labels == UNLEARNT)).any():
+            raise BadSampleError(
+                f"{self.labels!r} should have, for each of {self.field!r}, that id or {UNLEARNT}; "
+                "labels must not be shifted"
+            )
+        return pieces, (learnt, *(learnt[-1:].repeat(len(ending)) for ending in pieces[1:]))
+
+    def joined(self, taken: Sequence[Any], doubts: set[str]) -> Tokens:
+        faults = {n: str(each) for n, each in enumerate(taken) if isinstance(each, BadSampleError)}
+        pairs = (((), ()) if n in faults else each for n, each in enumerate(taken))
+        documents, marks = zip(*pairs, strict=True)
+        return Tokens(
+            _end_to_end(documents, self.encoding.dtype),
+            _end_to_end(marks, "bool"),
+            np.array([sum(map(len, pieces)) for pieces in documents], np.int64),
+            faults,
+            sorted(doubts),
+        )
 
 
-def tokenize_all(job: Tokenizing, count: int, scan: Scan) -> Iterator[Tokens]:
-    """How the documents are shared among tasks depends on timing, so nothing else may."""
-    size = _FIRST_TASK_DOCUMENTS
-
-    def stretches(ids: range) -> Iterator[range]:
-        while ids:
-            stretch, ids = ids[:size], ids[size:]
-            yield stretch
-
-    def results(ids: range) -> Iterator[Tokens]:
-        nonlocal size
-        for tokens in scan.spread(job, stretches(ids)):
-            size = int(tokens.done * _TASK_SECONDS / (tokens.seconds + _TASK_SECONDS / _GROWTH)) + 1
-            yield tokens
-            if tokens.left:
-                yield from results(tokens.left)
-
-    return results(range(count))
+def _end_to_end(documents: Sequence[Sequence[Array]], dtype: str) -> Array:
+    pieces = [np.empty(0, dtype), *chain.from_iterable(documents)]
+    return np.concatenate(pieces, dtype=dtype, casting="unsafe")

@@ -2,7 +2,6 @@
 
 import os
 from bisect import bisect_right
-from collections import defaultdict
 from collections.abc import Iterator, Sequence
 from functools import cached_property
 from typing import Any
@@ -17,9 +16,10 @@ from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.media.tokenizer import fetch
 from feedline_service.sources.names import Name
 from feedline_service.sources.reader import Reader, Scan
-from feedline_service.sources.text.rows import Segments, row_fields
+from feedline_service.sources.text.rows import ROW_FIELDS, Segments, narrowest, row_fields
 from feedline_service.sources.text.token_scan import TokenScan
 from feedline_service.storage.checksums import IndexedFile
 from feedline_service.storage.index import Summary
@@ -29,6 +29,8 @@ from feedline_service.storage.roots import is_remote, printable
 class TokensReader(Reader[Tokens], reads=Tokens):
     @classmethod
     def scan(cls, source: Tokens, scan: Scan) -> Summary:
+        if source.tokenizer:  # It is used only later, where a wrong name would go unnoticed.
+            fetch(source.tokenizer, scan.site.read_file, scan.site.limits)
         (found := TokenScan(source, scan)).run()
         length, files = source.length, found.files
         forms = [[file[key] for key in ("size", "start", "dtype")] for file in files]
@@ -40,6 +42,10 @@ class TokensReader(Reader[Tokens], reads=Tokens):
             {"files": files, "tokens": found.tokens},
             sorted({os.path.dirname(file["path"]) for file in files} & {*listed(source.path)}),
         )
+
+    @property
+    def tokenizer(self) -> str | None:
+        return self.source.tokenizer
 
     @cached_property
     def _entries(self) -> list[dict[str, Any]]:
@@ -74,36 +80,51 @@ class TokensReader(Reader[Tokens], reads=Tokens):
             yield number, start - self._firsts[number], stop - start
             number, start = number + 1, stop
 
-    def _fill(self, ids: Sequence[int], rows: Array) -> Array:
-        """Each file is opened once, however many of the rows it holds."""
-        wanted: dict[int, list[tuple[int, Array]]] = defaultdict(list)
-        for sample_id, rest in zip(ids, rows, strict=True):
-            for number, first, count in self._pieces(*self._stretch(sample_id)):
-                wanted[number].append((first, rest[:count]))
-                rest = rest[count:]
-            rest[:] = self.source.eos_id or 0
-        for number, parts in wanted.items():
-            start, dtype = self._entries[number]["start"], np.dtype(self._entries[number]["dtype"])
-            spans = [(start + at * dtype.itemsize, len(to) * dtype.itemsize) for at, to in parts]
-            for data, (_, target) in zip(self._files[number].read_each(spans), parts, strict=True):
-                target[:] = np.frombuffer(data, dtype)
-        return rows
+    def _place(self, number: int, token: Any) -> tuple[Any, np.dtype[Any]]:
+        """Where a file's token lies in it, or each of several; and their type."""
+        dtype = np.dtype(self._entries[number]["dtype"])
+        return self._entries[number]["start"] + token * dtype.itemsize, dtype
+
+    def _fill(self, sample_id: int, row: Array) -> Array:
+        rest = row
+        for number, first, count in self._pieces(*self._stretch(sample_id)):
+            offset, dtype = self._place(number, first)
+            data = self._files[number].read(offset, count * dtype.itemsize)
+            rest[:count], rest = np.frombuffer(data, dtype), rest[count:]
+        rest[:] = self.source.eos_id or 0
+        return row
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
         start, end = self._stretch(sample_id)
         if excess := self.site.limits.excess("max_sample_bytes", 4 * (end - start)):
             raise BadSampleError(f"it has {end - start:,} tokens, which take {excess}")
-        (ids,) = self._fill([sample_id], np.empty((1, self.source.length or end - start), np.int32))
+        ids = self._fill(sample_id, np.empty(self.source.length or end - start, np.int32))
         return {"input_ids": ids} | (self._segments.of_row(sample_id) if self._segments else {})
 
-    @property
-    def reads_stacks(self) -> bool:
-        return bool(self.source.length) and not self.is_remote
+    @cached_property
+    def slice_types(self) -> dict[str, str] | None:
+        if not self.source.length or self.is_remote:
+            return None
+        widths = (np.dtype(entry["dtype"]).itemsize for entry in self._entries)
+        is_narrow = max(widths) <= 2 and narrowest(self.source.eos_id or 0) == "uint16"
+        counting = dict.fromkeys(ROW_FIELDS, self.index["segment_starts"].dtype.name)
+        return counting | {"input_ids": "uint16" if is_narrow else "int32"}
 
     def read_stack(self, ids: Sequence[int]) -> Sample:
+        """Each file is opened once for all the rows that lie wholly within it."""
         assert self._segments
-        rows = self._fill(ids, np.empty((len(ids), self.source.length or 0), np.int32))
-        return {"input_ids": rows} | self._segments.of_rows(np.asarray(ids))
+        wanted, length, firsts = np.asarray(ids), self.source.length or 0, np.array(self._firsts)
+        rows = np.empty((len(ids), length), (self.slice_types or {})["input_ids"])
+        numbers = firsts.searchsorted(starts := wanted * length, side="right") - 1
+        is_within = starts + length <= firsts[numbers + 1]
+        for number in set(numbers[is_within].tolist()):
+            here = is_within & (numbers == number)
+            offsets, dtype = self._place(number, starts[here] - firsts[number])
+            data = self._files[number].read_rows(offsets, length * dtype.itemsize)
+            rows[here] = np.frombuffer(data, dtype).reshape(-1, length)
+        for place in np.flatnonzero(~is_within).tolist():
+            self._fill(ids[place], rows[place])
+        return {"input_ids": rows} | self._segments.of_rows(wanted)
 
     @cached_property
     def is_remote(self) -> bool:

@@ -101,6 +101,8 @@ def pad_end(op: ops.PadEnd, chain: Chain) -> None:
     field = chain.require(op.field, _unless_flat)
     if field.shape == ():
         return
+    if op.fill is None and field.fill is not None:
+        op = op._with(fill=field.fill)
     if field.shape is not None and len(field.shape) != len(op.shape):
         raise SpecError(f"shape has {len(op.shape)} axes, but {op.field!r} has {len(field.shape)}")
     if op.fill is not None and field.kind and isinstance(op.fill, str) != field.is_strings:
