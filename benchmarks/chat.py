@@ -104,9 +104,9 @@ def time_one(name: str, folder: Path) -> None:
 if __name__ == "__main__":
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("alpaca", type=Path, help="a JSON file of instructions and their outputs")
-    parser.add_argument("--conversations", type=int, default=20_000)
+    parser.add_argument("--conversations", type=int, default=10_000)
     parser.add_argument("--rounds", type=int, default=3)
-    parser.add_argument("--python", default=sys.executable, help="for Feedline, with torch")
+    parser.add_argument("--python", help="another to run Feedline in too, as with newer tokenizers")
     parser.add_argument("--only", help=argparse.SUPPRESS)
     arguments = parser.parse_args()
     pin_cores()
@@ -119,6 +119,11 @@ if __name__ == "__main__":
         AutoTokenizer.from_pretrained(MODEL).save_pretrained(Path(scratch, "model"))
         write_conversations(Path(scratch, "talks.jsonl"), arguments.alpaca, arguments.conversations)
         os.environ["HF_HUB_OFFLINE"] = "1"
-        pythons = dict.fromkeys(CONTENDERS, sys.executable) | {"Feedline": arguments.python}
-        runs = {n: in_own_process(p, "chat.py", scratch, f"--only={n}") for n, p in pythons.items()}
+        runs = {
+            n: in_own_process(sys.executable, "chat.py", scratch, f"--only={n}") for n in CONTENDERS
+        }
+        if python := arguments.python:
+            runs[f"Feedline in {python}"] = in_own_process(
+                python, "chat.py", scratch, "--only=Feedline"
+            )
         compare(runs, arguments.rounds)

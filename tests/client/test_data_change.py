@@ -14,6 +14,7 @@ from feedline.sources import Balanced, Mix
 from support.composed import numbered
 from support.data import write
 from support.tiers import examples
+from support.tokens import END, write_tokenizer
 
 SIZES = {"web": 150, "code": 37, "books": 9}
 
@@ -142,6 +143,37 @@ def test_the_members_of_inner_mixes_and_balanced_classes_go_on_too(client, host,
         stream = [number for number in by_member(seen + more)["books"] if number % 3 == label]
         assert all(len(set(stream[at : at + 3])) == 3 for at in range(0, len(stream) - 2, 3))
     assert list(loader.consumed())[1:] == ["sources[0].sources[1]", "sources[1]"]
+
+
+def test_inner_mixes_may_lose_unnamed_members_and_may_not_share_a_name(client, host, members):
+    def outer(*inner, **settings):
+        return host(Pipeline(Mix(inner, [1] * len(inner), 40, **settings)).shuffle().batch(4))
+
+    both, one = Mix([members["web"], members["code"]], [1, 1], 20), Mix(members["code"], 1, 20)
+    seen, loader = run(client, outer(both, names="all"), None, 5)
+    more, _ = run(client, outer(one, names="all"), loader.state_dict(), 20, allow_data_change=True)
+    assert_whole_passes(seen + more)
+    with pytest.raises(SpecError, match="each have a member 'a'"):
+        outer(*(Mix(members[name], 1, 20, names="a") for name in ("web", "code")))
+
+
+def test_a_source_that_grows_must_keep_what_its_ids_mean(client, host, mix, members, tmp_path):
+    text = sources.Text(write(tmp_path / "1.txt", "cat cat dog"))
+    grown = sources.Text([text.path, write(tmp_path / "2.txt", "dog dog")])
+    first, other = (write_tokenizer(tmp_path / f"{n}.json", unused=n) for n in range(2))
+    state = client.loader(host(Pipeline(sources.Packed(text, first, 4, END)))).state_dict()
+    loader = client.loader(host(Pipeline(sources.Packed(grown, first, 4, END))))
+    loader.load_state_dict(state, allow_data_change=True)
+    counted = [Pipeline(each).map(ops.Split(), ops.Lookup()) for each in (text, grown)]
+    for saved, pipeline in [
+        (state, Pipeline(sources.Packed(grown, other, 4, END))),
+        (client.loader(host(counted[0])).state_dict(), counted[1]),
+    ]:
+        with pytest.raises(StateError, match="ids would change their meaning"):
+            client.loader(host(pipeline)).load_state_dict(saved, allow_data_change=True)
+    state = client.loader(host(mix(web=1))).state_dict()
+    with pytest.warns(UserWarning, match="a mix of that member alone"):
+        run(client, host(Pipeline(members["web"]).batch(4)), state, 1, allow_data_change=True)
 
 
 def test_what_cannot_go_on_is_refused_and_leaves_the_loader_as_it_was(client, host, mix, members):

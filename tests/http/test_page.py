@@ -234,7 +234,7 @@ def test_tokens_show_whole_characters_with_their_ids_on_a_phone(page, visit, tmp
     assert page.evaluate("document.documentElement.scrollWidth") == 320
 
 
-def test_what_is_learnt_is_marked_under_a_budget_and_a_mix_lists_its_members(page, visit, tmp_path):
+def test_what_is_learnt_is_marked_under_a_budget(page, visit, tmp_path):
     chat = ops.Chat(write_model(tmp_path / "model"))
     talks = [talk("q" * n, MARKUP) for n in range(1, 41)]
     source = sources.Jsonl(write_conversations(tmp_path / "c.jsonl", talks))
@@ -250,7 +250,11 @@ def test_what_is_learnt_is_marked_under_a_budget_and_a_mix_lists_its_members(pag
     first = page.locator("#batch .tile .id").first.text_content()
     expect(page.locator("#traced")).to_contain_text(f"{first},")
     expect(page.locator("#members-card")).to_be_hidden()
-    visit("mixed", Pipeline(sources.Mix(source, 1, 100, names=MARKUP)).map(chat))
+
+
+def test_a_mix_lists_its_members(page, visit, tmp_path):
+    source = sources.Jsonl(write_jsonl(tmp_path / "t.jsonl", ["a"] * 40))
+    visit("mixed", Pipeline(sources.Mix(source, 1, 100, names=MARKUP)))
     expect(page.locator("#members b")).to_have_text(MARKUP)
     expect(page.locator("#members span")).to_contain_text("which is 2.50 passes")
 

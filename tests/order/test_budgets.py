@@ -103,7 +103,7 @@ def test_a_state_loads_on_another_world_size_and_not_under_another_budget(client
     loader.load_state_dict(resumed.state_dict())
     assert (loader.epoch, len(list(loader))) == (1, len(loader))
     other = client.loader(host(chats[0].batch(**BUDGET | {"max_tokens": 900})))
-    with pytest.raises(StateError, match="other data"):
+    with pytest.raises(StateError, match=r"grouped otherwise \(max_tokens"):
         other.load_state_dict(loader.state_dict(), allow_transform_change=True)
 
 
@@ -126,6 +126,19 @@ def test_bad_samples_are_skipped_among_good_ones(client, host, model, tmp_path):
     )
     assert sorted(valid_ids(batches)) == [n for n in range(300) if n % 3]
     assert max(len(batch.skipped) for batch in batches) < 25
+
+
+def test_fillers_do_not_overrun_the_budget(tmp_path):
+    def refuse_short(ids):
+        return ids if len(ids) > 5 else 1 / 0
+
+    records = [{"ids": [1] * (5 if n < 40 else 300)} for n in range(140)]
+    pipeline = Pipeline(sources.Jsonl(write_records(tmp_path / "ids.jsonl", records)))
+    pipeline = pipeline.map(refuse_short).on_error("skip").shuffle()
+    with feedline.local(
+        pipeline.batch(**BUDGET | {"max_tokens": 300}, last="drop"), workers=0
+    ) as loader:
+        assert max(batch["ids"].size for batch in loader) == 300
 
 
 def test_both_sides_of_a_pair_fit(client, host, model, tmp_path):

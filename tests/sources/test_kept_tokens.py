@@ -113,6 +113,7 @@ def test_only_a_new_or_changed_file_is_tokenised(index, web, tokenizer, tmp_path
     os.utime(file, ns=(before.st_atime_ns, before.st_mtime_ns))
     time.sleep(0.05)
     assert len(index(packed)[1]) == 30
+    assert len(list(tmp_path.glob("tokens/corpora/*"))) == 1
     moved = shutil.copytree(tmp_path / "web", tmp_path / "moved")
     assert not index(sources.Packed(sources.Jsonl(moved), tokenizer, 32, END))[1]
 

@@ -151,6 +151,32 @@ def test_a_column_of_labels_is_kept_and_checked(tmp_path):
     assert segments_of(packed(labelled, late, documents="whole", too_long="cut")) == [[1, 2, 3]]
 
 
+def test_what_says_which_tokens_are_learnt_is_never_lost_in_silence(tmp_path):
+    plain, labelled, masked = (
+        write_records(tmp_path / f"{number}.jsonl", [{"ids": [1, 2]} | more])
+        for number, more in enumerate([{}, {"labels": [-100, 2]}, {"completion_mask": [0, 1]}])
+    )
+
+    def packed(source):
+        return sources.Packed(source, length=2, field="ids")
+
+    assert "labels" in read_all(packed(sources.Jsonl(labelled)))[0]
+    for source, complaint in [
+        (packed(sources.Jsonl([plain, labelled])), "no key 'labels'"),
+        (
+            packed(sources.Concat([sources.Jsonl(plain), sources.Jsonl(labelled)])),
+            "no key 'labels'",
+        ),
+        (packed(sources.Jsonl(masked)), "'completion_mask' would be lost"),
+        (
+            sources.Concat([packed(sources.Jsonl(each)) for each in (plain, labelled)]),
+            "labels: true",
+        ),
+    ]:
+        with pytest.raises(feedline.FeedlineError, match=complaint):
+            read_all(source)
+
+
 def test_bad_conversations_follow_on_error(client, host, model, tmp_path):
     file = write_conversations(tmp_path / "c.jsonl", [talk("q", "a"), talk("q"), talk("q", "b")])
     pipeline = Pipeline(sources.Packed(sources.Jsonl(file), length=99, transforms=ops.Chat(model)))

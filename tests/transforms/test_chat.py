@@ -22,6 +22,7 @@ from support.chat import (
 from support.data import write
 from support.servers import Server
 
+NAN = float("nan")
 TWO_ROUNDS = talk("the river", "ran", "a stone", "橋")
 CALL = {"name": "cross", "arguments": {"by": "bridge"}}
 QUOTED_CALL = CALL | {"arguments": json.dumps(CALL["arguments"])}
@@ -83,6 +84,10 @@ def test_answers_and_their_end_tokens_are_learnt(chat, settings, expected):
             ONE_ROUND * 2,
         ),
         ({"prompt": "q", "completion": "a"}, ONE_ROUND),
+        ({"instruction": "q", "input": NAN, "system": NAN, "output": "a"}, ONE_ROUND),
+        ({"instruction": "q", "context": "i", "response": "a"}, ONE_ROUND.replace("q", "q\ni")),
+        ({"prompt": json.dumps(talk("q")), "completion": json.dumps(talk("", "a")[1:])}, ONE_ROUND),
+        ({"messages": talk("q", "a", "q2"), "completion": "b"}, EARLIER + "«b$»\n"),
         ({"prompt": talk("q", "a", "q2"), "completion": talk("", "b")[1:]}, EARLIER + "«b$»\n"),
         ({"messages": talk("q", [{"type": "text", "text": "a"}])}, ONE_ROUND),
         ({"messages": talk([{"type": "text", "value": "q"}], "a"), "tools": None}, ONE_ROUND),
@@ -91,13 +96,14 @@ def test_answers_and_their_end_tokens_are_learnt(chat, settings, expected):
                 {"messages": [*talk("q"), talk("", "a")[1] | {key: 0}, *talk("q2", "b")]},
                 EARLIER + "«b$»\n",
             )
-            for key in ("weight", "loss_weight")
+            for key in ("weight", "loss_weight", "train")
         ),
         *(
             ({"messages": [*talk("q"), {"role": "assistant", **call}, result]}, CALLED)
             for call, result in [
                 ({"tool_calls": [{"function": QUOTED_CALL}]}, {"role": "tool", "content": "r"}),
                 ({"content": None, "function_call": CALL}, {"role": "function", "content": "r"}),
+                ({"function_call": CALL}, {"role": "ipython", "content": "r"}),
             ]
         ),
         (
@@ -123,6 +129,14 @@ def test_each_form_of_record(model, tmp_path, record, expected):
     "record",
     [
         {"prompt": talk("q", "a", "q2"), "chosen": "yes", "rejected": "no"},
+        {"prompt": talk("q", "a"), "chosen": talk("q2", "yes"), "rejected": talk("q2", "no")},
+        {
+            "prompt": talk("q", "a", "q2"),
+            "messages": talk("q", "x"),
+            "chosen": "yes",
+            "rejected": "no",
+        },
+        {"chosen": talk("q", "a", "q2", "yes"), "rejected": talk("q", "a", "q2", "no")},
         {
             "prompt": "q",
             "chosen": talk("q", "a", "q2", "yes"),
@@ -170,6 +184,20 @@ def test_any_source_gives_the_same_and_may_keep_other_fields(model, tmp_path):
     assert shown(model, *samples_of(Pipeline(table).map(ops.Chat(model)))) == ONE_ROUND
     with pytest.raises(SpecError, match=r"taken the conversation apart.*kind: list"):
         samples_of(Pipeline(sources.Jsonl(lines)).map(ops.Constant("n", 1), ops.Chat(model)))
+
+
+def test_a_table_loses_no_sparse_column_and_keeps_numbers_as_typed(model, tmp_path):
+    table = write(tmp_path / "c.csv", "Instruction,Input,Output\nq,,2\nq,,3\nq,12,0.50\n")
+    samples = samples_of(Pipeline(sources.Csv(table)).map(ops.Chat(model)))
+    assert shown(model, samples[0]) == "^user\nq$\n^assistant\n«2$»\n"
+    assert shown(model, samples[2]) == "^user\nq\n12$\n^assistant\n«0.50$»\n"
+
+
+def test_one_side_of_pairs_can_be_learnt(model, tmp_path):
+    records = [{"prompt": "q", "chosen": side, "rejected": "b"} for side in ("a", talk("q", "a"))]
+    pipeline = Pipeline(sources.Jsonl(write_records(tmp_path / "c.jsonl", records)))
+    samples = samples_of(pipeline.map(ops.Chat(model, field="chosen")))
+    assert [shown(model, each) for each in samples] == [ONE_ROUND] * 2
 
 
 def test_labels_are_padded_with_minus_100_whatever_the_pad_value(client, host, model, tmp_path):
@@ -261,8 +289,17 @@ def test_a_template_whose_answers_cannot_be_told_is_refused(chat, template, caus
         ({"messages": "hello"}, {}, "not valid JSON"),
         ({"prompt": "q"}, {}, "it has prompt, and a conversation has messages"),
         ({"chosen": "a", "rejected": "b"}, {}, "no prompt"),
+        ({"messages": talk("q", "a"), "chosen": "a", "rejected": "b"}, {}, "no prompt"),
         (
-            [*talk("q"), {"role": "assistant", "function_call": CALL}],
+            {"prompt": "q", "chosen": "a1", "rejected": "a2"},
+            {"max_length": 21},
+            "sides are the same",
+        ),
+        ({"messages": {"prompt": "q", "completion": "a", "label": False}}, {}, "a bad one"),
+        ({"messages": {"instruction": "q", "output": NAN}}, {}, "it has instruction, and"),
+        ({"talk": {"messages": talk("q", "a")}}, {"field": "talk"}, "no key 'talk'"),
+        (
+            [*talk("q"), {"role": "assistant", "content": "I cross", "function_call": CALL}],
             {"template": TEMPLATE.replace("[{{ call.function | tojson }}]", "")},
             "leaves out its call of 'cross'",
         ),
@@ -281,7 +318,7 @@ def test_bad_samples_say_why(chat, messages, settings, complaint):
 def test_lost_system_text_and_tools_are_pointed_out(chat):
     template = TEMPLATE.replace("in messages", "in messages if message.role != 'system'")
     record = {"messages": talk("q", "a"), "system": "be brief", "functions": [{"name": "cross"}]}
-    with pytest.warns(UserWarning, match="leaves out the") as warned:
+    with pytest.warns(UserWarning, match="leaves out or rewrites the") as warned:
         assert chat(record, template) == ONE_ROUND
     assert len(warned) == 2
 

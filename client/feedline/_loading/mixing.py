@@ -73,7 +73,6 @@ class Mixing:
     def save(self, moment: Moment) -> dict[str, Any]:
         return {
             "members": [*self._standing(moment), *self.removed],
-            "vocabularies": self.description["mix"]["vocabularies"],
             "grouped": bool(self.description["batch"].get("group_by")),
         }
 
@@ -108,7 +107,7 @@ def is_saved_mix(saved: Any) -> bool:
                 and all(type(number) is int for number in (*each["keys"], *each["consumed"]))
                 for each in saved["members"]
             )
-            and saved.keys() >= {"vocabularies", "grouped"}
+            and "grouped" in saved
         )
     except (KeyError, TypeError):
         return False

@@ -11,6 +11,7 @@ from feedline._wire.fingerprint import Fingerprint
 
 # A state has the oldest version that can say it, so that a release which would misread it refuses.
 _PLAIN, _SAMPLED, _WITH_CHANGED_MIX = 1, 2, 3
+_VOCABULARIES = "vocabulary_digests"
 _TYPES = {
     "epoch": int,
     "offset": int,
@@ -49,6 +50,8 @@ def state_of(
         "fingerprint": pinned.fingerprint,
         **({"first_item": pinned.first_item} if pinned.first_item else {}),
     }
+    if digests := pinned.description.get(_VOCABULARIES):
+        state[_VOCABULARIES] = list(digests)
     if sampler:
         state |= {"version": _SAMPLED, "offset": mark.taken, sampler: mark.digest}
     if mixing:
@@ -76,6 +79,12 @@ def resumption(
         raise _other_data(state, pinned, corrected)
     if not is_same:
         (_check_change_of_mix if is_mix else _check_epochs_end)(state, pinned)
+    if "mix" in state and not is_mix:
+        warnings.warn(
+            "the state was saved on a mix and this is none, so its samples start afresh; to go on "
+            "where a member was, make a mix of that member alone",
+            stacklevel=3,
+        )
     if not allow_transform_change:
         _check_transforms(state, pinned, saved.transforms == current.transforms)
     # Only a warning, since an item also shows the dataset's own transforms and their libraries.
@@ -125,6 +134,8 @@ def _other_data(state: Mapping[str, Any], pinned: Pinned, corrected: str) -> Sta
         if state[key] != getattr(pinned, key)
     ]
     alike = f"their {'mix, ' * ('mix' in state)}names, sizes or values differ"
+    if pinned.description["batch"].get("group_by"):
+        alike += ", or they are grouped otherwise (max_tokens, group_size, or the lengths measured)"
     may_change = _is_between_epochs(state) or ("mix" in state and pinned.is_mix)
     return StateError(
         "the state was saved on other data: "
@@ -171,12 +182,12 @@ def _check_transforms(state: Mapping[str, Any], pinned: Pinned, are_same: bool) 
             "the state was saved with other transforms (the chain, on_error, or batch settings "
             f"other than size); {fix}"
         )
-    if "mix" in state and pinned.is_mix:
-        then, now = (each["mix"]["vocabularies"] for each in (state, pinned.description))
-        if then != now:
-            raise StateError(
-                f"the state was saved with another tokenizer, template or vocabulary; {fix}"
-            )
+    then, now = (set(each.get(_VOCABULARIES) or ()) for each in (state, pinned.description))
+    if then - now and now - then:
+        raise StateError(
+            f"the state was saved with another tokenizer, template or vocabulary, so ids would "
+            f"change their meaning; {fix}"
+        )
 
 
 def _fingerprint_of(state: Mapping[str, Any]) -> Fingerprint:
@@ -192,6 +203,8 @@ def _fingerprint_of(state: Mapping[str, Any]) -> Fingerprint:
         value = state.get(key)
         if not isinstance(value, kind) or (isinstance(value, int) and value < 0):
             raise StateError(f"the state is damaged: {key!r} is {value!r}")
+    if not isinstance(state.get(_VOCABULARIES, []), list):
+        raise StateError(f"the state is damaged: {_VOCABULARIES!r} is not a list")
     if state["fingerprint"].count("-") != 2 or (state["offset"] > state["samples"] and not sampler):
         raise StateError("the state is damaged: its fingerprint or offset is impossible")
     has_mix = "mix" in state or state["version"] == _WITH_CHANGED_MIX

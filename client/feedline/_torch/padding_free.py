@@ -20,6 +20,8 @@ def padding_free(batch: Mapping[str, Any]) -> dict[str, Any]:
     if missing := {"input_ids", "segment_ids", "position_ids"} - batch.keys():
         raise UsageError(f"padding_free takes packed rows, and this batch has no {min(missing)!r}")
     is_token = torch.as_tensor(batch["segment_ids"]) > 0
+    if is_token.ndim != 2:
+        raise UsageError("padding_free takes a batch of rows, and not one row")
     valid = torch.as_tensor(getattr(batch, "valid", [True]), device=is_token.device)
     is_token &= (valid | ~valid.any())[:, None]
     ids, positions, labels = (

@@ -138,6 +138,9 @@ class Description(BaseModel):
         default=None,
         description="The `members` of a mix, by which a loader carries its place to another mix.",
     )
+    vocabulary_digests: list[str] | None = Field(
+        default=None, description="Of each tokenizer and vocabulary that says what its ids mean."
+    )
     fields: dict[str, FieldDescription] | None = None
     batch: dict[str, Any] | None = None
     shuffle: bool | None = None

@@ -213,10 +213,11 @@ class BatchMaker:
     async def _with_fillers(self, outcomes: list[Outcome], address: Address) -> list[Rows]:
         good = [outcome for outcome in outcomes if isinstance(outcome, Rows)]
         missing = self.order.rows(address) - sum(len(run.ids) for run in good)
-        if good and (not missing or self.hosted.spec.batch.last == "keep"):
+        is_uneven = self.hosted.spec.batch.last == "keep" or self.hosted.order.budgeting
+        if good and (not missing or is_uneven):
             return good
         filler = (good[0] if good else await self._first_good(address)).filler()
-        if self.hosted.spec.batch.last == "keep":
+        if is_uneven:
             return [filler]
         in_place = [outcome if isinstance(outcome, Rows) else filler for outcome in outcomes]
         return in_place + filler.repeated(missing - (len(outcomes) - len(good)))

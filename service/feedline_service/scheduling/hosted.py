@@ -75,7 +75,8 @@ class Hosted:
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner)
         self._implementations, self._first_item = runner.implementations, runner.reader.first_item
-        self._mix = {"members": self.members, "vocabularies": digest(self._vocabularies)[:16]}
+        own = (digest(table)[:16] for table in self._vocabularies)
+        self._meanings = sorted({*own, *runner.reader.vocabularies})
         self.description = Encoded.of(self.describe())
         self.meter = Meter(load)
         self.doubts: list[str] = []
@@ -190,7 +191,8 @@ class Hosted:
             **({"batches": self.order.places} if self.order.budgeting else {}),
             **({"id_count": self.id_count} if self._is_weighted else {}),
             **({"bundle_rows": self._bundle_rows} if self._bundle_rows else {}),
-            **({"mix": self._mix} if self.members else {}),
+            **({"mix": {"members": self.members}} if self.members else {}),
+            **({"vocabulary_digests": self._meanings} if self._meanings else {}),
             "fields": {name: field.describe() for name, field in fields.items()},
             "batch": self.spec.batch.model_dump(mode="json"),
             "shuffle": self.spec.shuffle,

@@ -1,10 +1,11 @@
 """Describes the members of a mix, so that a loader can find them again in another mix."""
 
+from collections import Counter
 from collections.abc import Iterator
 from itertools import islice
 from typing import Any, cast
 
-from feedline._specs.explain import Place, spell
+from feedline._specs.explain import Place, misplaced, spell
 from feedline._wire.fingerprint import Fingerprint
 from feedline.sources import Mix
 from feedline_service.core.digests import digest
@@ -30,6 +31,10 @@ def members_of(reader: Reader[Any]) -> list[dict[str, Any]]:
             "counts": list(islice(counts, len(sizes))),
         }
         members.append(entry)
+    for shared, count in Counter(filter(None, (each["name"] for each in members))).items():
+        if count > 1:
+            reason = f"mixes within this one each have a member {shared!r}; give this one names too"
+            raise misplaced(reason, ("source", "names"))
     return members
 
 
@@ -41,5 +46,5 @@ def _innermost(
         return
     for number, member in enumerate(cast(MixReader, reader).members):
         own = mix.names[number] if mix.names else None
-        whole = f"{name}/{own or number}" if name else own
+        whole = f"{name}/{own}" if name and own else own
         yield from _innermost(member, whole, (*place, "sources", number))

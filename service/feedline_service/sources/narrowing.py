@@ -7,7 +7,7 @@ from feedline import ops
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.source import Source
 from feedline._specs.sources.composite import Joined, Wrapper
-from feedline.sources import Balanced, Concat, Filter, Jsonl, Packed, Parquet, Split
+from feedline.sources import Balanced, Concat, Csv, Filter, Jsonl, Packed, Parquet, Split
 from feedline_service.sources.columnar.columns import WHOLE_RECORD
 
 _BARE = FieldSpec()
@@ -28,7 +28,8 @@ def as_read_by(chain: Sequence[ops.Op], source: Source) -> Source:
 def _narrowed(source: Source, wanted: Mapping[str, FieldSpec], *, narrows_joins: bool) -> Source:
     wanted = {name: spec for name, spec in wanted.items() if name != source.name_field}
     changes: dict[str, Any] = {}
-    if isinstance(source, Jsonl | Parquet):
+    wants_records = any(spec.key == WHOLE_RECORD for spec in wanted.values())
+    if isinstance(source, Jsonl | Parquet) or (isinstance(source, Csv) and wants_records):
         declared = (source.fields or wanted).items()
         changes["fields"] = {n: wanted.get(n, s) if s == _BARE else s for n, s in declared}
     elif isinstance(source, Joined):

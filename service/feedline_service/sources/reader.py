@@ -50,6 +50,10 @@ class Lowered(Protocol):
     @property
     def warnings(self) -> Sequence[str]: ...
 
+    @property
+    def tokenizers(self) -> list[str]:
+        """Their definitions."""
+
     def prepare(self) -> None: ...
 
     def run(self, sample: Sample, rng: Rng) -> None: ...
@@ -155,6 +159,11 @@ class Reader(ABC, Generic[SourceT]):
     def tokenizer(self) -> str | None:
         """The one that made its `input_ids`, as the spec names it."""
         return None
+
+    @property
+    def vocabularies(self) -> list[str]:
+        """A digest of each tokenizer that made its ids."""
+        return []
 
     @property
     def token_count(self) -> int | None:

@@ -1,7 +1,7 @@
 """Keeps tokens from one scan to the next. It is a cache: all is checked, and any of it may be lost.
 
-`files/` has the tokens of each file of documents. `corpora/` has whole sources' tokens end to end,
-as one more name for a file of the index that first had them, and so in no more room.
+`files/` has the tokens of each file of documents. `corpora/` has each source's latest tokens end
+to end, as one more name for a file of the index that first had them.
 """
 
 import contextlib

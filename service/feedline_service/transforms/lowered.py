@@ -77,6 +77,13 @@ class LoweredChain:
             for label in drawing
         ]
 
+    @property
+    def tokenizers(self) -> list[str]:
+        tables = (entry["table"] for entry in self.vocabularies.values())
+        return [
+            each["definition"] for each in tables if isinstance(each, dict) and "definition" in each
+        ]
+
     def prepare(self) -> None:
         if (found := self.plan.notes.implementations) != self.implementations:
             raise ConflictError(

@@ -51,7 +51,9 @@ class Packed(Wrapper, name="packed"):
     @property
     def _labels_field(self) -> str | None:
         """Where documents that are ids may have their labels."""
-        return self._field.replace("input_ids", "labels") if "input_ids" in self._field else None
+        if "input_ids" in self._field:
+            return self._field.replace("input_ids", "labels")
+        return None if self.tokenizer or self.transforms or self.field == "labels" else "labels"
 
     def _code_version(self) -> str:
         own, theirs = code_versions(self.transforms), super()._code_version()

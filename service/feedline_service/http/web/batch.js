@@ -50,7 +50,7 @@ function showAddress(pipeline, wanted) {
     const value = wanted[input.name] ?? "";
     if (input.value !== value) input.value = value;
   }
-  form.elements.batch_size.disabled = Boolean(pipeline.batches);
+  form.elements.batch_size.parentElement.hidden = Boolean(pipeline.batches);
   byId("previous").disabled = !(wanted.step > 0 || wanted.epoch > 0);
 
   const usual = { seed: pipeline.seed, batch_size: usualSize(pipeline) };

@@ -1,7 +1,6 @@
 """A conversation's text, and the parts of it that are learnt."""
 
-from collections import Counter
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from feedline_service.core.doubts import doubt
 from feedline_service.core.failures import BadSampleError
@@ -19,7 +18,7 @@ def text_and_spans(
     rendered = template.render(messages, conversation.tools)
     _doubt_what_is_lost(conversation, rendered.text)
     if train_on == "all":
-        _check_calls(messages, rendered.text)
+        _check_calls(template, conversation, messages, range(len(messages)))
         return rendered.text, [(0, len(rendered.text))]
     spoken = [place for place, message in enumerate(messages) if message["role"] == "assistant"]
     if train_on == "last":
@@ -33,8 +32,7 @@ def text_and_spans(
         raise BadSampleError(
             f"its answers cannot be found in the template's text, since {error}; {WAYS_OUT}"
         ) from None
-    if called := [messages[place] for place in answers if "tool_calls" in messages[place]]:
-        _check_calls(called, "".join(rendered.text[start:end] for start, end in spans))
+    _check_calls(template, conversation, messages, answers)
     return rendered.text, spans
 
 
@@ -56,19 +54,33 @@ def _answer_in(rendered: Rendered, messages: list[Message], place: int, habits: 
     raise UnsureError(f"it gives message {place + 1} no usual header")
 
 
-def _check_calls(messages: list[Message], text: str) -> None:
-    calls = (call for message in messages for call in message.get("tool_calls", ()))
-    for name, count in Counter(call["function"]["name"] for call in calls).items():
-        if text.count(name) < count:
-            raise BadSampleError(
-                f"the template leaves out its call of {name!r}, so the model would learn not to "
-                "make it; use a template that writes tool calls"
-            )
+def _check_calls(
+    template: Template, conversation: Conversation, messages: list[Message], places: Iterable[int]
+) -> None:
+    """It gives each call a name that no other text has, and looks for those."""
+    marked, names = list(messages), dict[str, str]()
+    for place in (place for place in places if "tool_calls" in messages[place]):
+        calls = []
+        for call in messages[place]["tool_calls"]:
+            names[name := f"feedline_call_{len(names)}_"] = call["function"]["name"]
+            calls.append(call | {"function": call["function"] | {"name": name}})
+        marked[place] = messages[place] | {"tool_calls": calls}
+    text = template.render(marked, conversation.tools).text if names else ""
+    for lost in (own for name, own in names.items() if name not in text):
+        raise BadSampleError(
+            f"the template leaves out its call of {lost!r}, so the model would learn not to "
+            "make it; use a template that writes tool calls"
+        )
 
 
 def _doubt_what_is_lost(conversation: Conversation, text: str) -> None:
-    for message in conversation.messages:
-        if message["role"] in ("system", "developer") and message["content"].strip() not in text:
-            doubt("the chat template leaves out the system text of some conversations")
-    if conversation.tools and conversation.tools[0]["function"]["name"] not in text:
-        doubt("the chat template leaves out the tools of some conversations")
+    messages, answers = conversation.messages, conversation.answers
+    expected = {
+        "system text": [m["content"] for m in messages if m["role"] in ("system", "developer")],
+        "tools": [tool["function"]["name"] for tool in (conversation.tools or ())[:1]],
+        "reasoning": [str(messages[place].get("reasoning_content", "")) for place in answers[-1:]],
+        "answers' own text": [messages[place].get("content", "") for place in answers],
+    }
+    for what, parts in expected.items():
+        if not all(part.strip() in text for part in parts):
+            doubt(f"the chat template leaves out or rewrites the {what} of some conversations")

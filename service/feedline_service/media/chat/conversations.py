@@ -1,6 +1,7 @@
 """Reads a record, in any of the usual forms, as the messages and tools that templates expect."""
 
 import json
+import re
 import reprlib
 from collections.abc import Mapping
 from itertools import takewhile
@@ -12,18 +13,22 @@ Message = dict[str, Any]
 SIDES = ("chosen", "rejected")
 _PAIRS = (SIDES, ("preferred_output", "non_preferred_output"))
 _LISTS = ("messages", "conversations", "conversation")
-BESIDE_MESSAGES = ("system", "tools", "functions", *_PAIRS[0], *_PAIRS[1])
-KEYS = (
-    *_LISTS,
-    *BESIDE_MESSAGES,
-    *("instruction", "input", "output", "history", "prompt", "question", "completion"),
+_QUESTIONS, _SOLE_ANSWERS = (
+    ("instruction", "prompt", "question"),
+    ("completion", "output", "response"),
+)
+_ANSWERS = (*_PAIRS[0], *_PAIRS[1], *_SOLE_ANSWERS)
+BESIDE_MESSAGES = ("system", "tools", "functions", *_PAIRS[0], *_PAIRS[1], "completion")
+KEYS = (*_LISTS, *BESIDE_MESSAGES, *_QUESTIONS, *_SOLE_ANSWERS, "input", "context", "history")
+_MESSAGES_AS_TEXT = re.compile(
+    r"""\s*\[\s*\{\s*["'](role|from|content)["']\s*:.*["'](role|value|content)["']""", re.DOTALL
 )
 _THOUGHTS = ("reasoning_content", "thinking", "reasoning")
 """Templates read the first or the second, so transformers gives them both."""
 _ROLES = {
-    **{role: role for role in ("system", "developer", "user", "assistant", "tool", "ipython")},
+    **{role: role for role in ("system", "developer", "user", "assistant", "tool")},
     **dict.fromkeys(("gpt", "chatgpt", "bot", "model", "function_call"), "assistant"),
-    **dict.fromkeys(("function", "observation", "function_response"), "tool"),
+    **dict.fromkeys(("function", "observation", "function_response", "ipython"), "tool"),
     "human": "user",
 }
 
@@ -39,34 +44,61 @@ def is_pair(keys: Any) -> bool:
     return any(all(key in keys for key in pair) for pair in _PAIRS)
 
 
+def with_field(record: Mapping[str, Any], field: str) -> Mapping[str, Any]:
+    """The record, with what it has under `field` as the conversation."""
+    if field == "messages":
+        return record
+    if field not in record:
+        raise BadSampleError(f"it has no key {field!r}")
+    others = {key: each for key, each in record.items() if key not in (*_LISTS, *_ANSWERS)}
+    return others | {"completion" if field in _ANSWERS else "messages": record[field]}
+
+
 def conversations_in(record: Mapping[str, Any]) -> list[Conversation]:
     """One, or the two sides of a preference pair."""
-    record = {key: value for key, value in record.items() if value is not None}
+    record = _present(record)
     if isinstance(record.get("input"), dict):  # Where OpenAI's preferences have their prompt.
         record |= record.pop("input")
-    opening = _opening(record)
-    if is_pair(record):
-        sides = [_answer(record[key]) for pair in _PAIRS if pair[0] in record for key in pair][:2]
-        if sides[0][0]["role"] != "assistant":  # Each side is a whole conversation.
-            alike = takewhile(
-                lambda two: two[0] == two[1], zip(sides[0][:-1], sides[1], strict=False)
-            )
-            opening = [first for first, _ in alike]
-            sides = [side[len(opening) :] for side in sides]
-    elif any(key in record for key in _LISTS):
-        opening, sides = [], [opening]
-    elif "instruction" in record and "output" in record:
-        opening, sides = [], [opening + _answer(record["output"])]
-    elif opening and "completion" in record:
-        sides = [_answer(record["completion"])]
-    else:
+    listed = [list(map(_message, _listed(record[key], key))) for key in _LISTS if key in record]
+    keys: tuple[str, ...] = next((pair for pair in _PAIRS if {*pair} <= record.keys()), ())
+    if listed and not keys and ("completion" not in record or _ends_answered(listed[0])):
+        return [_conversation(record, [], listed[0])]
+    if not (keys := keys or tuple(key for key in _SOLE_ANSWERS if key in record)[:1]):
         raise BadSampleError(
             f"it has {', '.join(list(record)[:12]) or 'no keys'}, and a conversation has messages, "
             "conversations, instruction and output, prompt and completion, or chosen and rejected"
         )
-    if is_pair(record) and not opening:
-        raise BadSampleError("its two sides have no prompt, nor begin with the same message")
+    if len(keys) == 1 and str(record.get("label")).lower() == "false":
+        raise BadSampleError("its label marks the answer as a bad one; filter such records out")
+    sides = [_said_by("assistant", record[key]) for key in keys]
+    opening = _prompt(record) or next(iter(listed), [])
+    if _repeats(opening, sides[0]):
+        opening = []
+    elif not opening or (_ends_answered(opening) and sides[0][0]["role"] == "assistant"):
+        raise BadSampleError(f"it has no prompt that {keys[0]!r} could answer")
+    if len(sides) == 2:  # What both begin with is prompt too.
+        pairs = zip(sides[0][:-1], sides[1][:-1], strict=False)
+        shared = [first for first, _ in takewhile(lambda two: two[0] == two[1], pairs)]
+        opening, sides = opening + shared, [side[len(shared) :] for side in sides]
+    elif keys == ("output",) and "history" in record:  # Alpaca's earlier answers are learnt too.
+        opening, sides = [], [opening + sides[0]]
     return [_conversation(record, opening, side) for side in sides]
+
+
+def _present(values: Mapping[str, Any]) -> dict[str, Any]:
+    """A data frame writes NaN for what is missing."""
+    return {key: each for key, each in values.items() if each is not None and each == each}
+
+
+def _ends_answered(messages: list[Message]) -> bool:
+    return bool(messages) and messages[-1]["role"] == "assistant"
+
+
+def _repeats(opening: list[Message], side: list[Message]) -> bool:
+    """Whether the side is a whole conversation, which has any prompt within it."""
+    said = [(message["role"], message.get("content")) for message in side]
+    asks = any(role == "user" for role, _ in said)
+    return asks and all((each["role"], each.get("content")) in said for each in opening)
 
 
 def _conversation(
@@ -81,28 +113,26 @@ def _conversation(
     return Conversation(messages, _tools(record.get("tools") or record.get("functions")), answers)
 
 
-def _opening(record: Mapping[str, Any]) -> list[Message]:
-    """All the messages that are not under a key for an answer."""
-    for key in _LISTS:
-        if key in record:
-            return list(map(_message, _listed(record[key], key)))
-    if "instruction" in record:
-        parts = (_text(record.get(key, "")) for key in ("instruction", "input"))
-        rounds = _listed(record.get("history") or [], "history")
-        if not all(isinstance(each, list) and len(each) == 2 for each in rounds):
-            raise BadSampleError("its history is not a list of [question, answer]")
-        texts = [*(text for each in rounds for text in each), "\n".join(filter(None, parts))]
-        roles = ("user", "assistant")
-        return [_message({"role": roles[n % 2], "content": text}) for n, text in enumerate(texts)]
-    prompt = record.get("prompt", record.get("question"))
-    return [] if prompt is None else _said_by("user", prompt)
-
-
-def _answer(given: Any) -> list[Message]:
-    return _said_by("assistant", given)
+def _prompt(record: Mapping[str, Any]) -> list[Message]:
+    asked = next((record[key] for key in _QUESTIONS if key in record), None)
+    if asked is None:
+        return []
+    *earlier, last = _said_by("user", asked)
+    if more := "\n".join(
+        filter(None, (_text(record.get(key, "")) for key in ("input", "context")))
+    ):
+        last["content"] = "\n".join(filter(None, [last.get("content"), more]))
+    rounds = _listed(record.get("history") or [], "history")
+    if not all(isinstance(each, list) and len(each) == 2 for each in rounds):
+        raise BadSampleError("its history is not a list of [question, answer]")
+    turns = (turn for each in rounds for turn in zip(("user", "assistant"), each, strict=True))
+    return [*(_message({"role": role, "content": text}) for role, text in turns), *earlier, last]
 
 
 def _said_by(role: str, given: Any) -> list[Message]:
+    """`given` is a text, a message, or a list of messages, which a table holds as JSON."""
+    if isinstance(given, str) and _MESSAGES_AS_TEXT.match(given):
+        given = parsed(given, "a list of messages")
     if isinstance(given, list) and given:
         return list(map(_message, given))
     return [_message(given if isinstance(given, dict) else {"role": role, "content": given})]
@@ -111,10 +141,10 @@ def _said_by(role: str, given: Any) -> list[Message]:
 def _message(given: Any) -> Message:
     if not isinstance(given, dict):
         raise BadSampleError(f"a message has a role and content, and one is {reprlib.repr(given)}")
-    message = {key: value for key, value in given.items() if value is not None}
+    message = _present(given)
     if "role" not in message and "from" in message:
         message |= {"role": message.pop("from"), "content": message.pop("value", None)}
-    if (speaker := str(message.get("role")).lower()) not in _ROLES:
+    if (speaker := str(message.get("role")).strip().lower()) not in _ROLES:
         raise BadSampleError(  # Most templates would pass over the message in silence.
             f"a message has the role {reprlib.repr(message.get('role'))}, which is not system, "
             "user, assistant or tool"
@@ -130,6 +160,8 @@ def _message(given: Any) -> Message:
         message["tool_calls"] = list(
             map(_as_function, calls if isinstance(calls, list) else [calls])
         )
+    if message["role"] == "tool" and isinstance(message.get("content"), dict):
+        message["content"] = json.dumps(message["content"], ensure_ascii=False)
     if "content" in message or not calls:
         message["content"] = _text(message.get("content"))
     return message
@@ -138,7 +170,7 @@ def _message(given: Any) -> Message:
 def _text(content: Any) -> str:
     if isinstance(content, str):
         return content
-    if type(content) in (int, float):  # As an answer to a sum often is.
+    if type(content) in (int, float) and content == content:  # As an answer to a sum often is.
         return str(content)
     if not isinstance(content, list):
         raise BadSampleError(f"a message's content is {reprlib.repr(content)}, and not text")
@@ -149,7 +181,7 @@ def _text(content: Any) -> str:
 
 
 def _is_learnt(message: Message) -> bool:
-    weight = message.get("weight", message.get("loss_weight", 1))
+    weight = message.get("weight", message.get("loss_weight", message.get("train", 1)))
     if weight not in (0, 1):
         raise BadSampleError(
             f"an answer has the weight {reprlib.repr(weight)}; labels can say 0 or 1"

@@ -27,7 +27,7 @@ from feedline_service.storage.roots import reading
 TEXTS = Field(TEXT, shape=(None,))
 """The one type that may hold nulls, as the contents of a chat's messages do."""
 WHOLE_RECORD = "feedline.record"
-"""The key under which JSON Lines and Parquet give all of a row, as JSON text."""
+"""The key under which a table gives all of a row, as JSON text."""
 _PLAIN_TYPES: dict[Kind | None, type] = {TEXT: str, BYTES: bytes}
 _READS_AT_ONCE, _VALUES_AT_ONCE = 32, 1024
 

@@ -1,5 +1,6 @@
 """CSV tables of paths and labels."""
 
+import json
 import os
 from collections import Counter
 from collections.abc import Iterator
@@ -19,6 +20,7 @@ from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import declare
 from feedline_service.sources.columnar.columns import (
+    WHOLE_RECORD,
     Column,
     no_such_key,
     usual,
@@ -160,7 +162,9 @@ class _Tables:
     def _choose(self, table: Table, file: str) -> list[_Cells]:
         chosen = wanted(self._source.fields, table.names, _aliases(table))
         return [
-            _Cells(name, table.names[_place_of(key, table, file)], spec, f"column{number}")
+            _Cells(name, key, FieldSpec(dtype="text"), f"column{number}")
+            if key == WHOLE_RECORD
+            else _Cells(name, table.names[_place_of(key, table, file)], spec, f"column{number}")
             for number, (name, key, spec) in enumerate(chosen)
         ]
 
@@ -176,6 +180,9 @@ class _Tables:
         index, has_files = self._scan.index, np.ones(len(rows), bool)
         labels: list[tuple[_Cells, list[str]]] = []
         for column in self._columns:
+            if column.key == WHOLE_RECORD:
+                index.extend_blobs(column.array, (_as_json(row, table) for row in rows))
+                continue
             place = _place_of(column.key, table, file.name)
             cells = [row.cell(place) for row in rows]
             if column.is_files:
@@ -279,6 +286,12 @@ class _Tables:
             )
         mark = self._source.decimal or tally.decimal_mark()
         return "number", mark, Field(ARRAY, tally.dtype(mark, is_label=cells.is_label))
+
+
+def _as_json(row: Row, table: Table) -> bytes:
+    """Its cells that are not empty, as text, under their columns' names in lower case too."""
+    cells = {name: text for n, name in enumerate(table.names) if (text := row.text(n))}
+    return json.dumps({name.lower(): text for name, text in cells.items()} | cells).encode()
 
 
 def _copy_blobs(index: IndexWriter, name: str, copy: str) -> None:

@@ -147,6 +147,10 @@ class CompositeReader(Reader[CompositeT]):
         return next(filter(None, (member.tokenizer for member in self.members)), None)
 
     @property
+    def vocabularies(self) -> list[str]:
+        return [each for member in self.members for each in member.vocabularies]
+
+    @property
     def token_count(self) -> int | None:
         """If it picks among its members' samples, each is taken to have its share."""
         counts = [member.token_count for member in self.members]

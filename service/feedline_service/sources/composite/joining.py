@@ -8,7 +8,7 @@ import numpy as np
 from feedline._errors import SpecError
 from feedline._specs.explain import misplaced, suggest
 from feedline._specs.sources.composite import Joined
-from feedline_service.fields.field import Field, Fields, common_shape
+from feedline_service.fields.field import OPEN, UNLEARNT, Field, Fields, common_shape
 from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.storage.index import Summary
 
@@ -59,6 +59,8 @@ def joint_fields(source: Joined, members: Sequence[Summary]) -> Fields:
                     if shared
                     else f"it has {', '.join(member.fields)}, so give the fields the same names"
                 )
+                if any(each.fields.get(name, OPEN).fill == UNLEARNT for each in members):
+                    hint = "give a packed source labels: true, and all of its tokens are learnt"
                 raise misplaced(f"it has no field {name!r}; {hint}", ("sources", number))
         fields[name] = _joint_type(name, [member.fields[name] for member in members])
     for name, field in fields.items():

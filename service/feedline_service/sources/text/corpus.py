@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import tempfile
 from collections.abc import Iterator
 from dataclasses import dataclass, field, replace
 from pathlib import Path
@@ -14,8 +15,10 @@ from feedline._errors import DataError, FeedlineError, SpecError
 from feedline._specs.explain import misplaced, parts_of, suggest
 from feedline._specs.source import Source
 from feedline._specs.sources.composite import Composite
+from feedline._specs.values import listed
 from feedline._wire.tensors import Array
 from feedline.sources import Packed
+from feedline_service.core.digests import digest
 from feedline_service.core.ledger import Ledger
 from feedline_service.fields.field import Field, Fields
 from feedline_service.fields.kinds.arrays import ARRAY
@@ -29,6 +32,7 @@ from feedline_service.storage.index import IndexWriter
 LENGTHS_FILE = "lengths.bin"
 """In the scratch folder: each document's tokens, as int64."""
 _FAULTS_NAMED = 10
+_MASKS = {"completion_mask", "assistant_masks", "loss_mask"}
 
 
 @dataclass
@@ -42,6 +46,8 @@ class Corpus:
     longest: int = 0
     name_of_longest: str = ""
     warnings: list[str] = field(default_factory=list)
+    tokenizers: list[str] = field(default_factory=list)
+    """A digest of each one that had a part."""
     watched: list[str] = field(default_factory=list)
     ledger: dict[str, Any] = field(default_factory=dict)
 
@@ -91,6 +97,8 @@ def write_corpus(source: Packed, encoding: Encoding, scan: Scan, scratch: Path) 
     )
     warnings = [*summary.about.get("warnings", ()), *(chain.warnings if chain else ())]
     corpus = Corpus(has_labels=bool(job.labels), warnings=warnings, watched=summary.watched)
+    definitions = [encoding.definition, *(chain.tokenizers if chain else ())]
+    corpus.tokenizers = sorted({digest(each)[:16] for each in definitions if each})
     with (scratch / LENGTHS_FILE).open("wb") as lengths:
         writer = _Writer(corpus, source, reader, scan)
         for tokens in tokens_of(reader, job, scan):
@@ -116,18 +124,28 @@ def _index_apart(source: Source, scan: Scan, folder: Path) -> Reader[Any]:
 def _documents_of(source: Packed, scan: Scan, scratch: Path) -> Source:
     if source.transforms:
         return as_read_by(source.transforms, source.source)
-    names, first = [source._field], source.source
-    if source._labels_field and source.labels is not False:
-        while isinstance(first, Composite) and not isinstance(first, Packed):
-            first = next(iter(first._members().values()))
-        # To lose a column of labels would be to learn every prompt, so one row is looked at.
-        with contextlib.suppress(FeedlineError):
-            one = first.model_copy(update={"limit": 1})
-            found = _index_apart(one, replace(scan, ledger=Ledger()), scratch / "first")
-            names += [source._labels_field] * _is_ids(
-                found.index.summary.fields.get(source._labels_field)
-            )
+    names, labels = [source._field], source._labels_field
+    if labels and source.labels is not False:
+        columns = _columns_of_ids(source.source, scan, scratch)
+        names += [labels] * (labels in columns)
+        if labels not in columns and (masks := columns & _MASKS):
+            reason = f"{min(masks)!r} would be lost; make labels of it, or set labels: false"
+            raise misplaced(reason, ("source",))
     return with_only(names, source.source)
+
+
+def _columns_of_ids(source: Source, scan: Scan, scratch: Path) -> set[str]:
+    """In the first row of each path. To lose a column of labels would be to learn every prompt."""
+    if isinstance(source, Composite) and not isinstance(source, Packed):
+        members = source._members().values()
+        return {name for each in members for name in _columns_of_ids(each, scan, scratch)}
+    found, paths = set(), getattr(source, "path", None)
+    for change in [{"path": path} for path in listed(paths)] if paths else [{}]:
+        with contextlib.suppress(FeedlineError), tempfile.TemporaryDirectory(dir=scratch) as name:
+            first = source.model_copy(update=change | {"limit": 1})
+            reader = _index_apart(first, replace(scan, ledger=Ledger()), Path(name, "index"))
+            found |= {name for name, each in reader.index.summary.fields.items() if _is_ids(each)}
+    return found
 
 
 @contextlib.contextmanager

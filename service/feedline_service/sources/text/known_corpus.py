@@ -33,13 +33,13 @@ class KnownCorpus:
 
     def __init__(self, source: Packed, encoding: Encoding, scan: Scan, scratch: Path) -> None:
         self._dtype, self._scan, self._scratch = encoding.dtype, scan, scratch
-        self._key = None
+        self._key = self._stamps = None
         if scan.tokens and not (source.transforms or source.limit):
             scan.site.roots.renew_stamps()
             if None not in (stamps := list(_stamps(source.source, scan))):
-                code = [FORMAT_VERSION, VERSION, reader_revisions(source), encoding.identity]
+                self._stamps = digest([FORMAT_VERSION, VERSION, reader_revisions(source), stamps])
                 spec = [source.source._document(), source._field, source.labels is False]
-                self._key = digest([code, spec, scan.skips, scan.site.roots.folders, stamps])
+                self._key = digest([encoding.identity, spec, scan.skips, scan.site.roots.folders])
 
     def take(self) -> tuple[Corpus, xxhash.xxh3_128] | None:
         """Does what `write_corpus` would, and gives the tokens' hash too, if it is there whole."""
@@ -48,6 +48,8 @@ class KnownCorpus:
         folder, index = self._scan.tokens.corpus(self._key), self._scan.index
         with contextlib.suppress(*UNREADABLE):
             stored = json.loads((folder / _FACTS_FILE).read_bytes())
+            if stored["stamps"] != self._stamps:  # It will be replaced.
+                return None
             corpus = Corpus(**stored["corpus"])
             os.link(folder / LENGTHS_FILE, self._scratch / LENGTHS_FILE)
             hashed = index.share("tokens", folder / _TOKENS_FILE, self._dtype, corpus.tokens)
@@ -62,7 +64,11 @@ class KnownCorpus:
         """For once nothing more will be written to the tokens."""
         if not (self._key and self._scan.tokens) or corpus.has_labels:
             return
-        stored = {"corpus": asdict(corpus), "sum": self._sum_of(corpus, hashed)}
+        stored = {
+            "stamps": self._stamps,
+            "corpus": asdict(corpus),
+            "sum": self._sum_of(corpus, hashed),
+        }
         (self._scratch / _FACTS_FILE).write_text(json.dumps(stored))
         files = {name: self._scratch / name for name in (LENGTHS_FILE, _FACTS_FILE)}
         files[_TOKENS_FILE] = self._scan.index.path_of("tokens")

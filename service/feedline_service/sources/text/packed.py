@@ -66,6 +66,10 @@ class PackedReader(Reader[Packed], reads=Packed):
         theirs = (op for op in self.source.transforms if isinstance(op, ops.Chat | ops.Tokenize))
         return self.source.tokenizer or next((op.tokenizer for op in theirs), None)
 
+    @property
+    def vocabularies(self) -> list[str]:
+        return list(self.index.summary.private.get("tokenizers", ()))
+
     @cached_property
     def _layout(self) -> WholeRows | SplitRows:
         if self.source.documents == "whole":
@@ -140,7 +144,7 @@ def _summary(
         digest([hashed.hexdigest(), index.hash_of("segment_lengths").hexdigest()])
     ]
     content += [source.length, encoding.definition]
-    private = {"tokens": counts["tokens"]}
+    private: dict[str, Any] = {"tokens": counts["tokens"], "tokenizers": corpus.tokenizers}
     if corpus.has_labels or source.labels:
         fields["labels"] = Field(ARRAY, "int64", (source.length,), fill=UNLEARNT)
         content.append(corpus.has_labels and index.digest_of("learnt"))

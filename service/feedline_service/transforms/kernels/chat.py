@@ -29,6 +29,7 @@ from feedline_service.media.chat.conversations import (
     conversations_in,
     is_pair,
     parsed,
+    with_field,
 )
 from feedline_service.media.chat.settings import ModelSettings, text_of
 from feedline_service.media.tokenizer import ModelFiles, library
@@ -68,21 +69,20 @@ def _inputs(op: ops.Chat, fields: Fields) -> tuple[str, ...]:
             f"the source has taken the conversation apart, into {', '.join(parts[:3])}; put chat "
             f"first, or declare in the source's fields {parts[0].split('.')[0]}: {{kind: list}}"
         )
-    keys = (op.field, *BESIDE_MESSAGES) if op.field in fields else KEYS
+    keys = (op.field, *BESIDE_MESSAGES) if op.field in fields else KEYS * (op.field == "messages")
     if not (inputs := tuple(name for name in fields if name in keys)):
         raise SpecError(f"there is no field {op.field!r}; {suggest(op.field, fields)}")
     return inputs
 
 
-def _record(values: Mapping[str, Any], field: str) -> dict[str, Any]:
+def _record(values: Mapping[str, Any], field: str) -> Mapping[str, Any]:
     """The op's field holds the messages, or else a whole record."""
     record = {name: map_leaves(_plain, value) for name, value in values.items() if name != field}
     if field not in values:
         return record
     own = values[field]
     own = parsed(own, repr(field)) if isinstance(own, str) else map_leaves(_plain, own)
-    whole = own if isinstance(own, dict) else {field: own}
-    return whole | ({"messages": whole[field]} if field in whole else {}) | record
+    return with_field((own if isinstance(own, dict) else {field: own}) | record, field)
 
 
 def _plain(value: Any) -> Any:
@@ -105,8 +105,9 @@ def _surveyed(op: ops.Chat, fields: Fields, limits: Limits, survey: Survey) -> d
         "templates": templates,
         "tokens": tokens,
     }
+    has_sides = is_pair(fields) and op.field == "messages"
     habits = survey.in_a_worker(partial(_habits, op, found), "the chat template")
-    return found | {"habits": habits, "is_pair": is_pair(fields) or 2 * sum(votes) > len(votes)}
+    return found | {"habits": habits, "is_pair": has_sides or 2 * sum(votes) > len(votes)}
 
 
 def _encoder(op: ops.Chat, found: Mapping[str, Any]) -> "Encoder":
@@ -160,4 +161,6 @@ class Converse(Step):
                 f"it {is_or_not} a preference pair, unlike the source's first samples"
             )
         arrays = [array for side in sides for array in self.encoder()(side)]
+        if len(sides) == 2 and np.array_equal(arrays[0], arrays[len(arrays) // 2]):
+            raise BadSampleError("its two sides are the same, as far as any max_length keeps them")
         sample.update(zip(self.outputs, arrays, strict=True))
