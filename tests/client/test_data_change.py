@@ -74,6 +74,7 @@ LEGS = st.tuples(WEIGHTS, st.sampled_from([30, 101, 2500]), st.integers(0, 40), 
 
 @examples(15)
 @given(legs=st.lists(LEGS, min_size=2, max_size=4), shuffle=st.booleans())
+@pytest.mark.full
 def test_each_member_goes_on_through_any_changes(client, host, mix, legs, shuffle):
     state, seen = None, []
     for weights, samples, steps, world_size in legs:
@@ -117,6 +118,7 @@ def test_later_states_resume_exactly_with_no_flag_and_locally_too(client, host, 
         assert next(iter(local))["number"].tolist() == whole[60:64]
 
 
+@pytest.mark.full
 def test_a_removed_member_comes_back_where_it_was_even_under_another_name(
     client, host, mix, members
 ):
@@ -129,6 +131,7 @@ def test_a_removed_member_comes_back_where_it_was_even_under_another_name(
     assert sorted(by_member(seen + more)["web"][:150]) == list(range(150))
 
 
+@pytest.mark.full
 def test_the_members_of_inner_mixes_and_balanced_classes_go_on_too(client, host, members, tmp_path):
     labelled = Balanced(numbered(tmp_path, 2000, 9, label=[0, 1, 2] * 3))
 
@@ -145,6 +148,7 @@ def test_the_members_of_inner_mixes_and_balanced_classes_go_on_too(client, host,
     assert list(loader.consumed())[1:] == ["sources[0].sources[1]", "sources[1]"]
 
 
+@pytest.mark.full
 def test_inner_mixes_may_lose_unnamed_members_and_may_not_share_a_name(client, host, members):
     def outer(*inner, **settings):
         return host(Pipeline(Mix(inner, [1] * len(inner), 40, **settings)).shuffle().batch(4))
@@ -157,6 +161,7 @@ def test_inner_mixes_may_lose_unnamed_members_and_may_not_share_a_name(client, h
         outer(*(Mix(members[name], 1, 20, names="a") for name in ("web", "code")))
 
 
+@pytest.mark.full
 def test_a_source_that_grows_must_keep_what_its_ids_mean(client, host, mix, members, tmp_path):
     text = sources.Text(write(tmp_path / "1.txt", "cat cat dog"))
     grown = sources.Text([text.path, write(tmp_path / "2.txt", "dog dog")])
@@ -176,6 +181,7 @@ def test_a_source_that_grows_must_keep_what_its_ids_mean(client, host, mix, memb
         run(client, host(Pipeline(members["web"]).batch(4)), state, 1, allow_data_change=True)
 
 
+@pytest.mark.full
 def test_what_cannot_go_on_is_refused_and_leaves_the_loader_as_it_was(client, host, mix, members):
     state = run(client, host(mix(web=1, code=1)), None, 3)[1].state_dict()
     swapped = Mix([members["code"], members["web"]], [1, 1], 100, names=["web", "code"])
@@ -199,12 +205,14 @@ def test_what_cannot_go_on_is_refused_and_leaves_the_loader_as_it_was(client, ho
     assert run(client, same, released, 5)[0] == run(client, same, None, 8)[0][12:]
 
 
+@pytest.mark.full
 def test_an_unnamed_member_whose_data_may_have_changed_is_pointed_out(client, host, mix):
     state = run(client, host(mix(named=False, web=1, code=1)), None, 3)[1].state_dict()
     with pytest.warns(UserWarning, match=r"sources\[1\] starts from its beginning"):
         run(client, host(mix(named=False, web=1, books=1)), state, 1, allow_data_change=True)
 
 
+@pytest.mark.full
 def test_grouping_and_vocabularies_bear_on_a_change(client, host, tmp_path):
     texts = [
         sources.Text(write(tmp_path / f"{word}.txt", "".join(f"{word * n}\n" for n in range(1, 9))))

@@ -158,6 +158,7 @@ def test_what_is_learnt_is_marked_and_each_members_passes_are_told(tmp_path):
     ]
 
 
+@pytest.mark.full
 def test_token_files_are_shown_as_text_by_their_tokenizer(tmp_path):
     file = write_tokenizer(tmp_path / "tokenizer.json")
     np.save(tmp_path / "ids.npy", np.array(reference(file).encode("a stone bridge").ids, np.uint16))

@@ -107,6 +107,7 @@ def test_a_state_loads_on_another_world_size_and_not_under_another_budget(client
         other.load_state_dict(loader.state_dict(), allow_transform_change=True)
 
 
+@pytest.mark.full
 def test_size_multiples_and_last_drop_are_heeded(client, host, chats):
     name = host(chats[0].batch(12, **BUDGET, pad_to_multiple=64, last="drop"))
     batches = list(loader := client.loader(name, rank=4, world_size=5))
@@ -116,6 +117,7 @@ def test_size_multiples_and_last_drop_are_heeded(client, host, chats):
     assert all(width % 64 == 0 and rows * width <= 1500 for rows, width in shapes)
 
 
+@pytest.mark.full
 def test_bad_samples_are_skipped_among_good_ones(client, host, model, tmp_path):
     talks = [
         talk("q") if n % 3 == 0 else each for n, each in enumerate(conversations(300, longest=9))
@@ -141,6 +143,7 @@ def test_fillers_do_not_overrun_the_budget(tmp_path):
         assert max(batch["ids"].size for batch in loader) == 300
 
 
+@pytest.mark.full
 def test_both_sides_of_a_pair_fit(client, host, model, tmp_path):
     pairs = [{"prompt": "q", "chosen": "a" * n, "rejected": "b" * (90 - n)} for n in range(1, 90)]
     pipeline = Pipeline(sources.Jsonl(write_records(tmp_path / "p.jsonl", pairs))).map(
@@ -151,6 +154,7 @@ def test_both_sides_of_a_pair_fit(client, host, model, tmp_path):
 
 
 @pytest.mark.parametrize("field", ["first", "second"])
+@pytest.mark.full
 def test_group_field_names_what_is_measured_after_the_ops(client, host, model, tmp_path, field):
     rng = random.Random(0)
     # "the" is one token here and "xyz" is four, so letters would mislead.
@@ -165,6 +169,7 @@ def test_group_field_names_what_is_measured_after_the_ops(client, host, model, t
     assert lengths == sorted(lengths) != sorted(lengths, reverse=True)
 
 
+@pytest.mark.full
 def test_what_cannot_be_budgeted_is_refused_by_name(client, server, host, chats, model):
     pipeline, source = chats[0], chats[0]._spec.source
     text = Pipeline(sources.Text(source.path))

@@ -133,6 +133,7 @@ def test_whatever_else_decides_the_tokens_is_in_their_key(index, web, tokenizer,
 
 
 @pytest.mark.parametrize("form", ["gz", "parquet", "csv"])
+@pytest.mark.full
 def test_other_formats_are_kept_by_file_too(index, tokenizer, tmp_path, form):
     def add(name, texts):
         (file := tmp_path / f"data/{name}.{form}").parent.mkdir(exist_ok=True)
@@ -186,6 +187,7 @@ def test_conversations_are_kept_for_one_template(index, tmp_path):
 @pytest.mark.parametrize(
     "damage", [lambda data: data[:-3], lambda data: data[:30] + b"?" + data[31:]]
 )
+@pytest.mark.full
 def test_damage_to_what_is_kept_costs_only_time(index, web, tokenizer, tmp_path, damage):
     packed = sources.Packed(web, tokenizer, 1, END)
     index(packed)
@@ -204,6 +206,7 @@ def test_the_store_keeps_to_its_budget(index, web, tokenizer, tmp_path):
     assert 0 < sum(file.stat().st_size for file in tmp_path.glob("tokens/files/*")) <= 6000
 
 
+@pytest.mark.full
 def test_local_keeps_tokens_and_nothing_of_local_code(web, tokenizer, tmp_path, tokenised):
     def rows(length, *inner, after=()):
         pipeline = Pipeline(sources.Packed(web, tokenizer, length, END, transforms=inner))
@@ -226,6 +229,7 @@ def test_local_keeps_tokens_and_nothing_of_local_code(web, tokenizer, tmp_path, 
     assert not [*(tmp_path / "state/scratch").iterdir(), *(tmp_path / "state/indexes").iterdir()]
 
 
+@pytest.mark.full
 def test_a_running_loader_is_not_disturbed_when_its_tokens_are_shared(client, host, web, tokenizer):
     texts = [*SHARDS[0], *SHARDS[1], *SHARDS[2]]
     first = iter(client.loader(host(Pipeline(sources.Packed(web, tokenizer, 32, END)).batch(4))))

@@ -97,6 +97,7 @@ def test_packed_conversations_are_whole_and_keep_their_labels(client, host, mode
     assert frozen(rows_in(client.loader(host(by_workers.batch(3))))) == frozen(rows)
 
 
+@pytest.mark.full
 def test_split_conversations_learn_nothing_across_a_boundary(client, host, model, tmp_path):
     source = sources.Jsonl(write_conversations(tmp_path / "c.jsonl", talks := conversations(9)))
     packed = sources.Packed(source, length=50, transforms=[ops.Chat(model)])
@@ -177,6 +178,7 @@ def test_what_says_which_tokens_are_learnt_is_never_lost_in_silence(tmp_path):
             read_all(source)
 
 
+@pytest.mark.full
 def test_bad_conversations_follow_on_error(client, host, model, tmp_path):
     file = write_conversations(tmp_path / "c.jsonl", [talk("q", "a"), talk("q"), talk("q", "b")])
     pipeline = Pipeline(sources.Packed(sources.Jsonl(file), length=99, transforms=ops.Chat(model)))
@@ -186,6 +188,7 @@ def test_bad_conversations_follow_on_error(client, host, model, tmp_path):
     assert (counts["documents"], counts["skipped"]) == (2, 1)
 
 
+@pytest.mark.full
 def test_ones_own_code_may_come_before_the_tokenizer(model, tmp_path):
     source = sources.Jsonl(write_jsonl(tmp_path / "t.jsonl", texts := prose(9)))
     packed = sources.Packed(source, model, 500, END, transforms=[str.upper], documents="whole")

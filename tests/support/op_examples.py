@@ -58,7 +58,10 @@ EXAMPLES = [
 
 
 def fresh_sample():
-    texts = {"text": "a b", "talk": '{"prompt": "a", "completion": "b"}'}
+    texts = {
+        "text": "a b",
+        "talk": '[{"from": "human", "value": "a"}, {"from": "gpt", "value": "b"}]',
+    }
     return painted() | {"image": picture(90, 120), "file": encode(picture(9, 9))} | texts
 
 

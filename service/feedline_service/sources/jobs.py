@@ -76,13 +76,14 @@ class SampleJob(ABC, Generic[T]):
         return open_source(self.source, Index(self.folder), site)
 
     @cached_property
-    def _leaves(self) -> list[Reader[Any]]:
+    def leaves(self) -> list[Reader[Any]]:
+        """They read ahead. Once they are open, the job cannot be sent."""
         return [leaf for leaf, _ in self._whole.leaves()]
 
     def __call__(self, task: _Task) -> _Done:
         results, samples, started = list[T](), 0, time.perf_counter()
         for number, run in enumerate(task):
-            reader = self._whole if run.leaf is None else self._leaves[run.leaf]
+            reader = self._whole if run.leaf is None else self.leaves[run.leaf]
             with doubts_kept_in(doubts := set[str]()):
                 taken = self._take_each(reader, run.ids, started + _LONGEST_TASK_SECONDS)
             results.append(self.joined(taken, doubts))

@@ -2,6 +2,7 @@
 
 import pickle
 from collections.abc import Iterable, Iterator
+from dataclasses import replace
 from itertools import tee
 from typing import Any, NamedTuple
 
@@ -89,7 +90,8 @@ def _parts_of(reader: Reader[Any], job: Tokenizing, scan: Scan) -> Iterator[_Par
         yield _Part(Run(range(len(reader))))
         return
     recipe = [FORMAT_VERSION, job.expected, chain and chain.identity, job.field, job.labels]
-    for number, (leaf, picked) in enumerate(leaves):
+    reading_ahead = replace(job).leaves
+    for number, (leaf, (_, picked)) in enumerate(zip(reading_ahead, leaves, strict=True)):
         if not leaf.stored_files():
             yield _Part(Run(range(len(leaf)) if picked is None else picked, number))
         for ids, content in _files_of(leaf, picked, used):
