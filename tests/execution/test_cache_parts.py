@@ -18,11 +18,11 @@ from feedline_service.storage.roots import Roots
 from feedline_service.storage.site import Site
 from feedline_service.transforms.planner import make_plan, plain_plan
 from feedline_service.transforms.vocabularies import VocabularyMaker
+from support.chat import write_model
 from support.data import frozen, training
 from support.op_examples import EXAMPLES, fresh_sample, run
 from support.scans import reader_of
 from support.scenes import FIELDS
-from support.tokens import write_tokenizer
 
 
 def test_an_entry_gives_back_any_value_and_copies_no_array():
@@ -38,8 +38,8 @@ def test_an_entry_gives_back_any_value_and_copies_no_array():
 
 @pytest.mark.full
 def test_an_op_counts_as_random_exactly_if_its_result_varies(tmp_path, monkeypatch):
-    monkeypatch.chdir(write_tokenizer(tmp_path / "tokenizer.json").parent)
-    fields, wrong = FIELDS | {"file": Field(BYTES), "text": Field(TEXT)}, []
+    monkeypatch.chdir(write_model(tmp_path))
+    fields, wrong = FIELDS | {"file": Field(BYTES), "text": Field(TEXT), "talk": Field(TEXT)}, []
     for op in EXAMPLES:
         steps = plain_plan(
             [op], fields, Limits(), VocabularyMaker(Site(Roots.of(["."]), Limits()))

@@ -155,11 +155,15 @@ def assert_outlasts_at_the_last_request(store, run):
 
 @pytest.mark.full
 def test_the_workers_that_help_a_scan_outlast_an_outage_too(store, impatient, tmp_path):
-    tokenizer = write_tokenizer(tmp_path / "tokenizer.json")
-    packed = Pipeline(sources.Packed(sources.Text("lines.txt"), tokenizer, 4, END))
-    assert_outlasts_at_the_last_request(
-        store, lambda: impatient.put("packed", packed, replace=True)["fingerprint"]
-    )
+    unused = itertools.count()
+
+    def put():
+        """With another tokenizer each time, or the tokens would be kept and no worker read."""
+        tokenizer = write_tokenizer(tmp_path / "tokenizer.json", unused=next(unused))
+        packed = Pipeline(sources.Packed(sources.Text("lines.txt"), tokenizer, 4, END))
+        return impatient.put("packed", packed, replace=True)["packed"]
+
+    assert_outlasts_at_the_last_request(store, put)
 
 
 @pytest.mark.full
