@@ -3,7 +3,7 @@
 import json
 
 import numpy as np
-import pyarrow as pa
+import pyarrow.json
 import pyarrow.parquet as pq
 import pytest
 
@@ -167,8 +167,8 @@ def test_any_source_gives_the_same_and_may_keep_other_fields(model, tmp_path):
         {"id": 0, "messages": talk("q", "a")},
         {"id": 1, "messages": [*talk("q"), call, {"role": "tool", "content": "r"}]},
     ]
-    pq.write_table(pa.Table.from_struct_array(pa.array(records)), parquet := tmp_path / "c.parquet")
     lines = write_records(tmp_path / "c.jsonl", records)
+    pq.write_table(pyarrow.json.read_json(lines), parquet := tmp_path / "c.parquet")
     for source in (
         sources.Parquet(parquet, fields=["id", "messages"]),
         sources.Filter(sources.Concat([sources.Parquet(parquet)]), {"id": {"below": 9}}),
