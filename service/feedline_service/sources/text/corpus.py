@@ -31,6 +31,7 @@ from feedline_service.storage.index import IndexWriter
 
 LENGTHS_FILE = "lengths.bin"
 """In the scratch folder: each document's tokens, as int64."""
+_LENGTHS_AT_ONCE = 1 << 16
 _FAULTS_NAMED = 10
 _MASKS = {"completion_mask", "assistant_masks", "loss_mask"}
 
@@ -62,9 +63,9 @@ class Corpus:
             )
 
 
-def lengths_in(scratch: Path, at_once: int = 1 << 16) -> Iterator[Array]:
+def lengths_in(scratch: Path) -> Iterator[Array]:
     with (scratch / LENGTHS_FILE).open("rb") as file:
-        while chunk := file.read(8 * at_once):
+        while chunk := file.read(8 * _LENGTHS_AT_ONCE):
             yield np.frombuffer(chunk, np.int64)
 
 

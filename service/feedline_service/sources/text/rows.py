@@ -73,7 +73,7 @@ class Segments:
         """In the narrow type that the index has."""
         firsts, starts = self._firsts, self._starts
         in_row = firsts[rows + 1] - (first := firsts[rows])
-        numbers = np.arange(in_row.sum()) - (in_row.cumsum() - in_row).repeat(in_row)
+        numbers = counting(in_row)
         chosen, shape = first.repeat(in_row) + numbers, (len(rows), len(self._from_zero))
         counts = self._lengths[chosen]
         segments = (numbers + 1).astype(starts.dtype).repeat(counts).reshape(shape)
@@ -82,3 +82,9 @@ class Segments:
         if (is_last := rows == self._last_row).any():
             segments[is_last, self._padding] = positions[is_last, self._padding] = 0
         return {"segment_ids": segments, "position_ids": positions}
+
+
+def counting(sizes: Array) -> Array:
+    """From 0 up to each size, one after another."""
+    counted: Array = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
+    return counted

@@ -11,6 +11,7 @@ from feedline_service.order.best_fit import BestFit
 from feedline_service.order.permutation import permute
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.text.corpus import Corpus, lengths_in
+from feedline_service.sources.text.rows import counting
 from feedline_service.storage.index import Index
 
 _AT_ONCE = 1 << 16
@@ -73,21 +74,15 @@ class WholeRows:
         made += [np.full(shape, fill, values.dtype) for values, fill in arrays]
         first = self._firsts.take(rows)
         in_row = self._firsts.take(rows + 1) - first
-        numbers = _counting(in_row)
+        numbers = counting(in_row)
         chosen = first.repeat(in_row) + numbers
         lengths = self._lengths.take(chosen).astype(np.int64)
         is_used = (
             np.arange(self._length) < np.add.reduceat(lengths, in_row.cumsum() - in_row)[:, None]
         )
         made[0][is_used] = (numbers + 1).repeat(lengths)
-        made[1][is_used] = positions = _counting(lengths)
+        made[1][is_used] = positions = counting(lengths)
         places = self._offsets.take(chosen).repeat(lengths) + positions
         for target, (values, _) in zip(made[2:], arrays, strict=True):
             target[is_used] = values.take(places)
         return made
-
-
-def _counting(sizes: Array) -> Array:
-    """From 0 up to each size, one after another."""
-    counted: Array = np.arange(sizes.sum()) - (sizes.cumsum() - sizes).repeat(sizes)
-    return counted
