@@ -13,6 +13,8 @@ class Site:
     roots: Roots
     limits: Limits
     edition: Edition = field(default_factory=Edition)
+    unread: frozenset[str] = frozenset()
+    """The fields whose files a reader should leave where they are, and give as `Extent`s."""
 
     def read_file(self, path: str) -> bytes:
         """A whole file that a spec names."""
