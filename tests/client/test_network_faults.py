@@ -138,8 +138,7 @@ class TestBehindNginx:
         time.sleep(4)
         values = [int(batch["image"].max()) for batch in (*first, *batches)]
         assert values == list(range(30))
-        time.sleep(0.2)
-        assert (logs / "access.log").read_text().count("/bulky/stream") > 1
+        wait_until(lambda: (logs / "access.log").read_text().count("/bulky/stream") > 1)
         assert not caplog.records
 
     def test_its_502_is_waited_out(self, behind, tmp_path):

@@ -108,18 +108,17 @@ def test_a_samplers_error_follows_the_batches_before_it():
         next(batches)
 
 
-def test_a_timeout_names_the_sample_and_loses_nothing():
-    batches, taken, complaints = (
-        iter(DataLoader(Faulty("hang"), 4, num_workers=1, timeout=2)),
-        [],
-        [],
-    )
+def test_a_timeout_names_the_sample_and_loses_nothing(tmp_path):
+    (obstacle := tmp_path / "obstacle").touch()
+    dataset, taken = Faulty("hang", while_there_is=str(obstacle)), []
+    batches = iter(DataLoader(dataset, 4, num_workers=1, timeout=2))
     while len(taken) < 6:
         try:
             taken.append(next(batches))
         except RuntimeError as error:
-            complaints.append(str(error))
-    assert "still at item 9 of Faulty" in complaints[-1]
+            if "still at item 9 of Faulty" in str(error):
+                obstacle.unlink(missing_ok=True)
+    assert not obstacle.exists()
     assert ids_of(taken) == list(range(22))
 
 

@@ -107,9 +107,9 @@ class Draws(Dataset):
 class Faulty(Draws):
     """Fails at item 9. With `once`, which is a file's name, it does so only the first time."""
 
-    def __init__(self, how: str, once: str = ""):
+    def __init__(self, how: str, once: str = "", while_there_is: str = ""):
         super().__init__()
-        self._how, self._once = how, once
+        self._how, self._once, self._while = how, once, while_there_is
 
     def __getitem__(self, index):
         if index == 9 and not (self._once and Path(self._once).exists()):
@@ -119,7 +119,8 @@ class Faulty(Draws):
                 case "die":
                     os.kill(os.getpid(), signal.SIGKILL)
                 case "hang":
-                    time.sleep(4)
+                    while Path(self._while).exists():
+                        time.sleep(0.01)
                 case "stop":
                     next(iter(()))
                 case "raise":
