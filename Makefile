@@ -24,7 +24,7 @@ test-oldest: .venv-oldest/.installed
 	.venv-oldest/bin/pytest --quick $(PARALLEL)
 
 test-all: programs reference bytecode
-	$(BIN)/pytest -m "not alone" $(PARALLEL)
+	$(BIN)/pytest -m "not alone" $(PARALLEL) --no-loadscope-reorder
 	$(BIN)/pytest -m alone
 
 programs:
@@ -76,7 +76,7 @@ $(SERVICE): pyproject.toml setup.py $(C_SOURCES)
 	touch $@
 
 $(VENV)/.test: $(SERVICE)
-	$(INSTALL) --editable ".[all]" --group test
+	$(INSTALL) --editable ".[all,video]" --group test
 	touch $@
 
 $(VENV)/.dev: $(VENV)/.test
@@ -91,7 +91,7 @@ $(VENV)/.reference: $(VENV)/.dev
 	$(PYTHON) -m venv --clear $(@D)
 	$(PYTHON) tests/lower-bounds >$(@D)/bounds.txt
 	$(@D)/bin/python -m pip install --quiet "pip>=25.1"
-	$(@D)/bin/python -m pip install --quiet --requirement $(@D)/bounds.txt --editable ".[all]" --group test
+	$(@D)/bin/python -m pip install --quiet --requirement $(@D)/bounds.txt --editable ".[all,video]" --group test
 	touch $@
 
 # The peers live apart, so that they and Feedline cannot change each other's libraries.

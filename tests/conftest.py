@@ -2,6 +2,7 @@ import itertools
 import os
 import re
 import signal
+from collections import Counter
 
 import pytest
 from hypothesis import HealthCheck, settings
@@ -55,6 +56,12 @@ def pytest_collection_modifyitems(config, items):
     if tiers.is_quick:
         config.hook.pytest_deselected(items=[i for i in items if i.get_closest_marker("full")])
         items[:] = [item for item in items if not item.get_closest_marker("full")]
+    else:
+        # Slow files start first, so that no core idles at the end. xdist's own order is by the
+        # number of tests, which leaves the files that hold one long test for last.
+        tests = Counter(item.path for item in items)
+        slow = Counter(item.path for item in items if item.get_closest_marker("full"))
+        items.sort(key=lambda item: -slow[item.path] / tests[item.path])
 
 
 def pytest_sessionfinish(session):
