@@ -11,6 +11,7 @@ from feedline._specs.ops.flow import Constant
 from feedline._specs.ops.detection import ConvertBoxes
 from feedline._specs.ops.image import CropMirrorNormalize
 from feedline._specs.ops.image import Decode
+from feedline._specs.ops.video import DecodeVideo
 from feedline._specs.ops.python import Function
 from feedline._specs.ops.color import GaussianBlur
 from feedline._specs.ops.color import Grayscale
@@ -43,6 +44,7 @@ from feedline._specs.ops.image import Resize
 from feedline._specs.ops.detection import ScaleJitter
 from feedline._specs.ops.flow import Select
 from feedline._specs.ops.text import Split
+from feedline._specs.ops.video import ToCthw
 from feedline._specs.ops.color import ToNv12
 from feedline._specs.ops.tensor import ToTensor
 from feedline._specs.ops.text import Tokenize
@@ -60,6 +62,7 @@ __all__ = [
     "ConvertBoxes",
     "CropMirrorNormalize",
     "Decode",
+    "DecodeVideo",
     "Function",
     "GaussianBlur",
     "Grayscale",
@@ -92,6 +95,7 @@ __all__ = [
     "ScaleJitter",
     "Select",
     "Split",
+    "ToCthw",
     "ToNv12",
     "ToTensor",
     "Tokenize",

@@ -1,13 +1,21 @@
 """An example of every op, and a sample that each can work on."""
 
+import tempfile
+from functools import cache
+from pathlib import Path
+
+import numpy as np
+
 from feedline import ops
 from feedline_service.fields.field import Field
+from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.media.images.masks import Masks
 from feedline_service.transforms.planner import make_plan
 from support.chains import run_sample
 from support.data import MEAN, STD, encode, picture
 from support.scenes import FIELDS, painted
+from support.videos import write_video
 
 EXAMPLES = [
     ops.Cast("float16"),
@@ -19,6 +27,7 @@ EXAMPLES = [
     ops.ConvertBoxes("cxcywh", normalized=True),
     ops.CropMirrorNormalize(60, mirror=0.5, mean=MEAN, std=STD),
     ops.Decode(field="file"),
+    ops.DecodeVideo(3, stride=2, indices_field="numbers"),
     ops.GaussianBlur(5),
     ops.Grayscale(),
     ops.HwcToChw(),
@@ -49,6 +58,7 @@ EXAMPLES = [
     ops.ScaleJitter(64),
     ops.Select(["masks", "text"]),
     ops.Split(),
+    ops.ToCthw(field="clip"),
     ops.ToNv12(),
     ops.Tokenize("tokenizer.json", max_length=8, pad_token="<pad>", mask_field="kept"),
     ops.ToTensor(),
@@ -62,9 +72,21 @@ def fresh_sample():
         "text": "a b",
         "talk": '[{"from": "human", "value": "a"}, {"from": "gpt", "value": "b"}]',
     }
-    return painted() | {"image": picture(90, 120), "file": encode(picture(9, 9))} | texts
+    media = {
+        "file": encode(picture(9, 9)),
+        "video": _video(),
+        "clip": np.stack([picture(9, 9)] * 2),
+    }
+    return painted() | {"image": picture(90, 120)} | media | texts
+
+
+@cache
+def _video():
+    with tempfile.TemporaryDirectory() as folder:
+        return write_video(Path(folder, "a.mp4"), size=(16, 16)).read_bytes()
 
 
 def run(chain, sample, seed, planner=make_plan):
     fields = FIELDS | {"file": Field(BYTES), "text": Field(TEXT), "talk": Field(TEXT)}
+    fields |= {"video": Field(BYTES), "clip": Field(ARRAY, "uint8", (2, 9, 9, 3))}
     return run_sample(chain, sample | {"masks": Masks.of(sample["masks"])}, fields, seed, planner)

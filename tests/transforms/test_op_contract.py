@@ -12,7 +12,10 @@ from support.chat import write_model
 from support.data import frozen
 from support.op_examples import EXAMPLES, fresh_sample, run
 
-RANDOM = ("rand", "color_jitter", "compose", "crop_mirror", "gaussian", "scale_jitter", "trivial")
+RANDOM = (
+    *("rand", "color_jitter", "compose", "crop_mirror", "decode_video", "gaussian"),
+    *("scale_jitter", "trivial"),
+)
 each_op = pytest.mark.parametrize("op", EXAMPLES, ids=lambda op: op._name)
 
 

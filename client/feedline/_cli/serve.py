@@ -11,15 +11,17 @@ _LIMITS = {
     "max_body_bytes": "of a sample sent to apply",
     "max_spec_bytes": "of a spec that is put, with its YAML aliases expanded",
     "max_ids_bytes": "of the ids that one request chooses for its batches",
-    "max_pixels": "of an image, decoded or resized",
+    "max_pixels": "of an image or a video's frame, decoded or resized",
     "max_sample_bytes": "of a transformed sample",
     "max_batch_bytes": "of a finished batch",
     "max_buffer_bytes": "of all the batches that the server holds at once",
     "max_record_bytes": "of a stored record",
     "max_spool_bytes": "of a source's spool",
     "max_cache_bytes": "of all the caches in the state folder",
-    "max_seek_bytes": "of all the JPEG seek points in the state folder; 0 turns them off",
+    "max_seek_bytes": "of all the JPEG seek points and frame tables that are kept; 0 keeps none",
     "max_token_bytes": "of the tokens that are kept for each file of text; 0 keeps none",
+    "max_video_frames": "of a video file",
+    "max_video_seconds": "of a video file",
     "sample_timeout": "for a worker to make a sample",
     "stall_timeout": "for a caller to send or read more",
     "outage_timeout": "for an object store to come back, while a source is indexed",
@@ -72,7 +74,7 @@ def add_commands(commands: Commands) -> None:
     setting(serve, "--log-format", "text or json", "text", metavar="FORMAT")
     limits = serve.add_argument_group("limits", "A size may have a unit, as in 500M or 2GiB.")
     for name, summary in _LIMITS.items():
-        unit = "SECONDS" if name.endswith("timeout") else "SIZE"
+        unit = "SECONDS" if name.endswith(("timeout", "seconds")) else "SIZE"
         setting(limits, "--" + name.replace("_", "-"), summary, metavar=unit)
 
 

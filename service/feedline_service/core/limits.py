@@ -28,6 +28,8 @@ class Limits:
     max_cache_bytes: int = 64 << 30
     max_seek_bytes: int = 8 << 30
     max_token_bytes: int = 1 << 40
+    max_video_frames: int = 2_000_000
+    max_video_seconds: float = 86_400.0
     sample_timeout: float = 60.0
     stall_timeout: float = 30.0
     outage_timeout: float = 60.0
@@ -50,6 +52,10 @@ class Limits:
                 f"({flag_of('max_pixels')})"
             )
 
+    def check_clip(self, shape: tuple[int, ...], itemsize: int = 1) -> None:
+        if excess := self.excess("max_sample_bytes", math.prod(shape) * itemsize):
+            raise BadSampleError(f"the clip would take {excess}; take fewer frames")
+
     def excess(self, name: str, size: int) -> str | None:
         """The end of a sentence about `size` bytes, if they are above the limit of that name."""
         if size <= (limit := getattr(self, name)):
@@ -64,7 +70,7 @@ def flag_of(name: str) -> str:
 def _parse(name: str, text: str) -> Any:
     if name.startswith("allow_"):
         return text.lower() in ("1", "true", "yes", "on")
-    is_time = name.endswith("timeout")
+    is_time = name.endswith(("timeout", "seconds"))
     try:
         value = float(text) if is_time else int(TypeAdapter(ByteSize).validate_python(text))
         if 0 < value < math.inf or (value == 0 and name in ("max_seek_bytes", "max_token_bytes")):

@@ -9,6 +9,7 @@ from functools import lru_cache
 from feedline._wire.verdict import READING
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Sample
+from feedline_service.media.images.frames import Unmade
 from feedline_service.media.images.grid import Grid
 from feedline_service.media.images.lazy import Lazy
 from feedline_service.transforms.image_steps import FlipLazily, MoveLast
@@ -82,7 +83,7 @@ class Stopwatch:
             fused = [
                 unpaid.pop(name)
                 for name in list(unpaid)
-                if name in step.touches or not isinstance(sample.get(name), Lazy | Grid)
+                if name in step.touches or not isinstance(sample.get(name), Unmade | Grid)
             ]
             stage = _joined(*fused, step.origin.label)
             if isinstance(step, MoveLast):  # What could not wait, such as decoding a PNG.

@@ -87,7 +87,8 @@ def _moves_of(step: Step, name: str) -> Moves:
     if not (type(step) is Move and step.field == name):
         return Moves.NONE
     image = step.before[name]
-    return step.moves if (image.dtype, image.layout) == ("uint8", "hwc") else Moves.NONE
+    is_plain = (image.dtype, image.layout, image.clip_axes) == ("uint8", "hwc", 0)
+    return step.moves if is_plain else Moves.NONE
 
 
 def _ends_lazily(steps: Sequence[Step], places: Sequence[int], name: str) -> bool:

@@ -26,6 +26,7 @@ from feedline_service.execution.stacking import (
     sliced,
     stacked,
 )
+from feedline_service.execution.unread import leaving_videos
 from feedline_service.execution.verifying import verified
 from feedline_service.sources.reader import open_source, reader_revisions
 from feedline_service.storage.cache_folder import CacheFolder
@@ -111,6 +112,9 @@ class Runner:
             self.index = self.reader.index
             self.vocabularies, fields = StoredVocabularies(recipe.folder), self.index.summary.fields
         plan = make_plan(spec.transforms, fields, recipe.site.limits, self.vocabularies)
+        if (site := leaving_videos(recipe.site, fields, plan.steps)).unread:
+            with files.opening():
+                self.reader = open_source(spec.source, self.index, site)
         program = seeking(sliced(stacked(Program.plain(self.reader, plan))), recipe.seek_folder)
         self.program = rendered_last(
             cached(program, recipe.cache_folder) if spec.cache else program
@@ -138,6 +142,7 @@ class Runner:
         }
 
     def make(self, picks: Picks) -> Made:
+        self._recipe.site.roots.renew_stamps()
         outcomes, cost = self.call(lambda runner: interpret(runner.program, picks))
         cost.doubts = tuple(self._doubts)
         return outcomes, cost

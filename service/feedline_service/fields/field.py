@@ -10,6 +10,8 @@ from feedline._specs.values import Layout
 from feedline_service.fields.kind import Kind, kind_named
 
 Shape = tuple[int | None, ...]
+AnyLayout = Layout | Literal["cthw"]
+CHANNEL_AXIS = {"cthw": -4, "chw": -3, "hwc": -1}
 IGNORED_CLASS = 255
 """What a semantic mask is padded with."""
 UNLEARNT = -100
@@ -35,7 +37,7 @@ class Field:
     kind: Kind | None
     dtype: str | None = None
     shape: Shape | None = ()
-    layout: Layout | None = None
+    layout: AnyLayout | None = None
     color: str | None = None
     """The decoder's mode, for ops that tell red from blue, or "palette" for indices into one."""
     role: Role | Literal["converted"] | None = None
@@ -47,6 +49,8 @@ class Field:
     """Of a dict or a tuple, as far as they are known."""
     fill: int | None = None
     """What it is padded with, where any other value would be taken for data."""
+    clip_axes: int = 0
+    """How many more axes it has than an image: one for a clip's frames, and one for its clips."""
 
     @property
     def is_strings(self) -> bool:
@@ -62,17 +66,25 @@ class Field:
 
     @property
     def height_width_channels(self) -> Shape:
-        first, second, third = self.shape or (None, None, None)
-        return (second, third, first) if self.layout == "chw" else (first, second, third)
+        sides = list(self.shape or (None,) * 4)
+        channels = sides.pop(self.channel_axis)
+        return *sides[-2:], channels
+
+    @property
+    def channel_axis(self) -> int:
+        return CHANNEL_AXIS[self.layout or "hwc"]
 
     def size_of(self, image: Any) -> tuple[int, ...]:
         """The height and width of one of this field's values."""
-        return tuple(image.shape[-2:] if self.layout == "chw" else image.shape[:2])
+        return tuple(
+            image.shape[-2:] if self.channel_axis < -1 else image.shape[self.clip_axes :][:2]
+        )
 
-    def as_image(self, height_width_channels: Shape, layout: Layout | None = None) -> "Field":
+    def as_image(self, height_width_channels: Shape, layout: AnyLayout | None = None) -> "Field":
         (height, width, channels), layout = height_width_channels, layout or self.layout or "hwc"
-        shape = (channels, height, width) if layout == "chw" else (height, width, channels)
-        return replace(self, kind=kind_named("image"), shape=shape, layout=layout)
+        sides = [*(self.shape or (None,) * self.clip_axes)[: self.clip_axes], height, width]
+        sides.insert(len(sides) + 1 + CHANNEL_AXIS[layout], channels)
+        return replace(self, kind=kind_named("image"), shape=tuple(sides), layout=layout)
 
     def describe(self) -> dict[str, Any]:
         kind = self.role.replace("converted", "array") if self.role else str(self.kind or "unknown")
@@ -91,6 +103,8 @@ class Field:
         del entry["members"]  # Which the first version of the index lacks, as it does a fill.
         if self.fill is None:
             del entry["fill"]
+        if not self.clip_axes:
+            del entry["clip_axes"]
         members = [[key, member.to_json()] for key, member in self.members.items()]
         return entry | {"members": members} if members else entry
 
@@ -115,3 +129,9 @@ def common_shape(first: Shape | None, second: Shape | None) -> Shape | None:
 
 Fields = dict[str, Field]
 Sample = dict[str, Any]
+
+
+def default_image(fields: Fields) -> str:
+    """What an image op works on, unless it names a field. With no `image`, that is the one clip."""
+    clips = [name for name, field in fields.items() if field.clip_axes]
+    return clips[0] if len(clips) == 1 and "image" not in fields else "image"

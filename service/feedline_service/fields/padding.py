@@ -43,8 +43,9 @@ class Padding:
     def _open_axes(self, count: int) -> list[bool]:
         if self.field.role in ("mask", "masks"):
             return [axis >= count - 2 for axis in range(count)]
-        if self.field.layout and count == 3:
-            return [False, True, True] if self.field.layout == "chw" else [True, True, False]
+        if self.field.layout and count == 3 + self.field.clip_axes:
+            sides = (-3, -2) if self.field.layout == "hwc" else (-2, -1)
+            return [axis in sides for axis in range(-count, 0)]
         return [side is None for side in self.field.shape or (None,) * count]
 
 

@@ -181,10 +181,11 @@ def _with_type(field: Field, spec: FieldSpec) -> Field:
         shape = (None,) if field.kind is BYTES else field.shape
         field = replace(field, kind=ARRAY, dtype=spec.dtype, shape=shape)
     if spec.shape is not None:
-        field = replace(field, shape=spec.shape)
+        clip_axes = field.clip_axes and max(len(spec.shape) - 3, 0)
+        field = replace(field, shape=spec.shape, clip_axes=clip_axes)
     if field.is_strings and len(field.shape or ()) > 1:
         raise SpecError("text and bytes have the shape [] (one) or [null] (a list)")
-    if field.kind is IMAGE and len(field.shape or ()) != 3:
+    if field.kind is IMAGE and len(field.shape or ()) != 3 + field.clip_axes:
         return Field(ARRAY, field.dtype, field.shape)
     return field
 

@@ -10,16 +10,15 @@ from feedline._errors import SpecError
 from feedline._specs.explain import Place, misplaced, parts_of, spell, suggest
 from feedline._specs.op import Op
 from feedline._specs.source import Source
-from feedline._specs.values import Layout
 from feedline_service.core.discovery import import_all
 from feedline_service.core.limits import Limits
-from feedline_service.fields.field import Field, Fields
+from feedline_service.fields.field import AnyLayout, Field, Fields, default_image
 from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
 from feedline_service.fields.kinds.masks import MASKS
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import field_of
 from feedline_service.media.images.masks import Masks
-from feedline_service.transforms.steps import AsImage, Map, Origin, Step
+from feedline_service.transforms.steps import AsClip, AsImage, Map, Origin, Step
 
 T = TypeVar("T")
 
@@ -110,7 +109,7 @@ class Chain:
 
     def extend(self, ops: Sequence[Op], first_position: int = 0) -> None:
         outer, notes = (self._place, self.origin), self.notes
-        for position, op in enumerate(ops, first_position):
+        for position, op in enumerate(map(self._aimed, ops), first_position):
             self._place = place = (*outer[0], "transforms", position)
             path = ".".join(map(str, place[1::2])).encode()
             self.origin = origin = Origin(f"{op._name} at {spell(place)}", path, op)
@@ -125,6 +124,10 @@ class Chain:
                 [sorted(notes.implementations), [*notes.code_versions], [*notes.vocabularies]]
             )
         self._place, self.origin = outer
+
+    def _aimed(self, op: Op) -> Op:
+        own, name = type(op).model_fields.get("field"), default_image(self.fields)
+        return op._on_field(name) if name != "image" and own and own.default == "image" else op
 
     def branch(self, ops: Sequence[Op], first_position: int = 0) -> "Chain":
         """Where these ops would lead from here, without adding them."""
@@ -149,7 +152,11 @@ class Chain:
 
     def field(self, name: str) -> Field:
         if name not in self.fields:
-            raise SpecError(f"there is no field {name!r}; {suggest(name, self.fields)}")
+            video = self.fields.get("video") if name == "image" else None
+            fix = suggest(name, self.fields)
+            if video and not video.clip_axes:
+                fix = "put decode_video before this op, or give it field: video"
+            raise SpecError(f"there is no field {name!r}; {fix}")
         return self.fields[name]
 
     def require(self, name: str, check: Callable[[Field], str | None], **known: Any) -> Field:
@@ -180,13 +187,15 @@ class Chain:
         return self.require(name, _unless_text, kind=TEXT)
 
     def image(self, name: str) -> Field:
-        """The field as an image. A plain array is taken as HWC, or as HW with one channel."""
+        """The field as an image or a clip. A plain array is taken as HWC, HW, or frames of HWC."""
         field = self.numbers(name)
         if field.role:
             raise SpecError(f"{name!r} moves with {field.on!r}, so give the op that field")
+        if field.layout == "cthw":
+            raise SpecError(f"{name!r} is [C, T, H, W] already; put to_cthw after this op")
         if field.kind is not IMAGE:
-            shape = (None, None, None) if field.shape is None else field.shape
-            if len(shape) not in (2, 3):
+            shape = (None,) * (3 + field.clip_axes) if field.shape is None else field.shape
+            if not 2 <= len(shape) <= 5:
                 raise SpecError(f"{name!r} has {len(shape)} axes, so it is not an image")
             if field.color == "palette":
                 self.notes.warnings.append(
@@ -194,14 +203,16 @@ class Chain:
                     "levels; convert the Pillow image to RGB, or declare role: mask in fields"
                 )
             layout = field.layout or "hwc"
-            shape = (1, *shape)[-3:] if layout == "chw" else (*shape, 1)[:3]
-            image = replace(field, kind=IMAGE, shape=shape, layout=layout)
-            self.add(AsImage(name, layout), {name: image})
+            if len(shape) == 2:
+                shape = (1, *shape) if layout == "chw" else (*shape, 1)
+            more = len(shape) - 3
+            image = replace(field, kind=IMAGE, shape=shape, layout=layout, clip_axes=more)
+            self.add(AsClip(name, layout, more) if more else AsImage(name, layout), {name: image})
         return self.fields[name]
 
 
 def _checked(
-    value: Any, check: Callable[[Field], str | None], layout: Layout | None, what: str
+    value: Any, check: Callable[[Field], str | None], layout: AnyLayout | None, what: str
 ) -> Any:
     if complaint := check(replace(field_of(value), layout=layout)):
         raise SpecError(f"{what} {complaint}")

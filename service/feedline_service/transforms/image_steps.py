@@ -17,6 +17,7 @@ from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields, Sample, Shape, SizedFile
 from feedline_service.fields.kinds.strings import BYTES
 from feedline_service.media.images.decode import decode_mask, open_image
+from feedline_service.media.images.frames import Frames
 from feedline_service.media.images.jpeg import Jpeg
 from feedline_service.media.images.lazy import Lazy, held_bytes, pixels_of, undecoded
 from feedline_service.media.images.resize import OPENCV
@@ -120,6 +121,9 @@ class Move(OnField):
         return self.draws
 
     def run(self, sample: Sample, rng: Rng) -> None:
+        if self.before[self.field].clip_axes:
+            sample[self.field] = self._moved_clip(Frames.of(sample[self.field]), rng)
+            return
         scene = Scene(sample[self.field], self.before[self.field], self.limits)
         if self.annotations:
             scene.annotations = Annotations(sample, self.annotations, scene.size)
@@ -130,6 +134,18 @@ class Move(OnField):
 
     def _result(self, scene: Scene) -> Lazy | Array:
         return scene.result()
+
+    def _moved_clip(self, clip: Frames, rng: Rng) -> Frames | Array:
+        def moved(image: Lazy | Array) -> Lazy | Array:
+            rng.enter(self.origin.path)  # Each frame gets the same draws.
+            scene = Scene(image, self.before[self.field], self.limits)
+            self.motion(self.origin.op, scene, rng)
+            image = scene.lazy_result()
+            self.limits.check_clip((clip.order.size, *image.shape), image.dtype.itemsize)
+            return image
+
+        clip = clip.map(moved)
+        return clip if isinstance(self, Postponing) else clip.compute()
 
 
 class MoveLazily(Move, Postponing):
@@ -183,6 +199,8 @@ def moving_with(chain: Chain, image: str) -> Fields:
     warnings = chain.notes.warnings
     warnings += [each for each in warnings_of_unmoved(chain.fields, image) if each not in warnings]
     for name, field in (annotations := chain.annotations_on(image)).items():
+        if chain.fields[image].clip_axes:
+            raise SpecError(f"{name!r} cannot move with a clip; select it away, or drop its role")
         if field.role == "converted":
             raise SpecError(f"{name!r} can no longer move with the image; put convert_boxes last")
         if field.role == "mask" and field.kind is BYTES:

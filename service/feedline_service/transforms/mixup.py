@@ -14,7 +14,7 @@ from feedline._wire.address import Address
 from feedline._wire.payload import Column
 from feedline._wire.tensors import Array
 from feedline_service.core.rng import Rng
-from feedline_service.fields.field import Field, Fields
+from feedline_service.fields.field import Field, Fields, default_image
 from feedline_service.fields.kinds.arrays import ARRAY
 
 
@@ -22,12 +22,14 @@ from feedline_service.fields.kinds.arrays import ARRAY
 class MixUp:
     spec: MixSpec
     classes: int
-    channels_first: bool
+    channel_axis: int
     has_rows: bool
     """Whether the labels are rows of floats already, as `multi_hot` makes them."""
 
     @classmethod
     def of(cls, spec: MixSpec, fields: Fields, about: Mapping[str, Any]) -> "MixUp":
+        if spec.field == "image":
+            spec = spec.model_copy(update={"field": default_image(fields)})
         width = _row_width(fields.get(spec.labels))
         classes = (
             spec.num_classes or width or max(about.get("classes", {}).values(), default=-1) + 1
@@ -36,7 +38,7 @@ class MixUp:
             _check(spec, fields, classes)
         except SpecError as error:
             raise misplaced(str(error), ("batch", "mix")) from None
-        return cls(spec, classes, fields[spec.field].layout == "chw", bool(width))
+        return cls(spec, classes, fields[spec.field].channel_axis, bool(width))
 
     @property
     def fields(self) -> Fields:
@@ -83,15 +85,11 @@ class MixUp:
             weight = rng.beta(spec.mixup_alpha)
             return {"op": "mixup", "weight": weight}, weight
         reach, spans = math.sqrt(1 - rng.beta(spec.cutmix_alpha)) / 2, []
-        for side in (size := shape[2:] if self.channels_first else shape[1:3]):
+        for side in (size := shape[-3:-1] if self.channel_axis == -1 else shape[-2:]):
             centre, half = rng.below(side), int(reach * side)
             spans.append((start := max(centre - half, 0), min(centre + half, side) - start))
         (top, height), (left, width) = spans
-        step = {
-            "op": "cutmix",
-            "window": [top, left, height, width],
-            "axis": -3 if self.channels_first else -1,
-        }
+        step = {"op": "cutmix", "window": [top, left, height, width], "axis": self.channel_axis}
         return step, 1 - height * width / math.prod(size)
 
 
@@ -109,7 +107,7 @@ def _check(spec: MixSpec, fields: Fields, classes: int) -> None:
     image, labels = fields[spec.field], fields[spec.labels]
     if spec.mixup_alpha and not (image.dtype or "").startswith("float"):
         raise SpecError(f"MixUp needs floats, so end with normalize or cast for {spec.field!r}")
-    if spec.cutmix_alpha and len(image.shape or ()) != 3:
+    if spec.cutmix_alpha and len(image.shape or ()) != 3 + image.clip_axes:
         raise SpecError(f"CutMix needs an image of three axes, and {spec.field!r} may not be one")
     if width := _row_width(labels):
         if width != classes:

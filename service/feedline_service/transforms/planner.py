@@ -10,7 +10,7 @@ from feedline._specs.op import Op
 from feedline._wire.finishing import FinishingStep
 from feedline._wire.tensors import Array
 from feedline_service.core.limits import Limits
-from feedline_service.fields.field import Field, Fields
+from feedline_service.fields.field import CHANNEL_AXIS, Field, Fields
 from feedline_service.transforms.chain import Chain, Notes, Vocabularies
 from feedline_service.transforms.image_steps import (
     Decode,
@@ -21,13 +21,18 @@ from feedline_service.transforms.image_steps import (
     Moves,
 )
 from feedline_service.transforms.steps import (
-    CHANNEL_AXIS,
     Arithmetic,
-    Postponing,
     Rename,
     Step,
     Transpose,
 )
+from feedline_service.transforms.video_steps import DecodeVideo, DecodeVideoLazily
+
+_LAZY_FORMS: dict[type[Step], type[Step]] = {
+    Decode: DecodeLazily,
+    DecodeVideo: DecodeVideoLazily,
+    Move: MoveLazily,
+}
 
 
 @dataclass(frozen=True)
@@ -108,9 +113,9 @@ def _fuse_geometry(plan: Plan) -> Plan:
     steps, rewrites = list(plan.steps), list(plan.rewrites)
     for position, step in enumerate(steps):
         taker = _lazy_taker(steps, position)
-        can_wait = isinstance(step, Decode) or _takes_lazy(step)
-        if taker is not None and can_wait and not isinstance(step, Postponing):
-            steps[position] = step.recast(DecodeLazily if isinstance(step, Decode) else MoveLazily)
+        can_wait = type(step) in _LAZY_FORMS and (type(step) is not Move or _takes_lazy(step))
+        if taker is not None and can_wait:
+            steps[position] = step.recast(_LAZY_FORMS[type(step)])
             rewrites.append(
                 f"{step.origin.label} is fused with {steps[taker].origin.label}, and makes only "
                 "the pixels that are kept."
@@ -126,7 +131,8 @@ def _lazy_taker(steps: Sequence[Step], position: int) -> int | None:
     """Where the next step on the same image is, if that can take it lazy."""
     for later in range(position + 1, len(steps)):
         if steps[later].touches & steps[position].touches:
-            return later if _takes_lazy(steps[later]) else None
+            is_same_image = steps[later].needs == steps[position].needs
+            return later if is_same_image and _takes_lazy(steps[later]) else None
     return None
 
 

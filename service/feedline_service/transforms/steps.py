@@ -9,17 +9,15 @@ from typing import Any, TypeVar
 
 from feedline._errors import SpecError
 from feedline._specs.op import Op
-from feedline._specs.values import Layout
 from feedline._wire import finishing
 from feedline._wire.finishing import FinishingStep
 from feedline._wire.tensors import Array
 from feedline_service.core.doubts import doubt
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.rng import Rng
-from feedline_service.fields.field import Fields, Sample
+from feedline_service.fields.field import CHANNEL_AXIS, AnyLayout, Fields, Sample
 
 StepT = TypeVar("StepT", bound="Step")
-CHANNEL_AXIS = {"chw": -3, "hwc": -1}
 _FEW_CHANNELS = 16
 
 
@@ -117,12 +115,15 @@ class Map(OnField):
 class AsImage(OnField):
     """Takes an array as an image, and gives it a channel axis if it has none."""
 
-    layout: Layout
+    layout: AnyLayout
 
     def run(self, sample: Sample, rng: Rng) -> None:
         values: Array = sample[self.field]
         if values.ndim not in (2, 3) or not values.size:
-            raise BadSampleError(f"an array of shape {list(values.shape)} is not an image")
+            hint = "; if it is a clip, declare its shape in the fields or outputs that make it"
+            raise BadSampleError(
+                f"an array of shape {list(values.shape)} is not an image{hint * (values.ndim > 3)}"
+            )
         if values.ndim == 2:
             sample[self.field] = values[None] if self.layout == "chw" else values[..., None]
         elif self.layout == "hwc" and values.shape[0] in (1, 3) and values.shape[2] > 4:
@@ -138,6 +139,27 @@ class AsImage(OnField):
             )
 
 
+@dataclass(frozen=True)
+class AsClip(OnField):
+    layout: AnyLayout
+    clip_axes: int
+
+    def run(self, sample: Sample, rng: Rng) -> None:
+        shape = sample[self.field].shape
+        has = f"{self.origin.label}: {self.field!r} has shape {list(shape)}"
+        if len(shape) != 3 + self.clip_axes:
+            raise SpecError(f"{has}, but was a clip; declare its shape in the outputs that make it")
+        if 0 in shape:
+            raise BadSampleError(f"a clip of shape {list(shape)} is empty")
+        if shape[CHANNEL_AXIS[self.layout]] > _FEW_CHANNELS or (
+            self.layout == "hwc" and shape[-3] in (1, 3) and shape[-1] > 4
+        ):
+            raise SpecError(
+                f"{has}, whose frames do not look like {self.layout}; put its frames first, and "
+                "declare their layout in the fields or outputs that make it"
+            )
+
+
 def _looks_reversed(shape: tuple[int, ...]) -> bool:
     """For a shape that should end with its channels. A square patch may have any number."""
     return shape[0] != shape[1] and shape[0] <= _FEW_CHANNELS < shape[2]
@@ -145,11 +167,13 @@ def _looks_reversed(shape: tuple[int, ...]) -> bool:
 
 @dataclass(frozen=True)
 class Transpose(OnField):
-    layout: Layout
+    layout: AnyLayout
 
     def run(self, sample: Sample, rng: Rng) -> None:
-        axes = (2, 0, 1) if self.layout == "chw" else (1, 2, 0)
-        sample[self.field] = sample[self.field].transpose(axes)
+        axes = list(range((image := sample[self.field]).ndim))
+        channels = axes.pop(self.before[self.field].channel_axis)
+        axes.insert(image.ndim + CHANNEL_AXIS[self.layout], channels)
+        sample[self.field] = image.transpose(axes)
 
 
 @dataclass(frozen=True)

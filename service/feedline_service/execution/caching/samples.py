@@ -7,6 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
+from feedline_service.core.extents import Extent
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
@@ -15,7 +16,8 @@ from feedline_service.execution.program import Program, Read, Start
 from feedline_service.fields.entries import read_entry, write_entry
 from feedline_service.fields.field import Sample
 from feedline_service.fields.kind import kind_of
-from feedline_service.media.images.lazy import Lazy, pixels_of
+from feedline_service.media.images.frames import Unmade
+from feedline_service.media.video.excerpt import Excerpt
 from feedline_service.sources.reader import Reader
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.cache_store import Entry, KeptStore, Store
@@ -86,7 +88,6 @@ class SampleCache:
         return told
 
     def begin_task(self) -> None:
-        self._reader.site.roots.renew_stamps()
         self._kept.refresh()
 
     def start(self, sample_id: int, rng: Rng) -> Start:
@@ -104,17 +105,18 @@ class SampleCache:
 
     def _offer(self, store: Store, sample_id: int, stamp: int, sample: Sample) -> None:
         """A lazy image is computed only if it will be kept. Any other keeps its shortcuts."""
-        if self._kept.is_paused:
+        # Of a long video, a clip reads less from the file than it would from an entry.
+        if self._kept.is_paused or any(isinstance(v, Extent | Excerpt) for v in sample.values()):
             return
         # The later steps judge a bad sample, as they would with no cache.
         with self._kept.writing(), contextlib.suppress(BadSampleError):
             if store.has_room(sample_id, stamp, _LAYOUT_BYTES + sum(map(_size, sample.values()))):
-                lazy = [name for name, value in sample.items() if isinstance(value, Lazy)]
-                sample.update({name: pixels_of(sample[name]) for name in lazy})
+                lazy = [name for name, value in sample.items() if isinstance(value, Unmade)]
+                sample.update({name: sample[name].compute() for name in lazy})
                 store.put([Entry(sample_id, stamp, write_entry(sample))])
 
 
 def _size(value: Any) -> int:
-    if isinstance(value, Lazy):
+    if isinstance(value, Unmade):
         return math.prod(value.shape) * value.dtype.itemsize
     return kind_of(value).bytes_of(value)

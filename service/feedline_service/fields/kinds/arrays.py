@@ -84,6 +84,11 @@ ARRAY, IMAGE = Arrays(), Images()
 def _copy(sample: Array, target: Array) -> None:
     if sample.ndim == 3 and len(sample) == 3:
         copy_pixels(sample.transpose(1, 2, 0), target.transpose(1, 2, 0))
+    elif sample.ndim > 3 and 1 in sample.strides[:-1] and sample.size > 1 << 12:
+        # A clip whose channels have been moved.
+        clip, frames = (np.moveaxis(each, sample.strides.index(1), -1) for each in (sample, target))
+        for at in np.ndindex(clip.shape[:-3]):
+            copy_pixels(clip[at], frames[at])
     else:
         target[...] = sample
 

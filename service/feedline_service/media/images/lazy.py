@@ -3,7 +3,7 @@
 import math
 from collections.abc import Sequence
 from dataclasses import dataclass
-from typing import Any
+from typing import Any, Protocol
 
 import cv2
 import numpy as np
@@ -15,9 +15,18 @@ from feedline_service.media.images.orientation import Window
 from feedline_service.media.images.resize import Resampler, Size
 
 
+class Decodable(Protocol):
+    """A JPEG, or a video's picture."""
+
+    @property
+    def shape(self) -> tuple[int, int, int]: ...
+
+    def decode_window(self, window: Window) -> Array: ...
+
+
 @dataclass(slots=True)
 class _Undecoded:
-    whole: Jpeg
+    whole: Decodable
     part: Window
     may_reduce: bool
 
@@ -34,6 +43,7 @@ class _Undecoded:
 
     def reduced_towards(self, height: int, width: int) -> "_Undecoded":
         """As small as the decoder can make it without going below this size."""
+        assert isinstance(self.whole, Jpeg)
         for scale in SCALES:
             part = self.whole.reduced_window(self.part, scale)
             if part.height >= height and part.width >= width:
@@ -67,9 +77,9 @@ class _Resized:
             copy_pixels(self._from(needed), target)
 
     def calls(self, target: Array, scratch: Array) -> Sequence[NativeCall]:
-        if not isinstance(self.source, _Undecoded):
+        if not (isinstance(self.source, _Undecoded) and (jpeg := _jpeg_of(self))):
             return ()
-        window, (top, left, _, _), jpeg = self._needed_window, self.source.part, self.source.whole
+        window, (top, left, _, _) = self._needed_window, self.source.part
         if math.prod(shape := (window.height, window.width, jpeg.shape[2])) > len(scratch):
             return ()
         needed: Array = np.ndarray(shape, np.uint8, scratch)
@@ -106,8 +116,13 @@ class _Resized:
 Lazy = _Undecoded | _Resized
 
 
-def undecoded(jpeg: Jpeg, *, may_reduce: bool) -> Lazy:
-    return _Undecoded(jpeg, Window(0, 0, *jpeg.shape[:2]), may_reduce)
+def undecoded(whole: Decodable, *, may_reduce: bool = False) -> Lazy:
+    return _Undecoded(whole, Window(0, 0, *whole.shape[:2]), may_reduce)
+
+
+def _jpeg_of(image: Lazy | Array) -> Jpeg | None:
+    source = image.source if isinstance(image, _Resized) else None
+    return source.whole if isinstance(source, _Undecoded) and type(source.whole) is Jpeg else None
 
 
 def cropped(image: Lazy | Array, window: Window) -> Lazy | Array:
@@ -162,8 +177,8 @@ def calls_to_write(image: Lazy | Array, target: Array, scratch: Array) -> Sequen
 
 def note_declined(image: Lazy | Array) -> None:
     """Of its calls. The extension may have read all of the file first, so it is not asked again."""
-    if isinstance(image, _Resized) and isinstance(image.source, _Undecoded):
-        image.source.whole.may_try_regions = False
+    if jpeg := _jpeg_of(image):
+        jpeg.may_try_regions = False
 
 
 def write_into(image: Lazy | Array, target: Array) -> None:

@@ -22,12 +22,14 @@ def choose(
     if library_of(target) == "albumentations" and names:
         if given_type not in (None, "numpy"):
             raise SpecError("Albumentations takes arrays; leave out input_type")
-        chain.image(names[0])
+        _refuse_clip(chain, names[0], "Albumentations")
         if may_add and any(map(to_albumentations.may_move, steps)):
             names = [*names, *moving_with(chain, names[0])]
         chain.notes.implementations.add(version_of("albumentations"))
         inputs = _plain(chain, _with_rows(chain, names))
         return to_albumentations.ToAlbumentations(inputs, "numpy", steps, target)
+    if given_type == "pil" and names and not chain.field(names[0]).role:
+        _refuse_clip(chain, names[0], "Pillow")
     if names and "torchvision" in map(library_of, steps):
         return _for_torchvision(chain, steps, names, given_type, may_add=may_add)
     if library == "transformers" and not given_type:
@@ -40,6 +42,14 @@ def choose(
         if given_type == "pil" or has_three_axes:
             chain.image(names[0])
     return Handover(_plain(chain, names), given_type or "numpy")
+
+
+def _refuse_clip(chain: Chain, name: str, library: str) -> None:
+    if chain.image(name).clip_axes:
+        raise SpecError(
+            f"{name!r} is a clip, and {library} takes one image; use Feedline's ops, "
+            "torchvision.transforms.v2, or a function of the whole clip"
+        )
 
 
 def _for_torchvision(

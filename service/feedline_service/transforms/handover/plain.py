@@ -34,7 +34,7 @@ class Handover:
 
     def result_like(self, name: str, field: Field) -> Field:
         """What is known of an output, from what was known of the field before."""
-        if self.input_type == "numpy" or name not in self.pictures:
+        if self.input_type == "numpy" or name not in self.pictures or field.layout == "cthw":
             return field
         return replace(field, layout="chw" if self.input_type == "tensor" else "hwc")
 
@@ -89,10 +89,12 @@ class Handover:
             return _annotation(own_tensor(value), self.inputs[name], self._size(given))
         if name not in self.pictures:
             return own_tensor(value) if self.input_type == "tensor" else own_copy(value)
-        value = self._hwc(name, value)
         if self.input_type == "pil":
+            value = self._hwc(name, value)
             return Image.fromarray(own_copy(value[..., 0] if value.shape[2:] == (1,) else value))
-        tensor = own_tensor(value.transpose(2, 0, 1) if value.ndim == 3 else value)
+        field = self.inputs[name]
+        is_hwc = field.layout == "hwc" and value.ndim == 3 + field.clip_axes
+        tensor = own_tensor(np.moveaxis(value, -1, -3) if is_hwc else value)
         # Of several plain tensors, torchvision would transform only the first.
         is_alone = len(self.pictures) == 1 and not self.annotations
         return tensor if is_alone else _tv_tensors().Image(tensor)

@@ -44,6 +44,8 @@ def may_move(step: Any) -> bool:
 
 def input_type_for(steps: Sequence[Any], image: Field, *, is_annotated: bool) -> InputType:
     """What a Dataset would give this chain, or arrays if it takes those."""
+    if image.clip_axes:
+        return "tensor"
     names, types = names_of(steps[0]), getattr(steps[0], "_transformed_types", ())
     takes_arrays = names & (_FROM_ARRAYS | _TO_PILLOW) or np.ndarray in types
     # These take every array as HWC. And beside an array, they would take the labels for the image.

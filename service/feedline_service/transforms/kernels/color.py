@@ -99,9 +99,12 @@ def to_nv12(op: ops.ToNv12, chain: Chain) -> None:
     field = colorable(chain, op.field)
     height, width, _ = field.height_width_channels
     rows, stride = color.nv12_layout(height or 0, width or 0)
-    result = Field(ARRAY, "uint8", (rows * stride * 3 // 2 or None,))
+    frames = (field.shape or ())[: field.clip_axes]
+    result = Field(ARRAY, "uint8", (*frames, rows * stride * 3 // 2 or None))
     chain.add_map(op.field, result, _to_nv12, field, chain.limits)
 
 
 def _to_nv12(image: Array, field: Field, limits: Limits) -> Array:
+    if image.ndim > 3:
+        return np.stack([_to_nv12(each, field, limits) for each in image])
     return color.to_nv12(Scene(image, field, limits).rgb)

@@ -20,7 +20,7 @@ def decode(op: ops.Decode, chain: Chain) -> None:
 
 
 def _add_decoding(op: ops.Decode, chain: Chain) -> None:
-    file, notes = chain.require(op.field, _unless_a_file), chain.notes
+    file, notes = chain.require(op.field, unless_a_file), chain.notes
     upright = op.orientation == "apply"
     notes.implementations |= {OPENCV, PILLOW}
     if not upright:
@@ -40,7 +40,7 @@ def _add_decoding(op: ops.Decode, chain: Chain) -> None:
     chain.add(Decode(op.field, op.mode, upright, op.reduced, chain.limits), {op.field: image})
 
 
-def _unless_a_file(field: Field) -> str | None:
+def unless_a_file(field: Field) -> str | None:
     if (field.kind, field.dtype, len(field.shape or ())) in ((BYTES, None, 0), (ARRAY, "uint8", 1)):
         return None
     hint = "pass a file's bytes or its Path" if field.kind is TEXT else "is it decoded already?"

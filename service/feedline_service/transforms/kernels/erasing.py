@@ -15,7 +15,7 @@ from feedline_service.fields.field import Sample
 from feedline_service.fields.padding import check_fill
 from feedline_service.media.images.orientation import Window
 from feedline_service.transforms.chain import Chain, kernel
-from feedline_service.transforms.steps import CHANNEL_AXIS, Arithmetic, OnField, Step
+from feedline_service.transforms.steps import Arithmetic, OnField, Step
 
 _TRIES = 10
 
@@ -23,7 +23,7 @@ _TRIES = 10
 @kernel(ops.RandomErasing)
 def random_erasing(op: ops.RandomErasing, chain: Chain) -> None:
     name, field = op.field, chain.image(op.field)
-    axis, channels = CHANNEL_AXIS[field.layout or "hwc"], field.height_width_channels[2]
+    axis, channels = field.channel_axis, field.height_width_channels[2]
     fill = None if op.value == "random" else fixed(op.value)
     if fill is None and field.dtype and not field.dtype.startswith("float"):
         raise SpecError("value: random is unit noise, so put this op after normalize")
@@ -48,8 +48,8 @@ class Erase(OnField):
     def run(self, sample: Sample, rng: Rng) -> None:
         if (window := self._draw(sample, rng)).height:
             sample[self.field] = image = np.array(sample[self.field])
-            erased = window_of(image, window, CHANNEL_AXIS[self.before[self.field].layout or "hwc"])
-            erased[...] = self._fill(erased.shape, rng)
+            erased = window_of(image, window, self.before[self.field].channel_axis)
+            erased[...] = self._fill(erased.shape[-3:], rng)
 
     def _draw(self, sample: Sample, rng: Rng) -> Window:
         rows, columns = self.before[self.field].size_of(sample[self.field])

@@ -87,6 +87,8 @@ class Choice(Step):
 
 def _either(name: str, first: Field, second: Field) -> Field:
     common: dict[str, Any] = {"shape": common_shape(first.shape, second.shape)}
+    if first.clip_axes != second.clip_axes:
+        raise SpecError(f"{name!r} would be a clip of another form in only some samples")
     for aspect in ("kind", "dtype", "layout", "color", "role"):
         one, other = getattr(first, aspect), getattr(second, aspect)
         if one and other and one != other:

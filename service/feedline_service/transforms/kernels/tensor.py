@@ -6,11 +6,12 @@ import numpy as np
 
 from feedline import ops
 from feedline._errors import SpecError
-from feedline._specs.values import Layout, fixed
+from feedline._specs.values import fixed
 from feedline._wire import finishing
 from feedline._wire.finishing import FinishingStep
+from feedline_service.fields.field import AnyLayout
 from feedline_service.transforms.chain import Chain, kernel
-from feedline_service.transforms.steps import CHANNEL_AXIS, Arithmetic, Transpose
+from feedline_service.transforms.steps import Arithmetic, Transpose
 
 
 @kernel(ops.Normalize)
@@ -20,7 +21,7 @@ def normalize(op: ops.Normalize, chain: Chain) -> None:
 
 def add_normalize(chain: Chain, name: str, mean: tuple[float, ...], std: tuple[float, ...]) -> None:
     field = chain.numbers(name)
-    axis = CHANNEL_AXIS[field.layout or "hwc"]
+    axis = field.channel_axis
     channels = None if field.shape is None else field.shape[axis] if field.shape else 1
     finishing.check_normalize(mean, std, field.dtype, channels)
     step = {"op": "normalize", "mean": mean, "std": std, "axis": axis}
@@ -32,7 +33,7 @@ def hwc_to_chw(op: ops.HwcToChw, chain: Chain) -> None:
     add_transpose(chain, op.field, "chw")
 
 
-def add_transpose(chain: Chain, name: str, layout: Layout) -> None:
+def add_transpose(chain: Chain, name: str, layout: AnyLayout) -> None:
     field = chain.image(name)
     if field.layout == layout:
         raise SpecError(f"{name!r} is CHW already, after to_tensor or another such op; drop one")

@@ -15,7 +15,7 @@ from feedline._specs.op import Op
 from feedline._specs.user_bases import UserOp
 from feedline_service.core import user_code
 from feedline_service.core.rng import Rng
-from feedline_service.fields.field import OPEN, Field, Fields, Sample
+from feedline_service.fields.field import OPEN, Field, Fields, Sample, default_image
 from feedline_service.fields.kind import kind_of
 from feedline_service.fields.kinds.nested import DICT, Nested
 from feedline_service.fields.trial import Trial
@@ -49,7 +49,7 @@ def subclass_of_an_op(op: Op, chain: Chain) -> None:
 
 
 def _inputs(chain: Chain, given: Sequence[str] | None) -> list[str]:
-    alone = list(chain.fields) if len(chain.fields) == 1 else ["image"]
+    alone = list(chain.fields) if len(chain.fields) == 1 else [default_image(chain.fields)]
     return list(alone if given is None else given)
 
 

@@ -1,0 +1,41 @@
+"""Leaves long videos where they are stored, if all that a chain does with them is to take clips."""
+
+from collections.abc import Sequence
+from dataclasses import replace
+
+from feedline_service.fields.field import Fields
+from feedline_service.storage.site import Site
+from feedline_service.transforms.kernels.flow import Choice, Copy
+from feedline_service.transforms.steps import Drop, Rename, Step
+from feedline_service.transforms.video_steps import DecodeVideo
+
+# A shorter one is read whole: in one request, while earlier samples are being decoded.
+_SHORT_VIDEO_BYTES = 2 << 20
+
+
+def leaving_videos(site: Site, fields: Fields, steps: Sequence[Step]) -> Site:
+    unread = frozenset(name for name in fields if _takers(name, steps) - {Drop} == {DecodeVideo})
+    return replace(site, unread=unread, unread_above=_SHORT_VIDEO_BYTES) if unread else site
+
+
+def _takers(name: str, steps: Sequence[Step]) -> set[type[Step] | None]:
+    """Those that may be the first to get a field's value. None stands for any other."""
+    for place, step in enumerate(steps):
+        rest = steps[place + 1 :]
+        match step:
+            case _ if name not in step.touches | step.needs:
+                continue
+            case DecodeVideo(field) if field == name:
+                return {DecodeVideo}
+            case Drop():
+                return {Drop}
+            case Rename(former_names):
+                ways = [(new, rest) for new, old in former_names.items() if old == name]
+            case Copy(field, copies) if field == name:
+                ways = [(copy, rest) for copy in copies]
+            case Choice(branches):
+                ways = [(name, [*branch, *rest]) for branch in branches]
+            case _:
+                break
+        return {taker for way in ways for taker in _takers(*way)}
+    return {None}

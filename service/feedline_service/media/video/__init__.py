@@ -1,0 +1,1 @@
+"""Exact frames from video files. PyAV is imported only once a file is opened."""

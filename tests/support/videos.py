@@ -1,0 +1,66 @@
+"""Videos that the tests encode, and what PyAV gives when it plainly decodes all of one."""
+
+from fractions import Fraction
+
+import av
+import numpy as np
+
+TICK = Fraction(1, 1000)
+X264 = {"x264-params": "keyint=12:bframes=2:b-adapt=0:scenecut=0"}
+
+
+def scenes(frames, size, seed=0):
+    """Waves that drift, so that frames refer to each other and no two are alike."""
+    rows, columns = np.mgrid[: size[0], : size[1]]
+    for n in range(frames):
+        phases = [columns / 5 + n / 3 + seed, rows / 4 - n / 5, (rows + columns) / 7 + n / 7]
+        yield (128 + 100 * np.sin(np.stack(phases, axis=-1))).astype(np.uint8)
+
+
+def write_video(
+    path,
+    frames=30,
+    size=(48, 64),
+    *,
+    codec="libx264",
+    options=None,
+    rate=10,
+    ticks=None,
+    pixels="yuv420p",
+    seed=0,
+    muxing=None,
+    prepare=lambda stream: None,
+):
+    """`ticks` are the frames' times in milliseconds. Those below zero make an edit list."""
+    path.parent.mkdir(parents=True, exist_ok=True)
+    with av.open(str(path), "w", options=muxing) as container:
+        options = options or (X264 if codec == "libx264" else {})
+        stream = container.add_stream(codec, rate, options)
+        (stream.height, stream.width), stream.pix_fmt = size, pixels
+        stream.codec_context.thread_count = 1
+        if ticks is not None:
+            stream.codec_context.time_base = TICK
+        prepare(stream)
+        for n, scene in enumerate(scenes(frames if ticks is None else len(ticks), size, seed)):
+            frame = av.VideoFrame.from_ndarray(scene)
+            frame.pts, frame.time_base = (
+                (n, 1 / Fraction(rate)) if ticks is None else (ticks[n], TICK)
+            )
+            container.mux(stream.encode(frame))
+        container.mux(stream.encode())
+    return path
+
+
+def plain_frames(path):
+    with av.open(str(path), metadata_errors="ignore") as container:
+        yield from container.decode(container.streams.best("video"))
+
+
+def decoded(path):
+    """uint8 [N, H, W, 3], upright."""
+    return np.stack(
+        [
+            np.rot90(frame.to_ndarray(format="rgb24", threads=1), frame.rotation // 90)
+            for frame in plain_frames(path)
+        ]
+    )
