@@ -6,7 +6,8 @@ import av
 import numpy as np
 
 TICK = Fraction(1, 1000)
-X264 = {"x264-params": "keyint=12:bframes=2:b-adapt=0:scenecut=0"}
+# With its macroblock tree, x264 does not always give the same bytes for the same frames.
+X264 = {"x264-params": "keyint=12:bframes=2:b-adapt=0:scenecut=0:mbtree=0"}
 
 
 def scenes(frames, size, seed=0):
@@ -64,3 +65,20 @@ def decoded(path):
             for frame in plain_frames(path)
         ]
     )
+
+
+def remux(sources, path, change=lambda number, packet: packet, muxing=None):
+    """The packets of these files in a row. `change` may alter one, or give None to drop it."""
+    with av.open(str(path), "w", options=muxing) as target:
+        stream, number, shift = None, 0, 0
+        for source in sources:
+            with av.open(str(source)) as container:
+                video = container.streams.video[0]
+                stream = stream or target.add_stream_from_template(video)
+                for packet in container.demux(video):
+                    if packet.size:
+                        packet.pts, packet.dts = packet.pts + shift, packet.dts + shift
+                        packet.stream, number = stream, number + 1
+                        target.mux(change(number - 1, packet) or [])
+                shift += video.duration or 0
+    return path

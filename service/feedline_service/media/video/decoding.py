@@ -44,7 +44,7 @@ def _by_seeking(file: File, table: FrameTable, run: Array, limits: Limits) -> _F
     if not table.stream.can_seek:
         return None
     packets, starts = table.frames["packet"][run], table.packets["start"]
-    start, stop = int(starts[packets].min()), int(packets.max()) + 1
+    start, stop = max(int(starts[packets].min()), 0), int(packets.max()) + 1
     is_needed = ~table.packets["spare"][start:stop]
     is_needed[packets - start] = is_needed[0] = True
     # If the short way fails, neither that key frame nor the skipping may be to blame next time.

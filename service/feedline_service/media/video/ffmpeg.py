@@ -53,7 +53,7 @@ def opened(file: File, limits: Limits) -> Iterator[Any]:
             if stream is None or stream.disposition & av.stream.Disposition.attached_pic:
                 raise BadSampleError("it has no video")
             if (decoder := stream.codec_context) is None:
-                raise BadSampleError("this FFmpeg has no decoder for its video")
+                raise BadSampleError("it is cut short, or in a codec that FFmpeg cannot decode")
             for other in container.streams:
                 if other is not stream:
                     other.discard = av.stream.Discard.all

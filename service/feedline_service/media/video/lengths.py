@@ -20,14 +20,24 @@ def check_length(frames: int, seconds: float, limits: Limits) -> None:
             )
 
 
-def check_whole(file: File, stream: Any, packets: int) -> None:
-    """FFmpeg stops in silence where a file does. `packets` is how many it has given."""
+def check_header(file: File, stream: Any, limits: Limits) -> None:
     if (declared := _declared_bytes(read_part(file, 0, _HEAD_BYTES))) > len(file):
         raise BadSampleError(f"the video is cut short, at {len(file):,} of {declared:,} bytes")
-    if "mp4" in stream.container.format.name and packets < len(entries := stream.index_entries):
+    limits.check_pixels(stream.codec_context.height, stream.codec_context.width)
+    if _lists_its_frames(stream):  # Other headers may hold any number in place of a length.
+        check_length(stream.frames, float((stream.duration or 0) * stream.time_base), limits)
+
+
+def check_whole(stream: Any, packets: int) -> None:
+    """FFmpeg stops in silence where a file does. `packets` is how many it has given."""
+    if _lists_its_frames(stream) and packets < len(entries := stream.index_entries):
         listed = sum(entry.size > 0 for entry in entries)
         if packets < listed:
             raise BadSampleError(f"the video is cut short, at {packets:,} of {listed:,} frames")
+
+
+def _lists_its_frames(stream: Any) -> bool:
+    return "mp4" in stream.container.format.name
 
 
 def _declared_bytes(head: bytes) -> int:

@@ -94,7 +94,8 @@ def _by_time(op: DecodeVideo, span: Span, steps: Array, rng: Rng) -> Array:
     if op.short == "error" and moments.max() >= length and op.frames:
         raise _too_short(f"{length:g} s", f"more than {moments.max() - slack:.3f} s")
     moments = moments % length if op.short == "loop" else moments
-    return np.searchsorted(times - times[0], moments, side="right") - 1
+    places: Array = np.searchsorted(times - times[0], moments, side="right")
+    return places - 1
 
 
 def _starts(op: DecodeVideo, span: Span, fitting: int, rng: Rng) -> Array:

@@ -12,10 +12,10 @@ from feedline_service.media.video.ffmpeg import implementation
 _VERSION = 1
 _LENGTH_BYTES = 4
 PACKET = np.dtype(
-    [("position", "<i8"), ("size", "<u4"), ("checksum", "<u4"), ("start", "<u4"), ("spare", "?")]
+    [("position", "<i8"), ("size", "<u4"), ("checksum", "<u4"), ("start", "<i4"), ("spare", "?")]
 )
-"""In the order of decoding. `start` is the packet from which decoding leads to this one's picture.
-No other picture refers to a `spare` one."""
+"""In the order of decoding. `start` is the packet from which decoding leads to this one's picture,
+or -1 before any key frame. No other picture refers to a `spare` one."""
 FRAME = np.dtype([("time", "<f8"), ("packet", "<u4"), ("checksum", "<u4")])
 """In the order of showing."""
 
