@@ -4,6 +4,7 @@
 # ruff: noqa: I001
 from feedline._specs.sources.files import Arrays
 from feedline._specs.sources.composite import Balanced
+from feedline._specs.sources.clips import Clips
 from feedline._specs.sources.annotated import Coco
 from feedline._specs.sources.composite import Concat
 from feedline._specs.sources.columnar import Csv
@@ -22,6 +23,7 @@ from feedline._specs.sources.composite import Split
 from feedline._specs.sources.files import TFRecord
 from feedline._specs.sources.files import Text
 from feedline._specs.sources.packed import Tokens
+from feedline._specs.sources.files import VideoFolder
 from feedline._specs.sources.annotated import Voc
 from feedline._specs.sources.columnar import WebDataset
 from feedline._specs.sources.annotated import Yolo
@@ -29,6 +31,7 @@ from feedline._specs.sources.annotated import Yolo
 __all__ = [
     "Arrays",
     "Balanced",
+    "Clips",
     "Coco",
     "Concat",
     "Csv",
@@ -47,6 +50,7 @@ __all__ = [
     "TFRecord",
     "Text",
     "Tokens",
+    "VideoFolder",
     "Voc",
     "WebDataset",
     "Yolo",

@@ -18,6 +18,7 @@ from support.records import ofrecord, tfrecord
 from support.scans import read_all, reader_of
 from support.tiers import needs_gather_extension
 from support.tokens import write_tokenizer
+from support.videos import write_video
 
 
 @pytest.fixture(scope="module")
@@ -28,6 +29,7 @@ def mounts(tmp_path_factory):
         write(top / name, name)
     write_coco(top / "coco", 1, lambda document: document["images"][0].update(file_name="x.png"))
     next((top / "coco/images").iterdir()).rename(top / "coco/images/x.png")
+    write_video(top / "videos/run/0.mp4", 20, (16, 16))
     write_doc_files(top)
     write_voc(top / "voc", "a", [("dog", 1, 1, 9, 9)])
     for part in "ab":
@@ -56,6 +58,7 @@ CASES = [
     (photos, PHOTOS),
     (lambda top: sources.ImageFolder(f"{top}/photos/"), PHOTOS),
     (lambda top: sources.Coco(top / "coco/images", top / "coco/instances.json"), ["x.png"]),
+    (lambda top: sources.VideoFolder(top / "videos"), ["run/0.mp4"]),
     (lambda top: sources.Voc(top / "voc"), ["JPEGImages/a.jpg"]),
     (lambda top: sources.Tokens(top / "x.npy", 1), ["row 0", "row 1"]),
     (lambda top: sources.Yolo(top / "pets/data.yaml"), [f"images/train/{n}" for n in NUMBERED]),
@@ -119,6 +122,12 @@ def test_a_members_names_are_a_field_like_any_other(mounts):
     some = sources.Filter(lines, {"name": {"contains": "b/"}})
     packed = sources.Packed(some, mounts[0] / "tokenizer.json", 64, None)
     assert reader_of(packed).index.summary.about["packed"]["documents"] == 1
+
+
+def test_a_window_is_named_after_its_video(mounts):
+    for top in mounts:
+        samples = read_all(sources.Clips(sources.VideoFolder(top / "videos"), 1, name_field="name"))
+        assert [each["name"] for each in samples] == ["run/0.mp4, 0 to 1 s", "run/0.mp4, 1 to 2 s"]
 
 
 def test_names_replace_no_field(mounts):

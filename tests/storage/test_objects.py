@@ -44,6 +44,7 @@ SOURCES = {
     "yolo": sources.Yolo("pets/data.yaml", masks=True),
     "paired": sources.Paired("cityscapes", {"a": "images/**/*_left.png", "b": "captions/**/*.txt"}),
     "metadata": sources.ImageFolder("posters/train", metadata=True),
+    "videos": sources.VideoFolder("lectures"),
     "tokens": sources.Tokens("token-files/a", 4),
     "mix": sources.Mix(
         [
@@ -76,6 +77,7 @@ def files(tmp_path_factory, photos):
     write_megatron(folder / "token-files/a", [range(9), range(30)])
     write_coco(folder / "coco")
     folders.write_doc_files(folder)
+    write(folder / "lectures/a/0.mp4", "its bytes")
     write_voc(folder / "voc", "a", [("dog", 1, 1, 9, 9)])
     return folder
 

@@ -11,12 +11,15 @@ from feedline_service.storage.roots import Roots
 from feedline_service.storage.site import Site
 
 
-def reader_of(source, skips=False, roots=("/",), **limits):
+def indexed(source, folder, skips=False, roots=("/",), **limits):
+    """Its reader, with the index in `folder`."""
     site = Site(Roots.of(roots), Limits(**limits))
+    return index_source(source, Scan(site, IndexWriter(folder), lambda _: None, skips=skips))[0]
+
+
+def reader_of(source, skips=False, roots=("/",), **limits):
     with tempfile.TemporaryDirectory() as folder:
-        return index_source(
-            source, Scan(site, IndexWriter(Path(folder)), lambda _: None, skips=skips)
-        )[0]
+        return indexed(source, Path(folder), skips, roots, **limits)
 
 
 def read_all(source, **limits):

@@ -15,6 +15,7 @@ from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.kinds.excerpts import EXCERPT
 from feedline_service.fields.kinds.nested import Nested
 from feedline_service.sources.reader import Reader
 
@@ -50,6 +51,11 @@ class FieldValues:
         fields = self.reader.index.summary.fields
         if name not in fields:
             raise SpecError(f"the source has no field {name!r}; {suggest(name, fields)}")
+        if fields[name].kind is EXCERPT:
+            raise SpecError(
+                f"{name!r} is a stretch of a video, which has no value to judge by; "
+                "put this source inside clips"
+            )
         return fields[name]
 
     def chunks(self, name: str, wanted: Array) -> Iterator[tuple[Array, Array]]:

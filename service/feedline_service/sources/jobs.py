@@ -3,7 +3,7 @@
 import time
 from abc import ABC, abstractmethod
 from collections.abc import Iterable, Iterator, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import KW_ONLY, dataclass, replace
 from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
@@ -56,6 +56,9 @@ class SampleJob(ABC, Generic[T]):
     """The source's index."""
     site: Site
     chain: Lowered | None
+    _: KW_ONLY
+    prefix: str = ""
+    """Of the index's files, if the source is a member of another."""
 
     @abstractmethod
     def take(self, sample: Sample) -> Any:
@@ -73,7 +76,7 @@ class SampleJob(ABC, Generic[T]):
     @cached_property
     def _whole(self) -> Reader[Any]:
         site = replace(self.site, roots=ReadAhead(self.site.roots.folders))
-        return open_source(self.source, Index(self.folder), site)
+        return open_source(self.source, Index(self.folder, self.prefix), site)
 
     @cached_property
     def leaves(self) -> list[Reader[Any]]:

@@ -7,7 +7,7 @@ from feedline import ops
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.source import Source
 from feedline._specs.sources.composite import Joined, Wrapper
-from feedline.sources import Balanced, Concat, Csv, Filter, Jsonl, Packed, Parquet, Split
+from feedline.sources import Balanced, Clips, Concat, Csv, Filter, Jsonl, Packed, Parquet, Split
 from feedline_service.sources.columnar.columns import WHOLE_RECORD
 
 _BARE = FieldSpec()
@@ -50,4 +50,6 @@ def _judged_by(source: Wrapper) -> list[str]:
         return list(source.where)
     if isinstance(source, Split):
         return list(filter(None, (source.stratify, source.together)))
+    if isinstance(source, Clips):
+        return list(filter(None, (source.field, source.start_field, source.end_field)))
     return [source.field] if isinstance(source, Balanced) else []

@@ -275,6 +275,11 @@ def open_source(source: Source, index: Index, site: Site) -> Reader[Any]:
     return cast(Reader[Any], WithNames(reader, name)) if (name := source.name_field) else reader
 
 
+def reopened(reader: Reader[Any], site: Site) -> Reader[Any]:
+    """Its own `index` will not do for that, since it may have gained a field of names."""
+    return open_source(reader.source, Index(reader.index.folder, reader.index.prefix), site)
+
+
 def reader_class(source: Source) -> type[Reader[Any]]:
     import_all("feedline_service.sources")
     if not (found := [_READERS[base] for base in type(source).__mro__ if base in _READERS]):

@@ -21,6 +21,7 @@ from feedline_service.sources.names import Name
 from feedline_service.sources.reader import Reader, Scan, SourceT, StoredFile
 from feedline_service.storage import compression
 from feedline_service.storage.checksums import IndexedFile, Summing, checksum_of
+from feedline_service.storage.extents import IndexArray, Part, StoredExtent
 from feedline_service.storage.finding import find_files, named_outright
 from feedline_service.storage.index import Index, Summary
 from feedline_service.storage.layouts import FoundFile, partition_keys
@@ -189,6 +190,7 @@ class SpanReader:
         self._firsts = [file["first"] for file in self._files]
         self._real_path = cache(site.roots.locate)
         self._in_place: dict[int, IndexedFile] = {}
+        self._spool = IndexArray(index, "spool")
 
     def read(self, sample_id: int) -> bytes:
         offsets, lengths = self._index["offsets"], self._index["lengths"]
@@ -196,14 +198,24 @@ class SpanReader:
 
     def read_at(self, sample_id: int, offset: int, length: int) -> bytes:
         """Any part of the file that the sample is in."""
+        holder, start = self._holder_of(sample_id)
+        return holder.read(start + offset, length)
+
+    def part_at(self, sample_id: int, offset: int, length: int) -> Part:
+        """What `read_at` would read."""
+        holder, start = self._holder_of(sample_id)
+        return Part(holder, start + offset, length)
+
+    def _holder_of(self, sample_id: int) -> tuple[StoredExtent, int]:
+        """What holds the plain bytes of the sample's file, and where in that they start."""
         file = self._file_of(sample_id)
         if (start := file["spooled_at"]) is not None:
-            return self._index["spool"][start + offset : start + offset + length].tobytes()
-        if not (in_place := self._in_place.get(first := file["first"])):
+            return self._spool, start
+        if (in_place := self._in_place.get(first := file["first"])) is None:
             in_place = self._in_place[first] = IndexedFile(
                 self._roots, file["path"], file["size"], self._index, file.get("sums")
             )
-        return in_place.read(offset, length)
+        return in_place, 0
 
     def stamp(self, sample_id: int) -> int | None:
         file = self._file_of(sample_id)

@@ -15,6 +15,7 @@ import numpy as np
 
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import ChangedDataError
+from feedline_service.storage.extents import WholeFile
 from feedline_service.storage.index import Index, IndexWriter
 from feedline_service.storage.roots import Roots
 
@@ -76,13 +77,13 @@ def checksum_of(index: IndexWriter) -> str | None:
     return index.digest_of(_SUMS) if index.size_of(_SUMS) else None
 
 
-class IndexedFile:
+class IndexedFile(WholeFile):
     """A file that is read where it lies. An index from before sums knows only its size."""
 
     def __init__(
         self, roots: Roots, path: str, size: int, index: Index, stored_at: list[int] | None
     ) -> None:
-        self.roots, self.path, self.size = roots, roots.locate(path), size
+        super().__init__(roots, roots.locate(path), size)
         self._sums: Array | None = index[_SUMS][slice(*stored_at)] if stored_at else None
 
     @property

@@ -121,8 +121,8 @@ class IndexWriter:
     def digest_of(self, *names: str) -> str:
         return digest([self._hashes[name].hexdigest() for name in names])
 
-    def digest_of_all(self) -> str:
-        return self.digest_of(*sorted(self._hashes))
+    def digest_of_all(self, less: Iterable[str] = ()) -> str:
+        return self.digest_of(*sorted(self._hashes.keys() - less))
 
     def finish(self, summary: Summary) -> str:
         """Makes the folder durable, and returns the name that its content gives it."""
@@ -159,7 +159,7 @@ class IndexWriter:
 
 class Index:
     def __init__(self, folder: Path, prefix: str = "") -> None:
-        self.folder, self._prefix = folder, prefix
+        self.folder, self.prefix = folder, prefix
         _, stored = _summary_in(folder, prefix)
         self._arrays = {
             name: _mapped(folder / f"{prefix}{name}.bin", dtype)
@@ -177,16 +177,21 @@ class Index:
     def hash_of(self, name: str, start: int, stop: int) -> str:
         """Of part of an array. It is read, and not mapped, so that no memory stays taken."""
         width = self._arrays[name].itemsize
-        with (self.folder / f"{self._prefix}{name}.bin").open("rb") as file:
+        with (self.folder / f"{self.prefix}{name}.bin").open("rb") as file:
             file.seek(start * width)
             return _hashed(file, (stop - start) * width, xxhash.xxh3_128()).hexdigest()
 
     def member(self, number: int) -> "Index":
-        return Index(self.folder, f"{self._prefix}{number}.")
+        return Index(self.folder, f"{self.prefix}{number}.")
 
     def blob(self, name: str, row: int) -> bytes:
         ends = self._arrays[f"{name}.ends"]
         return self._arrays[name][ends[row - 1] if row else 0 : ends[row]].tobytes()
+
+    def view(self, name: str, row: int) -> memoryview:
+        """A blob where it lies, for one that is large."""
+        ends = self._arrays[f"{name}.ends"]
+        return self._arrays[name][ends[row - 1] if row else 0 : ends[row]].data
 
 
 def name_by_content(folder: Path, prefix: str = "") -> str:

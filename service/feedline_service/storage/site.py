@@ -3,6 +3,7 @@
 from dataclasses import dataclass, field
 
 from feedline_service.core.edition import Edition
+from feedline_service.core.extents import Extent, File
 from feedline_service.core.limits import Limits
 from feedline_service.storage.finding import locate
 from feedline_service.storage.roots import Roots, reading
@@ -15,6 +16,15 @@ class Site:
     edition: Edition = field(default_factory=Edition)
     unread: frozenset[str] = frozenset()
     """The fields whose files a reader should leave where they are, and give as `Extent`s."""
+    unread_above: int = -1
+    """Files of no more bytes than this are read all the same."""
+
+    def leaves_unread(self, name: str, size: int) -> bool:
+        return name in self.unread and size > self.unread_above
+
+    def file_for(self, name: str, stored: Extent) -> File:
+        """What a reader gives for a field that holds this file."""
+        return stored if self.leaves_unread(name, len(stored)) else bytes(stored)
 
     def read_file(self, path: str) -> bytes:
         """A whole file that a spec names."""

@@ -184,7 +184,7 @@ class Split(Wrapper, name="split"):
         for part, portion in self._portions().items():
             if portion >= 1:
                 raise misplaced(f"{alone}, so it takes a fraction and not a number", (part,))
-        for inner in _within(self):
+        for inner in within(self):
             if isinstance(inner, Split) and (inner.by, inner.seed) == (self.by, self.seed):
                 raise misplaced(
                     "a split by name within this one has the same seed, so the parts would have "
@@ -194,10 +194,10 @@ class Split(Wrapper, name="split"):
         return self
 
 
-def _within(source: Source) -> Iterator[Source]:
+def within(source: Source) -> Iterator[Source]:
     for member in source._members().values() if isinstance(source, Composite) else ():
         yield member
-        yield from _within(member)
+        yield from within(member)
 
 
 class Balanced(Wrapper, name="balanced"):

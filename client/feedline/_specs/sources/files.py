@@ -14,14 +14,8 @@ _Label = Annotated[int, Field(ge=-MAX_COUNT, le=MAX_COUNT)]
 ClassIndexing = Annotated[dict[str, _Label] | None, AfterValidator(lambda v: v or None)]
 
 
-class ImageFolder(Source, name="image_folder"):
-    """A folder of class folders (`image`, `label`), or a flat folder of images (`image`).
-
-    Labels are int64 and count the class folders in sorted order, as torchvision's do.
-    `class_indexing` maps names to labels instead, and leaves out the other folders. It may name
-    classes that have no folder. With `metadata`, the samples are the rows of Hugging Face's
-    `metadata.jsonl` or `metadata.csv`, whose columns `fields` can pick and type.
-    """
+class MediaFolder(Source):
+    """Files that are one sample each, by class folders or by a metadata file."""
 
     # YAML reads a class folder named 7 as a number.
     model_config = ConfigDict(coerce_numbers_to_str=True)
@@ -36,6 +30,24 @@ class ImageFolder(Source, name="image_folder"):
         if self.fields and not self.metadata:
             raise ValueError("fields picks the columns of a metadata file; add metadata: true")
         return self
+
+
+class ImageFolder(MediaFolder, name="image_folder"):
+    """A folder of class folders (`image`, `label`), or a flat folder of images (`image`).
+
+    Labels are int64 and count the class folders in sorted order, as torchvision's do.
+    `class_indexing` maps names to labels instead, and leaves out the other folders. It may name
+    classes that have no folder. With `metadata`, the samples are the rows of Hugging Face's
+    `metadata.jsonl` or `metadata.csv`, whose columns `fields` can pick and type.
+    """
+
+
+class VideoFolder(MediaFolder, name="video_folder"):
+    """A folder of class folders (`video`, `label`), or a flat folder of videos (`video`).
+
+    `video` is the file, for `decode_video`. Indexing opens none. Labels, `class_indexing`,
+    `metadata` and `fields` are as for `image_folder`.
+    """
 
 
 class Paired(Source, name="paired"):

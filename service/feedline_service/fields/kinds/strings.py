@@ -10,6 +10,7 @@ import numpy as np
 from feedline._specs.field_spec import FieldSpec
 from feedline._wire.payload import Column
 from feedline._wire.tensors import Array
+from feedline_service.core.extents import Extent, File
 from feedline_service.fields.collation import Collation, joined
 from feedline_service.fields.field import Field, SizedFile
 from feedline_service.fields.kind import Kind, Place
@@ -82,7 +83,10 @@ class Bytes(_Strings):
     name = "bytes"
 
     def holds(self, value: Any) -> bool:
-        return isinstance(value[0] if type(value) is list and value else value, bytes)
+        return isinstance(value[0] if type(value) is list and value else value, File)
+
+    def conform(self, value: Any, spec: FieldSpec) -> Any:
+        return super().conform(bytes(value) if isinstance(value, Extent) else value, spec)
 
     def _string(self, data: memoryview, size: list[int] | None) -> bytes:
         return SizedFile.of(data, *size) if size else bytes(data)
@@ -101,8 +105,10 @@ def _listed(value: Any) -> list[Any]:
     return value if isinstance(value, list) else [value]
 
 
-def _encoded(string: str | bytes, errors: str = "strict") -> bytes:
-    return string.encode(errors=errors) if isinstance(string, str) else string
+def _encoded(string: str | File, errors: str = "strict") -> bytes:
+    if isinstance(string, str):
+        return string.encode(errors=errors)
+    return string if isinstance(string, bytes) else bytes(string)
 
 
 def _as_numbers(strings: list[Any], spec: FieldSpec) -> Array:

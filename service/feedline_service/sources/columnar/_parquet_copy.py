@@ -82,6 +82,12 @@ class Copier:
                 for key, file in islice(choice.late.items(), _MOST_NAMED)
             ]
         warnings += [_about_classless(c, n) for c in columns if (n := self._classless[c.how[0]])]
+        warnings += [
+            f"the column {key!r} holds no file's bytes; if it names its files by path, write "
+            f"fields: {{{key}: {{key: {key}.path, dtype: file}}}}"
+            for key in ([c.key for c in columns] if self._source.fields else choice.leaves)
+            if f"{key}.path" in choice.leaves and not self._usable[key]
+        ]
         unused = {c.how[0] for c in choice.columns if c.key in choice.added and c not in columns}
         gaps = [name for c in columns if self._scan.index.size_of(name := f"{c.how[0]}.gaps")]
         # Of the values, whether they are kept in the index or read in place.

@@ -12,6 +12,7 @@ from feedline._errors import SpecError
 from feedline._specs.explain import suggest
 from feedline._specs.field_spec import FieldSpec
 from feedline_service.core.digests import digest
+from feedline_service.core.extents import Extent
 from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
@@ -28,7 +29,7 @@ TEXTS = Field(TEXT, shape=(None,))
 """The one type that may hold nulls, as the contents of a chat's messages do."""
 WHOLE_RECORD = "feedline.record"
 """The key under which a table gives all of a row, as JSON text."""
-_PLAIN_TYPES: dict[Kind | None, type] = {TEXT: str, BYTES: bytes}
+_PLAIN_TYPES: dict[Kind | None, tuple[type, ...]] = {TEXT: (str,), BYTES: (bytes, Extent)}
 _READS_AT_ONCE, _VALUES_AT_ONCE = 32, 1024
 
 
@@ -161,7 +162,7 @@ class ColumnReader(SpannedReader[SourceT]):
     def _read(self, sample_id: int, columns: list[Column]) -> Sample:
         sample = {}
         for (name, _, field, _), value in zip(columns, self.meant(sample_id, columns), strict=True):
-            is_plain = not field.shape and type(value) is _PLAIN_TYPES.get(field.kind)
+            is_plain = not field.shape and isinstance(value, _PLAIN_TYPES.get(field.kind, ()))
             if is_plain or type(value) is Items:  # A reader that gives Items has checked them.
                 sample[name] = value
             elif is_blank(value) and field.shape and not field.shape[0]:

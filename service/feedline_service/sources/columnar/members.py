@@ -26,6 +26,7 @@ from feedline_service.sources.reader import Scan
 from feedline_service.sources.text.lines import decoded
 from feedline_service.storage.compression import DAMAGE, is_zstd, zstd
 from feedline_service.storage.roots import printable
+from feedline_service.storage.site import Site
 
 SAMPLE_KEY = "__key__"
 _FORMS = {
@@ -50,6 +51,11 @@ def unpacked(data: bytes, limits: Limits) -> bytes:
     if excess := limits.excess("max_record_bytes", len(data)):
         raise BadSampleError(f"the {kind} data unpacks to {excess}")
     return data
+
+
+def stays_unread(column: Column, size: int, is_packed: bool, site: Site) -> bool:
+    """Only a member that is given just as it is stored can."""
+    return site.leaves_unread(column.name, size) and column.how[1] == "bytes" and not is_packed
 
 
 class SampleMembers:

@@ -19,10 +19,12 @@ from feedline_service.sources.columnar.members import (
     MemberSurvey,
     SampleMembers,
     form_of,
+    stays_unread,
     unpacked,
 )
 from feedline_service.sources.names import Name
 from feedline_service.sources.reader import Scan, placed_at
+from feedline_service.storage.extents import WholeFile
 from feedline_service.storage.finding import locate, size_of
 from feedline_service.storage.index import Summary
 from feedline_service.storage.pairing import File, Pairing
@@ -86,11 +88,14 @@ class PairedReader(ColumnReader[Paired], reads=Paired):
                 yield self.index.blob("keys", sample_id).decode()
                 continue
             name = self._file(column.name, sample_id)
+            size = self.index[f"{self._arrays[column.name]}.sizes"].item(sample_id)
+            stored = WholeFile(self.site.roots, joined(self._top, name), size)
+            if stays_unread(column, size, is_packed := name.lower().endswith(".gz"), self.site):
+                yield stored
+                continue
             try:
                 if name not in files:
-                    size = self.index[f"{self._arrays[column.name]}.sizes"].item(sample_id)
-                    data = self.site.roots.read(joined(self._top, name), size)
-                    is_packed = name.lower().endswith(".gz")
+                    data = bytes(stored)
                     files[name] = unpacked(data, self.site.limits) if is_packed else data
                 yield parsing.value(column, name, files[name])
             except (BadSampleError, ChangedDataError) as error:

@@ -18,6 +18,7 @@ from feedline_service.sources.columnar.resolving import Resolver, TableReader
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import scan_spans
 from feedline_service.sources.text.lines import decoded
+from feedline_service.storage.extents import IndexArray, Part
 from feedline_service.storage.index import Summary
 from feedline_service.storage.layouts import PARQUET_EXTENSIONS
 
@@ -62,11 +63,13 @@ class ParquetReader(TableReader[Parquet], reads=Parquet):
                 yield np.array(self.index[name][sample_id])
             elif kind == "text":
                 yield decoded(self.index.blob(name, sample_id))
-            elif (offset := self.index[f"{name}.offsets"].item(sample_id)) < 0:
-                yield self.index.blob(name, sample_id)
             else:
-                size = self.index[f"{name}.sizes"].item(sample_id)
-                yield self.spans.read_at(sample_id, offset, size)
+                yield self.site.file_for(column.name, self._stored(sample_id, name))
+
+    def _stored(self, sample_id: int, name: str) -> Part:
+        if (offset := self.index[f"{name}.offsets"].item(sample_id)) < 0:
+            return IndexArray(self.index, name).blob(sample_id)
+        return self.spans.part_at(sample_id, offset, self.index[f"{name}.sizes"].item(sample_id))
 
     def _with_gaps(self, sample_id: int, name: str) -> Items:
         """A list of texts of which some are null. Empty if the row is null in any other way."""

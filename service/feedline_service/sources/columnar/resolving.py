@@ -32,6 +32,7 @@ from feedline_service.sources.columnar.file_columns import (
 from feedline_service.sources.composite.joining import label_field
 from feedline_service.sources.names import Name
 from feedline_service.sources.reader import Scan
+from feedline_service.storage.extents import WholeFile
 from feedline_service.storage.finding import locate
 from feedline_service.storage.index import Index, Summary
 from feedline_service.storage.roots import is_remote, joined, printable
@@ -194,11 +195,11 @@ class TableReader(ColumnReader[TablesT]):
         for column, value in zip(columns, values, strict=True):
             try:
                 meaning = self.meanings.get(column.name)
-                yield self._resolve(sample_id, value, meaning, column.field) if meaning else value
+                yield self._resolve(sample_id, value, meaning, column) if meaning else value
             except BadSampleError as error:
                 raise BadSampleError(f"the column {column.key!r} {error}") from None
 
-    def _resolve(self, sample_id: int, value: Any, meaning: Meaning, field: Field) -> Any:
+    def _resolve(self, sample_id: int, value: Any, meaning: Meaning, column: Column) -> Any:
         if meaning.form == "file":
             if not (path := self.index.blob(meaning.detail, sample_id).decode()):
                 raise BadSampleError("is empty" if isinstance(value, str) else "is not one path")
@@ -206,8 +207,9 @@ class TableReader(ColumnReader[TablesT]):
                 raise BadSampleError(
                     f"names {path!r}, which was no file when the table was indexed"
                 )
-            return self.site.roots.read(self._located(sample_id, path), size)
-        if not ((parts := labels.parts_of(value, meaning.separator)) or field.shape):
+            stored = WholeFile(self.site.roots, self._located(sample_id, path), size)
+            return self.site.file_for(column.name, stored)
+        if not ((parts := labels.parts_of(value, meaning.separator)) or column.field.shape):
             raise BadSampleError("is empty")
         return parts if meaning.form == "texts" else labels.numbers_of(parts, meaning.detail)
 

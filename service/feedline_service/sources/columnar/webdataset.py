@@ -29,6 +29,7 @@ from feedline_service.sources.columnar.members import (
     MemberSurvey,
     SampleMembers,
     form_of,
+    stays_unread,
     unpacked,
 )
 from feedline_service.sources.columnar.tar_samples import EXPANDED, Place, bytes_at, sample_members
@@ -36,6 +37,7 @@ from feedline_service.sources.images.image_files import IMAGE_EXTENSIONS
 from feedline_service.sources.names import Name
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Spans, Stretch, scan_spans, with_extension
+from feedline_service.storage.extents import IndexArray, Part
 from feedline_service.storage.index import Summary
 from feedline_service.storage.roots import printable
 
@@ -79,23 +81,33 @@ class WebDatasetReader(ColumnReader[WebDataset], reads=WebDataset):
             extension, is_packed, is_expanded = self._extensions[number]
             members[extension], packed[extension] = (offset, size, is_expanded), is_packed
         chosen = [column.how and _first_of(column.how[0], members) for column in columns]
-        in_shard = {members[name] for name in chosen if name and not members[name][2]}
+        unread = [
+            name and stays_unread(column, members[name][1], packed[name], self.site)
+            for column, name in zip(columns, chosen, strict=True)
+        ]
+        to_read = (name for name, stays in zip(chosen, unread, strict=True) if name and not stays)
+        in_shard = {members[name] for name in to_read if not members[name][2]}
         files = self._files(sample_id, sorted(in_shard))
         parsing = SampleMembers(self.source.fields, self.site.limits)
-        for column, name in zip(columns, chosen, strict=True):
+        for column, name, stays in zip(columns, chosen, unread, strict=True):
             if not name:
                 yield printable(self.index.blob("keys", sample_id))
                 continue
-            offset, size, is_expanded = members[name]
-            data = self._expanded(offset, size) if is_expanded else files[offset]
+            if stays:
+                yield self._stored(sample_id, *members[name])
+                continue
+            offset, _, is_expanded = members[name]
+            data = bytes(self._stored(sample_id, *members[name])) if is_expanded else files[offset]
             try:
                 data = unpacked(data, self.site.limits) if packed[name] else data
                 yield parsing.value(column, name, data)
             except BadSampleError as error:
                 raise BadSampleError(f"in its .{name} member, {error}") from None
 
-    def _expanded(self, offset: int, size: int) -> bytes:
-        return self.index[EXPANDED][offset : offset + size].tobytes()
+    def _stored(self, sample_id: int, offset: int, size: int, is_expanded: bool) -> Part:
+        if is_expanded:
+            return Part(IndexArray(self.index, EXPANDED), offset, size)
+        return self.spans.part_at(sample_id, offset, size)
 
     def _files(self, sample_id: int, members: list[tuple[int, int, bool]]) -> dict[int, bytes]:
         """The members' bytes by their offsets. Neighbours take one read."""

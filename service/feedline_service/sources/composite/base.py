@@ -5,8 +5,8 @@ from bisect import bisect_right
 from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass, replace
 from functools import cached_property, partial
-from itertools import accumulate, chain, compress, islice
-from typing import Any, TypeVar
+from itertools import accumulate, chain, islice, repeat
+from typing import Any, ClassVar, TypeVar
 
 import numpy as np
 
@@ -49,7 +49,7 @@ class Layout:
     classes: Classes
     quotas: Quotas | None
     picked: Array | None = None
-    """The samples that it keeps, in ascending order, if not all."""
+    """The samples that it keeps, in ascending order, if not all. One may come several times."""
     origin: str | None = None
     relabellings: Sequence[Relabelling] = ()
     warnings: Sequence[str] = ()
@@ -59,6 +59,8 @@ class Layout:
 
 class CompositeReader(Reader[CompositeT]):
     scan_skips = True
+    _learnt: ClassVar[tuple[str, ...]] = ()
+    """The arrays that only save time, and so are no part of the content."""
 
     def __init__(self, source: CompositeT, index: Index, site: Site) -> None:
         super().__init__(source, index, site)
@@ -98,7 +100,7 @@ class CompositeReader(Reader[CompositeT]):
         origins = {layout.origin, *chain.from_iterable(map(origins_of, summaries))}
         content = [
             [[member.index.summary.content, len(member)] for member in members],
-            scan.index.digest_of_all(),
+            scan.index.digest_of_all(less=cls._learnt),
             layout.relabellings,
         ]
         return Summary(
@@ -275,9 +277,8 @@ class CompositeReader(Reader[CompositeT]):
         values = chain.from_iterable(map(partial(self._values_of, field), range(len(known)), known))
         if self._picked is None:
             return values
-        marks = np.zeros(self._starts[-1], bool)
-        marks[self._picked] = True
-        return compress(values, marks)
+        counts = np.bincount(self._picked, minlength=self._starts[-1])
+        return chain.from_iterable(map(repeat, values, counts))
 
     def _values_of(self, field: str, number: int, known: Iterable[Any] | None) -> Iterator[Any]:
         member = self.members[number]

@@ -7,9 +7,10 @@ from collections.abc import Iterator
 import numpy as np
 
 from feedline._errors import SpecError
+from feedline._specs.sources.composite import within
 from feedline._wire.tensors import Array
 from feedline._wire.turns import hashed
-from feedline.sources import Split
+from feedline.sources import Clips, Split
 from feedline_service.core.ledger import Ledger
 from feedline_service.core.rng import Rng
 from feedline_service.sources.field_values import FieldValues
@@ -19,6 +20,11 @@ _NAMES_AT_ONCE = 4096
 
 
 def part_of(split: Split, stored: FieldValues, ledger: Ledger) -> Array:
+    if not split.together and any(isinstance(s, Clips) and s.seconds for s in within(split)):
+        ledger.warn(
+            "a split around clips puts windows of one video in several parts; put the split inside "
+            "clips, or give together a field that identifies the video"
+        )
     return _by_name(split, stored, ledger) if split.by == "name" else _by_position(split, stored)
 
 

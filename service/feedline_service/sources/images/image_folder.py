@@ -1,4 +1,4 @@
-"""Class folders or a flat folder of images."""
+"""Class folders or a flat folder, of images or of videos."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -9,17 +9,19 @@ import numpy as np
 
 from feedline._errors import SpecError
 from feedline._specs.explain import suggest
+from feedline._specs.sources.files import MediaFolder
 from feedline._wire.tensors import Array
-from feedline.sources import ImageFolder
 from feedline_service.core.ledger import Ledger
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.fields.kinds.strings import BYTES
-from feedline_service.sources.images.image_files import IMAGE_EXTENSIONS, with_extension
+from feedline_service.sources.images.image_files import with_extension
+from feedline_service.sources.images.media import better_source, medium_of
 from feedline_service.sources.images.metadata import MetadataReader
 from feedline_service.sources.images.metadata_table import TABLES
 from feedline_service.sources.reader import Reader, Scan
+from feedline_service.storage.extents import WholeFile
 from feedline_service.storage.finding import entries, locate, size_of, walk
 from feedline_service.storage.index import Index, Summary
 from feedline_service.storage.roots import composed, printable
@@ -29,17 +31,25 @@ _FILES_AT_ONCE = 4096
 _Group = tuple[int, str, list[str]]  # A label, a folder, and the names in it.
 
 
-class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
-    def __new__(cls, source: ImageFolder, index: Index, site: Site) -> Any:
+class FolderReader(Reader[MediaFolder], reads=MediaFolder):
+    def __new__(cls, source: MediaFolder, index: Index, site: Site) -> Any:
         return MetadataReader(source, index, site) if source.metadata else super().__new__(cls)
 
     @classmethod
-    def scan(cls, source: ImageFolder, scan: Scan) -> Summary:
+    def scan(cls, source: MediaFolder, scan: Scan) -> Summary:
         if source.metadata:
             return MetadataReader.scan(source, scan)
         top, ledger = locate(source.path, scan.site.roots), scan.ledger
+        (noun, extensions), advice = medium_of(source), ""
+
+        def taken(folder: str, files: list[str]) -> list[str]:
+            nonlocal advice
+            if not (kept := with_extension(extensions, folder, files, ledger)):
+                advice = advice or better_source(files)
+            return kept
+
         folders, files = entries(top, scan.site.roots, ledger)
-        loose = with_extension(IMAGE_EXTENSIONS, top, files, ledger)
+        loose = taken(top, files)
         if chosen := source.class_indexing:
             labels, classes = _choose(chosen, folders, ledger), dict(sorted(chosen.items()))
         else:
@@ -54,34 +64,34 @@ class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
                 for folder, files in sorted(tree, key=lambda found: found[0]):
                     watched.append(os.path.join(source.path, below := os.path.relpath(folder, top)))
                     tables.extend(_tables_in(below, files))
-                    yield label, folder, with_extension(IMAGE_EXTENSIONS, folder, files, ledger)
+                    yield label, folder, taken(folder, files)
 
-        fields = {"image": Field(BYTES), "label": Field(ARRAY, "int64")}
+        fields = {noun: Field(BYTES), "label": Field(ARRAY, "int64")}
         about: dict[str, object] = {"classes": classes}
         count = _write(classed(), top, scan, source.limit)
         if not count and not chosen:
             count = _write([(0, top, loose)], top, scan, source.limit)
-            fields, about = {"image": Field(BYTES)}, {}
+            fields, about = {noun: Field(BYTES)}, {}
         elif len(loose) > count != source.limit and not chosen:
             raise SpecError(
-                f"{source.path!r} has {len(loose):,} images of its own and only {count:,} in "
+                f"{source.path!r} has {len(loose):,} {noun}s of its own and only {count:,} in "
                 "subfolders, so it is neither flat nor class folders; move the one kind away, or "
                 "name the class folders in class_indexing"
             )
         elif loose:
             first = printable(loose[0])
-            ledger.leave_out("images outside any class folder", first, len(loose))
+            ledger.leave_out(f"{noun}s outside any class folder", first, len(loose))
             if not chosen:
                 ledger.warn(
-                    f"{len(loose):,} image(s) outside any class folder are left out, "
+                    f"{len(loose):,} {noun}(s) outside any class folder are left out, "
                     f"such as {first}"
                 )
         if not count:
             raise SpecError(
-                f"{source.path!r} holds no images (looked in {printable(top)} "
-                f"for {' '.join(IMAGE_EXTENSIONS)})"
+                f"{source.path!r} holds no {noun}s (looked in {printable(top)} "
+                f"for {' '.join(extensions)}){advice}"
             )
-        _warn_of_other_layouts(list(labels) if about else [], tables, ledger)
+        _warn_of_other_layouts(noun, list(labels) if about else [], tables, ledger)
         content = scan.index.digest_of("names", "names.ends", "sizes", "labels")
         return Summary(count, fields, content, about, watched=watched)
 
@@ -99,8 +109,9 @@ class ImageFolderReader(Reader[ImageFolder], reads=ImageFolder):
         return self.site.roots.stamp(self._path(sample_id))
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
-        path = self._path(sample_id)
-        sample: Sample = {"image": self.site.roots.read(path, int(self.index["sizes"][sample_id]))}
+        field, size = medium_of(self.source).name, self.index["sizes"].item(sample_id)
+        stored = WholeFile(self.site.roots, self._path(sample_id), size)
+        sample: Sample = {field: self.site.file_for(field, stored)}
         if "label" in self.index.summary.fields:
             sample["label"] = np.array(self.index["labels"][sample_id])
         return sample
@@ -113,12 +124,15 @@ def _tables_in(folder: str, names: list[str]) -> list[str]:
     return [os.path.join(folder, name) for name in names if name.lower() in TABLES]
 
 
-def _warn_of_other_layouts(classes: list[str], tables: list[str], ledger: Ledger) -> None:
+def _warn_of_other_layouts(
+    noun: str, classes: list[str], tables: list[str], ledger: Ledger
+) -> None:
     spelt = {name.lower(): name for name in classes}
-    if "images" in spelt and (other := spelt.get("labels") or spelt.get("masks")):
+    if (own := spelt.get(f"{noun}s")) and (other := spelt.get("labels") or spelt.get("masks")):
+        yolo = ", or the yolo source for YOLO's label files" * (noun == "image")
         ledger.warn(
-            f"the folders {spelt['images']} and {other} are read as two classes; use the paired "
-            "source for images with their masks, or the yolo source for YOLO's label files"
+            f"the folders {own} and {other} are read as two classes; use the paired "
+            f"source for {noun}s with their masks{yolo}"
         )
     if tables:
         first = printable(tables[0])

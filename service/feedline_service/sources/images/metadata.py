@@ -1,4 +1,4 @@
-"""An image folder whose samples are the rows of Hugging Face's metadata files."""
+"""A folder of images or videos whose samples are the rows of Hugging Face's metadata files."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -13,8 +13,8 @@ from xxhash import xxh3_64_intdigest
 from feedline._errors import SpecError
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.source import Source
+from feedline._specs.sources.files import MediaFolder
 from feedline._specs.values import listed
-from feedline.sources import ImageFolder
 from feedline_service.core.digests import digest
 from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.rng import Rng
@@ -22,7 +22,8 @@ from feedline_service.fields.field import Field, Fields, Sample
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import declare
 from feedline_service.sources.columnar.columns import ColumnReader
-from feedline_service.sources.images.image_files import IMAGE_EXTENSIONS, with_extension
+from feedline_service.sources.images.image_files import with_extension
+from feedline_service.sources.images.media import medium_of
 from feedline_service.sources.images.metadata_table import (
     TABLES,
     declared_files,
@@ -30,6 +31,7 @@ from feedline_service.sources.images.metadata_table import (
     table_of,
 )
 from feedline_service.sources.reader import Reader, Scan, index_source, open_source
+from feedline_service.storage.extents import WholeFile
 from feedline_service.storage.finding import locate, size_if_file, walk
 from feedline_service.storage.index import Index, Summary
 from feedline_service.storage.roots import composed, printable
@@ -41,17 +43,17 @@ _File = tuple[bytes, int | None]
 _FILES = msgspec.msgpack.Decoder(list[list[_File]])
 
 
-class MetadataReader(Reader[ImageFolder]):
+class MetadataReader(Reader[MediaFolder]):
     """The index holds the table's own, and for each row the files of each column of files."""
 
-    def __init__(self, source: ImageFolder, index: Index, site: Site) -> None:
+    def __init__(self, source: MediaFolder, index: Index, site: Site) -> None:
         super().__init__(source, index, site)
         private = index.summary.private
         self._rows = open_source(Source._parse(private["table"]), index.member(0), site)
         self._file_fields: list[str] = private["file_fields"]
 
     @classmethod
-    def scan(cls, source: ImageFolder, scan: Scan) -> Summary:
+    def scan(cls, source: MediaFolder, scan: Scan) -> Summary:
         top, tables, others = locate(source.path, scan.site.roots), list[str](), list[str]()
         for folder, names in walk(top, scan.site.roots, scan.ledger):
             for name in names:
@@ -92,7 +94,7 @@ class MetadataReader(Reader[ImageFolder]):
         try:
             sample = self._rows.read(sample_id, rng)
             for field, files in zip(self._file_fields, self._files(sample_id), strict=True):
-                contents = [self._content(*file) for file in files]
+                contents = [self.site.file_for(field, self._stored(*file)) for file in files]
                 if not (contents or fields[field].shape):
                     raise BadSampleError(f"it names no file for {field!r}")
                 sample[field] = contents if fields[field].shape else contents[0]
@@ -102,10 +104,10 @@ class MetadataReader(Reader[ImageFolder]):
             raise type(error)(f"{row}: {error}") from None
         return {name: sample[name] for name in fields}
 
-    def _content(self, name: bytes, size: int | None) -> bytes:
+    def _stored(self, name: bytes, size: int | None) -> WholeFile:
         if size is None:
             raise BadSampleError(f"{printable(name)} was no file when the folder was indexed")
-        return self.site.roots.read(self._path(name), size)
+        return WholeFile(self.site.roots, self._path(name), size)
 
     @property
     def checksum(self) -> str | None:
@@ -126,15 +128,15 @@ class MetadataReader(Reader[ImageFolder]):
         return self._rows.name(sample_id)
 
 
-def _fields_of(source: ImageFolder, stored: Fields, table: str) -> tuple[Fields, dict[str, str]]:
+def _fields_of(source: MediaFolder, stored: Fields, table: str) -> tuple[Fields, dict[str, str]]:
     """The source's fields, and which of the table's name the files of which."""
-    declared = declared_files(source)
-    named = ((key, files_field(key)) for key in stored if stored[key].kind is TEXT)
+    declared, noun = declared_files(source), medium_of(source).name
+    named = ((key, files_field(key, noun)) for key in stored if stored[key].kind is TEXT)
     columns = {key: key for key in declared} if source.fields else {k: n for k, n in named if n}
     if not columns:
         raise SpecError(
-            f"{printable(table)} needs a column file_name with each image's path, or else "
-            f"fields: {{image: <column>}}; it has {', '.join(stored)}"
+            f"{printable(table)} needs a column file_name with each {noun}'s path, or else "
+            f"fields: {{{noun}: <column>}}; it has {', '.join(stored)}"
         )
     fields: Fields = {}
     for key, field in stored.items():
@@ -142,14 +144,14 @@ def _fields_of(source: ImageFolder, stored: Fields, table: str) -> tuple[Fields,
             raise SpecError(f"two columns of {printable(table)} give {name!r}; pick them in fields")
         spec = declared.get(key, FieldSpec()).model_copy(update={"dtype": None})
         fields[name] = declare(Field(BYTES, shape=field.shape), spec) if key in columns else field
-    return fields, dict(sorted(columns.items(), key=lambda pair: (pair[1] != "image", pair[1])))
+    return fields, dict(sorted(columns.items(), key=lambda pair: (pair[1] != noun, pair[1])))
 
 
 class _Files:
     """Finds the files that the rows name, and accounts for the folder's others."""
 
     def __init__(
-        self, source: ImageFolder, top: str, present: list[str], rows: ColumnReader[Any], scan: Scan
+        self, source: MediaFolder, top: str, present: list[str], rows: ColumnReader[Any], scan: Scan
     ) -> None:
         self._source, self._top, self._rows, self._scan = source, top, rows, scan
         self._present = dict.fromkeys(present)
@@ -173,10 +175,11 @@ class _Files:
             )
         if len(self._rows) != self._source.limit:
             others = [name for name in self._present if name not in self._named]
-            if images := with_extension(IMAGE_EXTENSIONS, self._top, others, ledger):
-                reason, first = "images that the metadata does not name", printable(images[0])
-                ledger.leave_out(reason, first, len(images))
-                ledger.warn(f"left out {len(images):,} {reason}, such as {first}")
+            noun, extensions = medium_of(self._source)
+            if unnamed := with_extension(extensions, self._top, others, ledger):
+                reason, first = f"{noun}s that the metadata does not name", printable(unnamed[0])
+                ledger.leave_out(reason, first, len(unnamed))
+                ledger.warn(f"left out {len(unnamed):,} {reason}, such as {first}")
 
     def _encoded(self, columns: list[str]) -> Iterator[bytes]:
         for row, cells in enumerate(zip(*map(self._rows.indexed_values, columns), strict=True)):

@@ -6,11 +6,13 @@ import re
 from feedline._errors import SpecError
 from feedline._specs.field_spec import FieldSpec
 from feedline._specs.source import Source
-from feedline.sources import Csv, ImageFolder, Jsonl, Parquet
+from feedline._specs.sources.files import MediaFolder
+from feedline.sources import Csv, Jsonl, Parquet
 from feedline_service.core.ledger import Ledger
 from feedline_service.sources.columnar.columns import usual
 from feedline_service.sources.columnar.csv_layout import letters_of
 from feedline_service.sources.columnar.csv_tables import Table
+from feedline_service.sources.images.media import medium_of
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Stretch
 from feedline_service.storage.layouts import one_of_each_split
@@ -24,25 +26,27 @@ TABLES: dict[str, type[Source]] = {
 _FILE_COLUMN = re.compile(r"(?:(?P<stem>.+)_|(?P<above>.+\.))?file_name(?P<s>s?)")
 
 
-def files_field(key: str) -> str | None:
-    """If a column names files, their field: `image` for file_name, `mask` for mask_file_name."""
+def files_field(key: str, noun: str) -> str | None:
+    """If a column names files, their field: the noun for file_name, `mask` for mask_file_name."""
     found = _FILE_COLUMN.fullmatch(key)
-    return found and (found["stem"] or f"{found['above'] or ''}image{found['s']}")
+    return found and (found["stem"] or f"{found['above'] or ''}{noun}{found['s']}")
 
 
-def declared_files(source: ImageFolder) -> dict[str, FieldSpec]:
-    """The fields in `fields` that are files. If there is none, `image` is understood."""
-    files = {}
+def declared_files(source: MediaFolder) -> dict[str, FieldSpec]:
+    """The fields in `fields` that are files. If there is none, `image` or `video` is understood."""
+    files, noun = {}, medium_of(source).name
     for name, spec in (source.fields or {}).items():
-        key = "file_name" if (key := spec.key or name) == "image" else key
-        if (name == "image" or files_field(key) or spec.dtype == "file") and spec.dtype != "text":
+        key = "file_name" if (key := spec.key or name) == noun else key
+        if (
+            name == noun or files_field(key, noun) or spec.dtype == "file"
+        ) and spec.dtype != "text":
             files[name] = spec.model_copy(update={"key": key})
-    if source.fields and not files and "image" not in source.fields:
-        return {"image": FieldSpec(key="file_name")}
+    if source.fields and not files and noun not in source.fields:
+        return {noun: FieldSpec(key="file_name")}
     return files
 
 
-def table_of(source: ImageFolder, names: list[str], scan: Scan) -> Source:
+def table_of(source: MediaFolder, names: list[str], scan: Scan) -> Source:
     """`names` are those of the metadata files, below the source's path."""
     kinds = {TABLES[os.path.basename(name).lower()]: name for name in names}
     if len(kinds) > 1:
@@ -74,4 +78,4 @@ def _columns_of(path: str, scan: Scan) -> dict[str, FieldSpec]:
     keys, warnings = usual(filled, len(rows))
     for warning in warnings:
         scan.ledger.warn(warning)
-    return {key: FieldSpec(dtype="text" if files_field(key) else None) for key in keys}
+    return {key: FieldSpec(dtype="text" if _FILE_COLUMN.fullmatch(key) else None) for key in keys}
