@@ -12,6 +12,7 @@ x-build: &build
   target: server
   args:
     BASE_IMAGE: ${FEEDLINE_BASE_IMAGE:-debian:bookworm-slim}
+    EXTRAS: ${FEEDLINE_EXTRAS:-all}
 
 x-dask: &dask
   <<: *confined

@@ -27,10 +27,12 @@ RUN apt-get update \
 # For a private package mirror.
 ARG PIP_CERT
 ARG PIP_INDEX_URL
+# `all,video` adds PyAV, whose wheels carry GPL encoders.
+ARG EXTRAS=all
 COPY LICENSE MANIFEST.in README.md pyproject.toml setup.py /source/
 COPY client /source/client
 COPY service /source/service
-RUN python3 -m venv /opt/feedline && /opt/feedline/bin/pip install --no-cache-dir "/source[all]"
+RUN python3 -m venv /opt/feedline && /opt/feedline/bin/pip install --no-cache-dir "/source[${EXTRAS}]"
 RUN feedline demo --out /opt/feedline/demo
 COPY --chmod=644 docker/healthcheck.py docker/trainer.py /opt/feedline/
 

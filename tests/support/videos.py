@@ -5,6 +5,8 @@ from fractions import Fraction
 import av
 import numpy as np
 
+from support.data import write
+
 TICK = Fraction(1, 1000)
 # With its macroblock tree, x264 does not always give the same bytes for the same frames.
 X264 = {"x264-params": "keyint=12:bframes=2:b-adapt=0:scenecut=0:mbtree=0"}
@@ -65,6 +67,13 @@ def decoded(path):
             for frame in plain_frames(path)
         ]
     )
+
+
+def write_doc_files(folder):
+    first = write_video(folder / "kinetics/train/juggling/0.mp4", 80, (32, 48), rate=20)
+    for number in range(1, 8):
+        name = "juggling" if number < 4 else "waving"
+        write(folder / f"kinetics/train/{name}/{number}.mp4", first.read_bytes())
 
 
 def remux(sources, path, change=lambda number, packet: packet, muxing=None):

@@ -28,7 +28,8 @@ from feedline_service.execution.stacking import (
 )
 from feedline_service.execution.unread import leaving_videos
 from feedline_service.execution.verifying import verified
-from feedline_service.sources.reader import open_source, reader_revisions
+from feedline_service.fields.kinds.excerpts import refuse_excerpts
+from feedline_service.sources.reader import open_source, reader_revisions, reopened
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.index import Index
 from feedline_service.storage.index_files import DamagedIndexError, IndexFiles
@@ -112,9 +113,10 @@ class Runner:
             self.index = self.reader.index
             self.vocabularies, fields = StoredVocabularies(recipe.folder), self.index.summary.fields
         plan = make_plan(spec.transforms, fields, recipe.site.limits, self.vocabularies)
+        refuse_excerpts(plan.fields)
         if (site := leaving_videos(recipe.site, fields, plan.steps)).unread:
             with files.opening():
-                self.reader = open_source(spec.source, self.index, site)
+                self.reader = reopened(self.reader, site)
         program = seeking(sliced(stacked(Program.plain(self.reader, plan))), recipe.seek_folder)
         self.program = rendered_last(
             cached(program, recipe.cache_folder) if spec.cache else program

@@ -2,6 +2,8 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import replace
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -12,15 +14,20 @@ from feedline._specs.built_in import classes_within
 from feedline._specs.explain import misplaced, suggest
 from feedline._specs.pipeline import PipelineSpec
 from feedline._wire.tensors import Array
+from feedline_service.core.extents import Extent
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.ledger import Ledger
+from feedline_service.core.limits import Limits
 from feedline_service.fields.field import Field, Fields
+from feedline_service.fields.kinds.excerpts import EXCERPT
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.indexing.lengths import lengths_after
 from feedline_service.media.images.decode import open_image
+from feedline_service.media.video.excerpt import Excerpt
+from feedline_service.media.video.learning import size_of
 from feedline_service.order.grouping import Groups
 from feedline_service.sources.field_values import read_value
-from feedline_service.sources.reader import Reader, Scan
+from feedline_service.sources.reader import Reader, Scan, open_source
 from feedline_service.transforms.lowered import LoweredChain
 
 _BUCKETS_PER_DOUBLING = 8
@@ -87,7 +94,15 @@ def write_groups(
     elif batch.group_field or (measures := reader.indexed_measures(by)) is None:
         fields = reader.index.summary.fields.items()
         data = {name: field for name, field in fields if name != reader.source.name_field}
-        measures = _measure_each(reader, by, _measured(spec, data), scan.report)
+        measure: Callable[[Any], float] = len
+        name = _measured(spec, data)
+        if by == "aspect" and _is_video(name, spec):
+            site = replace(reader.site, unread=frozenset([name]))
+            reader = open_source(reader.source, reader.index, site)
+            measure = partial(_video_aspect, limits=site.limits)
+        elif by == "aspect":
+            measure = partial(_aspect, field=data[name], limits=reader.site.limits)
+        measures = _measure_each(reader, name, measure, scan.report)
     measures = measures[: len(reader)]
     if batch.max_tokens:
         Groups.store(measures, scan.index.folder, keeps_values=True)
@@ -101,18 +116,17 @@ def write_groups(
     Groups.store(buckets, scan.index.folder)
 
 
-def _measure_each(reader: Reader[Any], by: str, name: str, report: Callable[[int], None]) -> Array:
+def _measure_each(
+    reader: Reader[Any], name: str, measure: Callable[[Any], float], report: Callable[[int], None]
+) -> Array:
     """For sources whose index does not tell: width over height, or the length of the first axis."""
-    fields = reader.index.summary.fields
     measures = np.ones(len(reader))
     for sample_id in range(len(reader)):
         report(sample_id)
         if (value := read_value(reader, name, sample_id)) is None:
             continue
         with contextlib.suppress(BadSampleError):
-            measures[sample_id] = (
-                len(value) if by == "length" else _aspect(value, fields[name], reader)
-            )
+            measures[sample_id] = measure(value)
     return measures
 
 
@@ -120,11 +134,23 @@ def _has(by: str | None, field: Field) -> bool:
     shape = field.shape or ()
     if by == "length":
         return field.kind is TEXT or shape[:1] == (None,)
-    return field.kind is BYTES or len(shape) in (2, 3) or (field.dtype, shape) == ("uint8", (None,))
+    is_file = field.kind in (BYTES, EXCERPT)
+    return is_file or len(shape) in (2, 3) or (field.dtype, shape) == ("uint8", (None,))
 
 
-def _aspect(value: Any, field: Field, reader: Reader[Any]) -> float:
+def _aspect(value: Any, field: Field, limits: Limits) -> float:
     if len(field.shape or ()) < 2:
-        value = open_image(bytes(value), "gray", reader.site.limits, upright=True)
+        value = open_image(bytes(value), "gray", limits, upright=True)
     height, width = value.shape[-2:] if field.layout == "chw" else value.shape[:2]
     return float(width / max(height, 1))
+
+
+def _is_video(name: str, spec: PipelineSpec) -> bool:
+    used = set(classes_within(spec.transforms))
+    return ops.DecodeVideo in used and (name == "video" or ops.Decode not in used)
+
+
+def _video_aspect(value: Any, limits: Limits) -> float:
+    file = value.file if isinstance(value, Excerpt) else value
+    height, width = size_of(file if isinstance(file, Extent) else bytes(file), limits)
+    return width / height

@@ -99,9 +99,8 @@ def test_a_window_at_a_variable_rate_goes_by_the_frames_times(served, top):
 
 
 def test_a_window_that_is_not_decoded_is_refused(served):
-    with pytest.raises(SpecError, match="only decode_video can take"):  # noqa: PT012
+    with pytest.raises(SpecError, match="only decode_video can take"):
         served.put("undecoded", Pipeline(Clips(FOLDER, 1)))
-        next(iter(served.loader("undecoded")))
 
 
 def test_windows_resume_on_other_ranks_and_are_cached(served):

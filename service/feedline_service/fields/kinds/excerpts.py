@@ -4,11 +4,12 @@ from collections.abc import Sequence
 from typing import Any
 
 from feedline._errors import SpecError
+from feedline_service.fields.field import Fields
 from feedline_service.fields.kind import Kind, Place
 from feedline_service.fields.packing import PackedValues
 from feedline_service.media.video.excerpt import Excerpt
 
-UNDECODED = "is a stretch of a video, which only decode_video can take; add that op, or drop it"
+_UNDECODED = "is a stretch of a video, which only decode_video can take; add that op, or drop it"
 """Follows a field's name."""
 
 
@@ -29,7 +30,14 @@ class Excerpts(Kind):
         return Excerpt(bytes(entry[slice(*file)]), start, end, bytes(entry[slice(*table)]))
 
     def pack(self, values: Sequence[Excerpt]) -> PackedValues:
-        raise SpecError(f"a field from clips {UNDECODED}")
+        raise SpecError(f"a field from clips {_UNDECODED}")
 
 
 EXCERPT = Excerpts()
+
+
+def refuse_excerpts(fields: Fields) -> None:
+    """Among those that would go to a trainer."""
+    for name, field in fields.items():
+        if field.kind is EXCERPT:
+            raise SpecError(f"{name!r} {_UNDECODED}")

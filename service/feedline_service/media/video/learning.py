@@ -11,7 +11,7 @@ from feedline._wire.tensors import Array
 from feedline_service.core.extents import File
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
-from feedline_service.media.video.ffmpeg import opened
+from feedline_service.media.video.ffmpeg import opened, packets_in
 from feedline_service.media.video.lengths import check_header, check_length, check_whole
 from feedline_service.media.video.pictures import checksum_of, is_key, orientation_of
 from feedline_service.media.video.survey import NO_TIME, Survey
@@ -34,6 +34,15 @@ def learn(file: File, limits: Limits) -> FrameTable:
     table = _learn(file, limits, decodes_all=False) or _learn(file, limits, decodes_all=True)
     assert table is not None
     return table
+
+
+def size_of(file: File, limits: Limits) -> tuple[int, int]:
+    """The upright height and width, for which only the first frame is read."""
+    with opened(file, limits) as stream:
+        for first in pictures_from(stream.codec_context, packets_in(stream)):
+            is_turned = orientation_of(first).transpose
+            return (first.width, first.height) if is_turned else (first.height, first.width)
+    raise BadSampleError("the video has no frames")
 
 
 def _learn(file: File, limits: Limits, *, decodes_all: bool) -> FrameTable | None:
