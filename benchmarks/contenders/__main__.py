@@ -9,7 +9,7 @@ import time
 
 import numpy as np
 
-from contenders.recipe import Batches, Recipe
+from contenders.recipe import Batches
 from harness import CORES
 
 # Read and thrown away before each timed run, while the contender gets back into its stride.
@@ -19,15 +19,30 @@ LEAD_IN_BATCHES, LEAD_IN_SECONDS = 4, 0.3
 class Trainer:
     def __init__(self, module: str) -> None:
         self._module = importlib.import_module(f"contenders.{module}")
+        self._recipe = importlib.import_module(f"{self._module.__package__}.recipe").Recipe
         self._batches: Batches | None = None
 
     def setups(self, recipe: dict) -> list[str]:
-        return list(self._module.setups(Recipe(**recipe)))
+        return list(self._module.setups(self._recipe(**recipe)))
+
+    def start(self, recipe: dict, setup: str) -> None:
+        self.close()
+        self._batches = self._module.setups(self._recipe(**recipe))[setup]()
+
+    def save_first(self, recipe: dict, setup: str, file: str) -> str | None:
+        """Saves a stream's first batch, or says why there is none and lives on."""
+        try:
+            self.start(recipe, setup)
+            np.save(file, next(self._batches))
+        except Exception as error:
+            return str(error) or repr(error)
+        finally:
+            self.close()
+        return None
 
     def open(self, recipe: dict, setup: str, checked_batches: int) -> dict:
         """Starts a stream, and describes its first batches."""
-        self.close()
-        self._batches = self._module.setups(Recipe(**recipe))[setup]()
+        self.start(recipe, setup)
         described = [describe(next(self._batches)) for _ in range(checked_batches)]
         figures = np.mean([figures for _, figures in described], axis=0).tolist()
         return {
@@ -48,8 +63,8 @@ class Trainer:
         while samples > 0:
             samples -= len(next(self._batches))
 
-    def turn(self, seconds: float) -> dict:
-        lead_in = self._read(LEAD_IN_SECONDS, LEAD_IN_BATCHES)
+    def turn(self, seconds: float, lead_in_batches: int = LEAD_IN_BATCHES) -> dict:
+        lead_in = self._read(LEAD_IN_SECONDS, lead_in_batches)
         started, cpu = time.perf_counter(), time.process_time()
         samples = self._read(seconds, CORES)
         return {

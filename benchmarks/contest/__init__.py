@@ -1,1 +1,1 @@
-"""What `targets.py` is made of: contenders' processes, the rows' measurements, and the results."""
+"""What `targets.py` and `video.py` are made of: processes, measurements and results."""

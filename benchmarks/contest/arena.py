@@ -8,6 +8,7 @@ from collections.abc import Callable, Iterable, Mapping
 from dataclasses import asdict, replace
 from functools import cache, cached_property
 from pathlib import Path
+from typing import ClassVar
 
 import numpy as np
 
@@ -38,6 +39,8 @@ Runs = dict[str, list[float]]
 
 
 class Arena(contextlib.ExitStack):
+    contenders: ClassVar[Mapping[str, tuple[str, str | None]]] = CONTENDERS
+
     def __init__(self, options: Namespace, stored: dict) -> None:
         super().__init__()
         self.options, self.stored = options, stored
@@ -71,16 +74,21 @@ class Arena(contextlib.ExitStack):
             self._players[name] = self.new_player(name)
         return self._players[name]
 
-    def new_player(self, name: str) -> Player:
-        return self._living.enter_context(Player(self.python(name), CONTENDERS[name][0]))
+    def new_player(self, name: str, **variables: str) -> Player:
+        player = Player(self.python(name), self.contenders[name][0], **variables)
+        return self._living.enter_context(player)
 
     def python(self, name: str) -> Path:
         python = self.options.earlier if name == "earlier" else Path(sys.executable)
-        if environment := CONTENDERS[name][1]:
+        if environment := self.contenders[name][1]:
             python = self.options.venvs / environment / "bin/python"
         if not python.exists():
             raise RuntimeError(f"{name} needs {python}: run `make peers`, or give --venvs")
         return python.absolute()
+
+    def end_player(self, name: str) -> None:
+        """So that one that has failed is started anew."""
+        self._players.pop(name).end()
 
     def end_players(self) -> None:
         self._players.clear()
@@ -98,10 +106,12 @@ class Arena(contextlib.ExitStack):
         player.call("turn", self.options.seconds / 4)
         return player
 
-    def interleave(self, turns: Iterable[Callable[[], Mapping[str, float]]]) -> Runs:
+    def interleave(
+        self, turns: Iterable[Callable[[], Mapping[str, float]]], rounds: int | None = None
+    ) -> Runs:
         """Each turn gives one or more named figures. Every other round goes backwards."""
         turns, runs = list(turns), {}
-        for number in range(self.options.rounds):
+        for number in range(rounds or self.options.rounds):
             for turn in turns[:: -1 if number % 2 else 1]:
                 for name, figure in turn().items():
                     runs.setdefault(name, []).append(figure)

@@ -17,7 +17,7 @@ BENCHMARKS = Path(__file__).resolve().parents[1]
 
 
 class Player:
-    def __init__(self, python: Path, module: str) -> None:
+    def __init__(self, python: Path, module: str, **variables: str) -> None:
         self._module, self._scratch = module, tempfile.TemporaryDirectory()
         self._log = Path(self._scratch.name, "log")
         with self._log.open("w") as log:
@@ -28,7 +28,7 @@ class Player:
                 stderr=log,
                 text=True,
                 cwd=self._scratch.name,
-                env=os.environ | {"PYTHONPATH": str(BENCHMARKS)},
+                env=os.environ | {"PYTHONPATH": str(BENCHMARKS)} | variables,
             )
         self.trainer = psutil.Process(self._process.pid)
         self._family = [self.trainer]
@@ -58,9 +58,13 @@ class Player:
         return self
 
     def __exit__(self, *_: object) -> None:
+        self.end()
+
+    def end(self) -> None:
         self._to_all(psutil.Process.resume)
-        with contextlib.suppress(subprocess.TimeoutExpired):
-            self._process.communicate(timeout=10)
+        if not self._process.stdout.closed:
+            with contextlib.suppress(subprocess.TimeoutExpired):
+                self._process.communicate(timeout=10)
         self._to_all(psutil.Process.kill)
         self._scratch.cleanup()
 

@@ -59,7 +59,7 @@ def tables(results: dict) -> str:
             runs = entry["runs"]
             spread = f"{figure(min(runs))} to {figure(max(runs))}"
             cells = [entry.get("setup", ""), figure(median(entry)), spread, str(len(runs))]
-            details.append(_line(work, TITLES[name], *cells))
+            details.append(line(work, TITLES[name], *cells))
             work = ""
     return "\n".join([*details, "", *targets])
 
@@ -74,8 +74,8 @@ def _target_line(work: str, entries: dict, outcome: Outcome) -> str:
     if entries[outcome.ours]["measured"] != entries[outcome.theirs]["measured"]:
         met += " (from separate runs)"
     figures = [f"{TITLES[name]}: {figure(median(entries[name]))}" for name in sides]
-    return _line(work, *figures, f"{ratio:.3f}" if ratio < 0.1 else f"{ratio:.2f}", target, met)
+    return line(work, *figures, f"{ratio:.3f}" if ratio < 0.1 else f"{ratio:.2f}", target, met)
 
 
-def _line(*cells: str) -> str:
+def line(*cells: str) -> str:
     return "| " + " | ".join(cells) + " |"

@@ -1,0 +1,1 @@
+"""What only `video.py` needs."""
