@@ -65,14 +65,21 @@ class Batch(dict[str, Any]):
 
     def _repr_png_(self) -> bytes | None:
         """A contact sheet for notebooks. None has them show the plain repr."""
+        sheet: bytes | None = self._drawn("draw")
+        return sheet
+
+    def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
+        """That sheet, and a player if there are clips, from one look at the batch."""
+        return self._drawn("bundle") or {}
+
+    def _drawn(self, how: str) -> Any:
         if not hasattr(self, "step"):  # It was rebuilt from its fields.
             return None
         try:
             notebooks = import_service("inspecting.notebooks")
         except FeedlineError:
             return None
-        sheet: bytes | None = notebooks.draw(self, getattr(self, "_description", {}))
-        return sheet
+        return getattr(notebooks, how)(self, getattr(self, "_description", {}))
 
 
 def sample_of(field: Any, shapes: Any, row: int) -> Any:

@@ -3,6 +3,7 @@
 import contextlib
 from collections.abc import Callable, Coroutine, Sequence
 from dataclasses import asdict, dataclass
+from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -15,6 +16,7 @@ from feedline_service.hosting.engine import Engine, make_engine
 from feedline_service.hosting.engine_thread import EngineThread
 from feedline_service.inspecting import checking, previews
 from feedline_service.inspecting.contact_sheet import contact_sheet
+from feedline_service.inspecting.playing import playing_sheet
 from feedline_service.inspecting.previews import BatchView
 from feedline_service.scheduling.hosted import Hosted
 
@@ -36,6 +38,7 @@ class SpecFile:
 
     def preview(
         self,
+        form: str,
         step: int,
         first: int,
         count: int,
@@ -43,7 +46,7 @@ class SpecFile:
         batch_size: int | None = None,
         **address: int,
     ) -> tuple[bytes, dict[str, Any]]:
-        """What preview.png and preview.json would answer."""
+        """What the route of this form, png or webp, and preview.json would answer."""
         if address["rank"] >= address["world_size"]:
             raise UsageError("--rank should be below --world-size")
 
@@ -56,7 +59,7 @@ class SpecFile:
                 **address,
             )
             shared, rows = (hosted, engine.workers, engine.budget), range(first, first + count)
-            return previews.preview(*shared, start, step, rows, _sheet_and_data)
+            return previews.preview(*shared, start, step, rows, partial(_sheet_and_data, form))
 
         return self._run(work)
 
@@ -73,5 +76,5 @@ class SpecFile:
             raise SpecError(f"{self.path}: {error}") from None
 
 
-def _sheet_and_data(batch: BatchView) -> tuple[bytes, dict[str, Any]]:
-    return contact_sheet(batch), asdict(batch)
+def _sheet_and_data(form: str, batch: BatchView) -> tuple[bytes, dict[str, Any]]:
+    return (playing_sheet if form == "webp" else contact_sheet)(batch), asdict(batch)

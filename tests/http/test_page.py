@@ -1,10 +1,14 @@
 """The page at /, in Chromium."""
 
+import io
 import json
 import re
 import signal
+import time
 
+import numpy as np
 import pytest
+from PIL import Image
 
 from feedline import Client, Pipeline, SpecError, ops, sources
 from feedline._errors import to_problem
@@ -15,6 +19,7 @@ from support.data import encode, picture, training, write, write_numbered
 from support.servers import Server
 from support.tiers import library
 from support.tokens import reference, write_jsonl, write_tokenizer
+from support.videos import decoded, write_video
 
 pytestmark = pytest.mark.full
 
@@ -319,3 +324,42 @@ def test_the_policy_stops_markup_and_other_origins(browser, server):
     allowed = {word for directive in policy.split(";") for word in directive.split()[1:]}
     assert policy.startswith("default-src 'none'")
     assert allowed == {"'none'", "'self'", "data:", "'script'"}
+
+
+def test_a_clip_shows_as_a_strip_and_plays_when_asked(page, guarded, tmp_path):
+    frames = decoded(write_video(tmp_path / MARKUP / "0.mp4", 10, (112, 112)))
+    twice = ops.DecodeVideo(2, fps=10 / 3, clips=2)
+    guarded.client.put("video", Pipeline(sources.VideoFolder(tmp_path)).map(twice))
+
+    def on_show(element, across=1):
+        """Which frame each of its cells is most like."""
+        picture = Image.open(io.BytesIO(element.screenshot())).convert("RGB")
+        whole = np.asarray(picture.resize((112 * across, 112 * across)), int)
+        cells = (cell for row in np.vsplit(whole, across) for cell in np.hsplit(row, across))
+        return [np.abs(frames - cell).mean(axis=(1, 2, 3)).argmin() for cell in cells]
+
+    try:
+        page.emulate_media(reduced_motion="reduce")
+        page.goto(guarded.url + "/#pipeline=video")
+        sign_in(page)
+        expect(page.locator(".tile > b")).to_have_text(MARKUP)
+        expect(page.locator(".stage").first).to_contain_text("10 frames, 1 s, 112x112")
+        strip, player = page.locator(".tile .strip"), page.locator(".tile .player")
+        assert on_show(strip, 2) == [0, 3, 6, 9]
+        assert on_show(player) == [0]
+        states = "[...new Set(document.getAnimations().filter(a => a.animationName)"
+        states += ".map(a => a.playState))]"
+        assert page.evaluate(states) == ["paused"]
+
+        page.get_by_role("button", name="Play clips").last.press("Enter")
+        seen, deadline = set(), time.monotonic() + 60
+        while len(seen) < 4 and time.monotonic() < deadline:
+            seen.update(on_show(player))
+        assert seen == {0, 3, 6, 9}
+        page.keyboard.press("Space")
+        assert page.evaluate(states) == ["paused"]
+        page.emulate_media(reduced_motion="no-preference")
+        expect(page.get_by_role("button", name="Pause clips")).to_have_count(2)
+    finally:
+        page.goto("about:blank")
+        guarded.client.delete("video")

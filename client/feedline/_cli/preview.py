@@ -32,7 +32,8 @@ _ADDRESS = {
 def add_commands(commands: Commands) -> None:
     preview = command(commands, "preview", _preview, "Draw any batch as the model will see it.")
     preview.add_argument("pipeline", help="a YAML or JSON file, or a pipeline's name on a server")
-    preview.add_argument("--out", type=Path, default="preview.png", help="default: %(default)s")
+    files = "a .png file, or a .webp file in which clips play (default: %(default)s)"
+    preview.add_argument("--out", type=Path, default="preview.png", help=files)
     add_json_flag(preview)
     which = preview.add_argument_group("which batch")
     for name, (default, least, most, meaning) in _ADDRESS.items():
@@ -61,14 +62,14 @@ def _within(least: int, most: int) -> Callable[[str], int]:
 def _preview(pipeline: str, out: Path, as_json: bool, **flags: Any) -> None:
     address = {name: value for name in _ADDRESS if (value := flags.pop(name)) is not None}
     site = {name: flags.pop(name) for name in ("data_root", "plugin", "workers", "allow_hub")}
-    if out.suffix.lower() != ".png":
-        raise UsageError(f"--out should name a .png file, got {out}")
+    if (form := out.suffix.lower()[1:]) not in ("png", "webp"):
+        raise UsageError(f"--out should name a .png file, or .webp to play clips, got {out}")
     if is_spec_file(pipeline):
         file = import_service("offline").SpecFile(Path(pipeline), **site)
-        sheet, batch = file.preview(**address)
+        sheet, batch = file.preview(form, **address)
     else:
         client, path, query = Client(**flags), pipeline_path(pipeline), urlencode(address)
-        sheet, batch = (client._get(f"{path}/preview.{form}?{query}") for form in ("png", "json"))
+        sheet, batch = (client._get(f"{path}/preview.{each}?{query}") for each in (form, "json"))
     try:
         out.write_bytes(sheet)
     except OSError as error:
@@ -97,6 +98,9 @@ def _print_batch(batch: dict[str, Any]) -> None:
         for sample in batch["samples"]
     )
     print_table(["ROW", "ID", "SAMPLE", *(plain(name.upper()) for name in shown)], rows)
+    for sample in batch["samples"]:
+        for problem in filter(None, (field.get("problem") for field in sample["fields"])):
+            print(plain(f"Cannot show {sample['name']}: {problem}"))
     for bad in batch["skipped"]:
         print(plain(f"Skipped {bad['name']}: {bad['reason']}"))
 

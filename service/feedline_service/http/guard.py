@@ -14,7 +14,7 @@ from feedline._errors import AccessError
 from feedline_service.http.problems import problem_response
 
 _PROBES = ("/healthz", "/readyz")
-_SCRIPTS = ("page.js", "activity.js", "batch.js", "parts.js", "place.js", "server.js")
+_SCRIPTS = ("page.js", "activity.js", "batch.js", "motion.js", "parts.js", "place.js", "server.js")
 PAGE_FILES = {
     "/": "index.html",
     **{f"/web/{name}": name for name in ("page.css", "icon.svg", *_SCRIPTS)},

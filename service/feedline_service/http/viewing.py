@@ -14,9 +14,10 @@ from feedline_service.http.models import BatchQuery, Whole
 from feedline_service.http.responses import FileResponse
 from feedline_service.http.routing import Route, Service, TheService, answers, api_router
 from feedline_service.inspecting.contact_sheet import contact_sheet
+from feedline_service.inspecting.playing import playing_sheet
 from feedline_service.inspecting.previews import BatchView, Trace, as_json, preview, trace
 
-_PNG, _JSON = "image/png", "application/json"
+_PNG, _WEBP, _JSON = "image/png", "image/webp", "application/json"
 _MEDIA_TYPES = {
     "html": "text/html",
     "css": "text/css",
@@ -87,6 +88,19 @@ async def preview_picture(
 ) -> Response:
     """One batch, un-normalised, with its class names, boxes, masks, keypoints or tokens."""
     return await _preview(service, name, query, contact_sheet, _PNG)
+
+
+@_api.get(
+    "/pipelines/{name}/preview.webp",
+    tags=["previews"],
+    response_class=Response,
+    responses=answers(_WEBP, "An animated picture"),
+)
+async def preview_animation(
+    name: str, query: Annotated[PreviewQuery, Query()], service: TheService
+) -> Response:
+    """The same batch's clips, playing. 404 if it has none."""
+    return await _preview(service, name, query, playing_sheet, _WEBP)
 
 
 @_api.get(

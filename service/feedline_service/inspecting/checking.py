@@ -20,6 +20,7 @@ from feedline_service.fields.field import Sample
 from feedline_service.fields.kinds.nested import NULL
 from feedline_service.fields.packing import PackedValues
 from feedline_service.inspecting.stages import Stage, follow, stages_of
+from feedline_service.inspecting.video_tables import kept_tables
 from feedline_service.inspecting.views import type_of, view_field
 from feedline_service.scheduling.collate import collate
 from feedline_service.scheduling.hosted import Hosted
@@ -169,7 +170,8 @@ def _types(
     stages, samples = stages_of(runner, transforms), []
     if example:
         rng = Rng(example.seed, example.epoch, example.ids[0], example.occurrences[0])
-        samples = list(follow(runner, stages, rng, example.ids[0]))
+        with kept_tables(runner):
+            samples = list(follow(runner, stages, rng, example.ids[0]))
     described = [
         {
             "op": stage.name,

@@ -1,17 +1,22 @@
 """A trainer's batch as a contact sheet. Its pipeline's description says how to read it."""
 
+import base64
 import contextlib
 from collections.abc import Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
+from PIL import Image
+
 from feedline._batch import Batch, sample_of
 from feedline._errors import SpecError
 from feedline._specs.field_spec import Role
 from feedline._wire.nested import map_leaves
+from feedline_service.core.limits import Limits
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.values import field_of, is_tensor
-from feedline_service.inspecting.contact_sheet import contact_sheet
+from feedline_service.inspecting.contact_sheet import clips_in, contact_sheet, draw_sheet
+from feedline_service.inspecting.playing import as_webp, playing_sheet
 from feedline_service.inspecting.previews import (
     TILE_SIDE,
     BatchView,
@@ -19,16 +24,47 @@ from feedline_service.inspecting.previews import (
     SkippedView,
     as_held,
 )
-from feedline_service.inspecting.stages import CLASS_FIELDS, Meaning, Stage, words_of
+from feedline_service.inspecting.stages import CLASS_FIELDS, VIDEO_FIELD, Meaning, Stage, words_of
+from feedline_service.inspecting.video_tables import Tables
 from feedline_service.inspecting.views import caption_of, view_field
 from feedline_service.transforms.kernels.detection import ConvertBoxes
 
 _Document = Mapping[str, Any]
+_OWN_FIELDS = {"convert_boxes": "boxes", "decode_video": VIDEO_FIELD}
 _ROWS, _COLUMNS = 16, 4  # As wide as a notebook's cell, and no burden to its file.
+# Where motion is unwanted, or the notebook is not trusted with <source>, the strips alone are left.
+_PLAYER = (
+    '<picture><source media="(prefers-reduced-motion: no-preference)" srcset="{playing}">'
+    '<img src="{blank}" alt="" style="display: block; max-width: 100%"></picture>'
+    '<img src="{strips}" alt="The frames of each clip" style="display: block; max-width: 100%">'
+)
 
 
 def draw(batch: Batch, description: _Document) -> bytes | None:
     """A PNG file of its first rows as they are now, or None if there is nothing to show."""
+    view = _view(batch, description)
+    return contact_sheet(view, _COLUMNS) if view else None
+
+
+def bundle(batch: Batch, description: _Document) -> dict[str, str]:
+    """By media type: that picture and, if there are clips, HTML that also plays them."""
+    if (view := _view(batch, description)) is None:
+        return {}
+    forms = {"image/png": base64.b64encode(contact_sheet(view, _COLUMNS)).decode()}
+    if clips_in(view):
+        forms["text/html"] = _PLAYER.format(
+            playing=_as_url(playing_sheet(view)),
+            blank=_as_url(as_webp(Image.new("RGBA", (1, 1)))),
+            strips=_as_url(as_webp(draw_sheet(view, _COLUMNS))),
+        )
+    return forms
+
+
+def _as_url(webp: bytes) -> str:
+    return "data:image/webp;base64," + base64.b64encode(webp).decode()
+
+
+def _view(batch: Batch, description: _Document) -> BatchView | None:
     ids, valid = batch.ids.tolist(), batch.valid.tolist()
     history: dict[str, list[_Document]] = {}
     _follow(description.get("spec", {}).get("transforms", ()), history, "image")
@@ -40,8 +76,7 @@ def draw(batch: Batch, description: _Document) -> bytes | None:
             position = row if valid[row] else None
             views.append(SampleView(row, sample_id, "", position, caption_of(fields), fields))
     skipped = [SkippedView(**vars(bad), position=None) for bad in batch.skipped]
-    whole = BatchView(batch.epoch, batch.step, 0, len(ids), views, skipped)
-    return contact_sheet(whole, _COLUMNS) if views else None
+    return BatchView(batch.epoch, batch.step, 0, len(ids), views, skipped) if views else None
 
 
 def _sample_at(batch: Batch, row: int) -> Sample:
@@ -61,7 +96,7 @@ def _in_numpys_types(value: Any) -> Any:
 def _follow(ops: Sequence[_Document], history: dict[str, list[_Document]], usual: str) -> None:
     """Notes, under each field's last name, the ops that it has been through."""
     for op in ops:
-        name = op.get("field", "boxes" if op["op"] == "convert_boxes" else usual)
+        name = op.get("field") or _OWN_FIELDS.get(op["op"]) or _default_image(history, usual)
         if op["op"] == "compose":
             _follow(op.get("transforms", ()), history, name)
         elif op["op"] == "views":
@@ -72,6 +107,14 @@ def _follow(ops: Sequence[_Document], history: dict[str, list[_Document]], usual
             history.update({new: history.pop(old, []) for old, new in op["fields"].items()})
         else:
             history[name] = [*history.get(name, ()), op]
+
+
+def _default_image(history: Mapping[str, Sequence[_Document]], usual: str) -> str:
+    """With no field `image` so far, ops work on the one clip."""
+    if usual != "image" or "image" in history:
+        return usual
+    clips = [name for name, ops in history.items() if _named(ops, "decode_video")]
+    return clips[0] if len(clips) == 1 else "image"
 
 
 def _stage_of(
@@ -118,7 +161,13 @@ def _meaning_of(
         return words_of(vocabulary)
     if name in CLASS_FIELDS or field.role == "mask":
         return Meaning({label: text for text, label in description.get("classes", {}).items()})
-    return Meaning(arithmetic=tuple(_named(ops, "normalize")))
+    decoding = next(iter(_named(ops, "decode_video")), {})
+    return Meaning(
+        arithmetic=tuple(_named(ops, "normalize")),
+        tables=Tables(Limits()) if name == VIDEO_FIELD else None,
+        fps=decoding.get("fps"),
+        times_field=decoding.get("times_field"),
+    )
 
 
 def _named(ops: Sequence[_Document], name: str) -> list[_Document]:

@@ -15,7 +15,7 @@ from feedline_service.inspecting.stages import Meaning
 from feedline_service.media.images.masks import Masks
 from feedline_service.media.images.resize import nearest_sources
 
-_LEAST_SIDE = 8  # Below this, a plain array is more likely a table than a picture.
+LEAST_SIDE = 8  # Below this, a plain array is more likely a table than a picture.
 _LEAST_OF_255 = 4  # A bright picture that was normalised stays below this, and is not black.
 _MOST_INSTANCES = 200
 _TINT = 0.45
@@ -40,29 +40,39 @@ def draw_picture(
     """The field at no more than `side` pixels a side, or None if it is no picture."""
     if (values := _channels_last(sample[name], fields[name])) is None:
         return None
-    height, width = values.shape[:2]
-    # Enough rows and columns for a smooth thumbnail, so that a huge image costs no more.
-    stride = max(1, max(height, width) // (4 * side))
-    pixels = _as_rgb(_levels(values[::stride, ::stride], meanings[name]), fields[name])
-    longest = max(height, width)
-    scale = side // longest or side / longest
-    size = max(1, round(width * scale)), max(1, round(height * scale))
-    smooth = Image.Resampling.LANCZOS if scale < 1 else Image.Resampling.NEAREST
-    picture = Image.fromarray(pixels).resize(size, smooth)
+    size = values.shape[0], values.shape[1]
+    [picture] = thumbnails(thinned(values, side)[None], size, fields[name], meanings[name], side)
     lying = {other: field for other, field in fields.items() if field.role and field.on == name}
-    return _Overlay(picture, (height, width), sample, lying, meanings).drawn()
+    return _Overlay(picture, size, sample, lying, meanings).drawn()
+
+
+def thinned(image: Array, side: int) -> Array:
+    """Enough rows and columns for a smooth thumbnail, so that a huge image costs no more."""
+    stride = max(1, max(image.shape[:2]) // (4 * side))
+    return image[::stride, ::stride]
+
+
+def thumbnails(
+    images: Array, size: tuple[int, int], field: Field, meaning: Meaning, side: int
+) -> list[Image.Image]:
+    """Of [N, H, W, C], thinned from `size`. They share one scale, or a clip would flicker."""
+    scale = side // max(size) or side / max(size)
+    height, width = (max(1, round(each * scale)) for each in size)
+    smooth = Image.Resampling.LANCZOS if scale < 1 else Image.Resampling.NEAREST
+    pixels = _as_rgb(_levels(images, meaning), field)
+    return [Image.fromarray(each).resize((width, height), smooth) for each in pixels]
 
 
 def _channels_last(value: Any, field: Field) -> Array | None:
     if not isinstance(value, np.ndarray) or field.role or not value.size:
         return None
     if value.ndim == 3 and field.layout:
-        return np.moveaxis(value, 0, -1) if field.layout == "chw" else value
+        return value if field.layout == "hwc" else np.moveaxis(value, 0, -1)
     if value.ndim == 3 and value.shape[0] in (1, 3) and value.shape[2] > 4:
         value = np.moveaxis(value, 0, -1)
     elif value.ndim == 2:
         value = value[..., None]
-    fits = value.ndim == 3 and value.shape[2] <= 4 and min(value.shape[:2]) >= _LEAST_SIDE
+    fits = value.ndim == 3 and value.shape[2] <= 4 and min(value.shape[:2]) >= LEAST_SIDE
     return value if fits else None
 
 
@@ -72,8 +82,8 @@ def _levels(values: Array, meaning: Meaning) -> Array:
         return values
     levels = np.nan_to_num(values.astype(np.float32), posinf=0, neginf=0)
     for step in reversed(meaning.arithmetic):
-        if step["op"] == "normalize" and len(step["std"]) in (1, levels.shape[2]):
-            levels = levels * step["std"] + np.resize(step["mean"], levels.shape[2])
+        if step["op"] == "normalize" and len(step["std"]) in (1, levels.shape[-1]):
+            levels = levels * step["std"] + np.resize(step["mean"], levels.shape[-1])
     if meaning.was_uint8:
         low, high = 0, 1 if any(step["op"] == "rescale" for step in meaning.arithmetic) else 255
     else:
@@ -85,7 +95,7 @@ def _levels(values: Array, meaning: Meaning) -> Array:
 
 
 def _as_rgb(levels: Array, field: Field) -> Array:
-    order = [0, 0, 0] if levels.shape[2] < 3 else [2, 1, 0] if field.color == "bgr" else [0, 1, 2]
+    order = [0, 0, 0] if levels.shape[-1] < 3 else [2, 1, 0] if field.color == "bgr" else [0, 1, 2]
     return np.ascontiguousarray(levels[..., order])
 
 

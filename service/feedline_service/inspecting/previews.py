@@ -2,6 +2,8 @@
 
 import contextlib
 import json
+import math
+import time
 from collections.abc import Callable, Sequence
 from dataclasses import asdict, dataclass
 from typing import Any, TypeVar
@@ -21,6 +23,8 @@ from feedline_service.fields.field import OPEN, Field
 from feedline_service.fields.kinds.nested import LIST, TUPLE
 from feedline_service.fields.values import to_value
 from feedline_service.inspecting.stages import follow, stages_of
+from feedline_service.inspecting.strips import SHRINKING
+from feedline_service.inspecting.video_tables import kept_tables
 from feedline_service.inspecting.views import FieldView, caption_of, view_field
 from feedline_service.scheduling.batches import BatchMaker
 from feedline_service.scheduling.budget import Budget, Lease
@@ -30,6 +34,8 @@ from feedline_service.workers.interface import Workers
 T = TypeVar("T")
 TILE_SIDE, _TRACE_SIDE = 224, 448
 _MOST_STAGES, _MOST_PICTURES = 200, 256
+_MOST_LARGE_STRIPS = 12  # A long chain's later ones are small, or its trace would be huge.
+_SHARE_OF_TIMEOUT = 0.25
 
 
 @dataclass(frozen=True)
@@ -146,17 +152,27 @@ def _view_batch(
         next(position for there, position in ahead if there == sample_id) if valid else None
         for sample_id, valid in zip(ids, batch.valid, strict=True)
     ]
-    views, pictures = [], 0
+    views, pictures, patience = [], 0, math.inf
+    if any(meaning.tables for meaning in last.meanings.values()):  # To show those is to decode.
+        patience = _SHARE_OF_TIMEOUT * runner.reader.site.limits.sample_timeout
+    deadline = time.monotonic() + patience
     for row in wanted.rows[: len(ids) - wanted.rows.start]:
         sample = {name: as_held(value) for name, value in samples[row].items()}
         fields = [view_field(name, sample, last, TILE_SIDE) for name in last.fields]
         origin = runner.reader.name(ids[row])
         views.append(SampleView(row, ids[row], origin, positions[row], caption_of(fields), fields))
-        if (pictures := pictures + sum(bool(field.picture) for field in fields)) >= _MOST_PICTURES:
+        pictures += sum(map(_as_many_pictures, fields))
+        if pictures >= _MOST_PICTURES or time.monotonic() > deadline:
             break
     places = dict(order)
     skipped = [SkippedView(**asdict(bad), position=places.get(bad.id)) for bad in batch.skipped]
     return render(BatchView(batch.epoch, batch.step, wanted.steps, len(ids), views, skipped))
+
+
+def _as_many_pictures(field: FieldView) -> int:
+    if field.clip:
+        return math.ceil(field.clip.rows * field.clip.columns / SHRINKING**2)
+    return bool(field.picture)
 
 
 def as_held(value: Any) -> Any:
@@ -167,6 +183,11 @@ def as_held(value: Any) -> Any:
 
 
 def _trace(runner: Runner, picks: Picks) -> bytes:
+    with kept_tables(runner):
+        return as_json(_traced(runner, picks))
+
+
+def _traced(runner: Runner, picks: Picks) -> Trace:
     stages, sample_id = stages_of(runner, runner.transforms)[:_MOST_STAGES], picks.ids[0]
     rng = Rng(picks.seed, picks.epoch, sample_id, picks.occurrences[0])
     samples = follow(runner, stages, rng, sample_id)
@@ -183,10 +204,12 @@ def _trace(runner: Runner, picks: Picks) -> bytes:
         touched = {*changed, *(name for step in stage.steps for name in step.touches)}
         touched |= {stage.fields[name].on or name for name in changed}
         shown = (name for name in stage.fields if name in touched)
-        fields = [view_field(name, sample, stage, _TRACE_SIDE) for name in shown]
+        strips = sum(bool(field.clip) for view in views for field in view.fields)
+        side = _TRACE_SIDE if strips < _MOST_LARGE_STRIPS else TILE_SIDE // SHRINKING
+        fields = [view_field(name, sample, stage, side) for name in shown]
         views.append(StageView(*heading, fields, changed))
         before = sample
-    return as_json(Trace(sample_id, runner.reader.name(sample_id), views))
+    return Trace(sample_id, runner.reader.name(sample_id), views)
 
 
 def _differs(new: Any, old: Any) -> bool:

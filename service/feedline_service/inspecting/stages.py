@@ -13,6 +13,7 @@ from feedline._wire.finishing import FinishingStep
 from feedline_service.core.rng import Rng
 from feedline_service.execution.runner import Runner
 from feedline_service.fields.field import Fields, Sample
+from feedline_service.inspecting.video_tables import Tables
 from feedline_service.media import tokenizer
 from feedline_service.transforms.chain import Chain
 from feedline_service.transforms.kernels.chat import Converse
@@ -23,8 +24,10 @@ from feedline_service.transforms.kernels.text import LookUp
 from feedline_service.transforms.kernels.tokenize import Encode
 from feedline_service.transforms.kernels.user import Call
 from feedline_service.transforms.steps import Arithmetic, Rename, Step, run_steps
+from feedline_service.transforms.video_steps import DecodeVideo
 
 CLASS_FIELDS = ("label", "labels")
+VIDEO_FIELD = "video"
 
 
 @dataclass(frozen=True)
@@ -39,6 +42,11 @@ class Meaning:
     was_uint8: bool = False
     conversion: ConvertBoxes | None = None
     is_multi_hot: bool = False
+    tables: Tables | None = None
+    """Only for a video that is not yet decoded. Other bytes are never handed to FFmpeg."""
+    fps: float | None = None
+    times_field: str | None = None
+    """Either tells a clip's pace."""
 
 
 @dataclass(frozen=True)
@@ -80,6 +88,9 @@ def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
         name: Meaning(classes=classes if name in CLASS_FIELDS or field.role == "mask" else None)
         for name, field in summary.fields.items()
     }
+    tables = Tables(runner.reader.site.limits, runner.program.steps)
+    for name in meanings.keys() & {VIDEO_FIELD, *runner.reader.site.unread}:
+        meanings[name] = Meaning(tables=tables)
     if "input_ids" in meanings and runner.reader.tokenizer:
         # The index keeps only the ids. If the tokenizer has gone since, they show as numbers.
         with contextlib.suppress(FeedlineError):
@@ -102,7 +113,8 @@ def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
                 meanings = meanings | _changed_by(step, meanings, runner.vocabularies.by_path)
             meanings = {name: meanings.get(name, Meaning()) for name in fields}
             place = ".".join(f"transforms[{part}]" for part in path.split("."))
-            yield Stage(op._name, place, _parameters(op), steps, fields, meanings)
+            lent = [tables.lent_to(step) for step in steps]
+            yield Stage(op._name, place, _parameters(op), lent, fields, meanings)
 
 
 def words_of(vocabulary: Sequence[str]) -> Meaning:
@@ -131,6 +143,8 @@ def _changed_by(
             return {
                 name: replace(so_far, arithmetic=(*so_far.arithmetic, finish), was_uint8=was_uint8)
             }
+        case DecodeVideo(name, op):
+            return {name: Meaning(fps=op.fps, times_field=op.times_field)}
         case LookUp(name, ids):
             return {name: words_of(list(ids))}
         case MultiHot(name):
@@ -143,5 +157,6 @@ def _changed_by(
             return {name: Meaning(conversion=step)}
         case Call() | Constant():  # Their numbers may stand for something else now.
             made = step.outputs if isinstance(step, Call) else step.touches
-            return {n: replace(before[n], classes=None, spell=None) for n in made if n in before}
+            kept = (name for name in made if name in before)
+            return {n: replace(before[n], classes=None, spell=None, fps=None) for n in kept}
     return {}

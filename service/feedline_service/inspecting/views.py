@@ -9,18 +9,24 @@ from itertools import groupby, islice
 from typing import Any, cast
 
 import numpy as np
+from PIL import Image
 
 from feedline._wire.tensors import Array
 from feedline_service.core.discovery import import_all
+from feedline_service.core.limits import Limits
 from feedline_service.fields.field import IGNORED_CLASS, UNLEARNT, Field, Sample
 from feedline_service.fields.kind import Kind, kind_of
 from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.excerpts import EXCERPT
 from feedline_service.fields.kinds.masks import MASKS
 from feedline_service.fields.kinds.nested import DICT, LIST, NULL, TUPLE, Nested
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import field_of
 from feedline_service.inspecting.pictures import draw_picture
 from feedline_service.inspecting.stages import Meaning, Stage
+from feedline_service.inspecting.strips import ClipView, draw_strip
+from feedline_service.inspecting.video_tables import Tables
+from feedline_service.inspecting.videos import glimpse
 
 _MOST_TOKENS, _MOST_LETTERS, _MOST_NUMBERS = 1024, 2000, 12
 _CAPTION_FIELDS, _CAPTION_LETTERS = ("caption", "text", "label", "labels"), 200
@@ -57,9 +63,14 @@ class FieldView:
     """The text that those tokens' ids stand for."""
     passages: list[Passage] | None = None
     """If they have labels: all their text less padding, with the middle of long passages cut."""
+    clip: ClipView | None = None
+    """If the picture is a strip of frames."""
+    problem: str | None = None
+    """Why a video has no picture."""
 
-    def png(self) -> bytes:
-        return base64.b64decode((self.picture or "").removeprefix(_PNG_URL))
+    def image(self) -> Image.Image:
+        png = base64.b64decode((self.picture or "").removeprefix(_PNG_URL))
+        return Image.open(io.BytesIO(png))
 
 
 def type_of(field: Field, value: Any = None) -> str:
@@ -106,11 +117,11 @@ def view_field(name: str, sample: Sample, stage: Stage, side: int) -> FieldView:
 def _view_numbers(value: Any, shown: Shown) -> FieldView:
     name, stage = shown.name, shown.stage
     field, meaning = stage.fields[name], stage.meanings[name]
-    if picture := draw_picture(name, shown.sample, stage.fields, stage.meanings, shown.side):
-        picture.save(file := io.BytesIO(), "PNG", compress_level=1)
-        return shown.view(
-            _range(value), picture=_PNG_URL + base64.b64encode(file.getvalue()).decode()
-        )
+    drawing = name, shown.sample, stage.fields, stage.meanings, shown.side
+    if strip := draw_strip(*drawing):
+        return shown.view(_range(value), picture=_as_url(strip[0]), clip=strip[1])
+    if picture := draw_picture(*drawing):
+        return shown.view(_range(value), picture=_as_url(picture))
     if field.role == "masks":
         return shown.view(f"{len(value)} masks")
     if meaning.spell and value.dtype.kind in "iu":
@@ -130,6 +141,11 @@ def _view_numbers(value: Any, shown: Shown) -> FieldView:
     if field.role == "mask":
         return shown.view(f"values {_numbers(np.unique(value))}")
     return shown.view(_numbers(value))
+
+
+def _as_url(picture: Image.Image) -> str:
+    picture.save(file := io.BytesIO(), "PNG", compress_level=1)
+    return _PNG_URL + base64.b64encode(file.getvalue()).decode()
 
 
 def _passages(ids: Array, shown: Shown, spell: Callable[[list[int]], str]) -> list[Passage] | None:
@@ -176,7 +192,19 @@ def _view_text(value: str | list[str], shown: Shown) -> FieldView:
 
 @viewer(BYTES)
 def _view_bytes(value: Any, shown: Shown) -> FieldView:
+    if shown.stage.meanings[shown.name].tables and not isinstance(value, list):
+        return _view_video(value, shown)
     return shown.view(f"{BYTES.bytes_of(value):,} bytes")
+
+
+def _view_video(value: Any, shown: Shown) -> FieldView:
+    seen = glimpse(value, shown.stage.meanings[shown.name].tables or Tables(Limits()), shown.side)
+    if seen.strip is None:
+        return shown.view(seen.facts, problem=seen.problem)
+    return shown.view(seen.facts, picture=_as_url(seen.strip[0]), clip=seen.strip[1])
+
+
+viewer(EXCERPT)(_view_video)
 
 
 @viewer(NULL)
@@ -194,8 +222,8 @@ def _view_nested(value: Any, shown: Shown) -> FieldView:
         views.append(view_field(str(key), {str(key): member}, alone, shown.side))
     texts = (f"{each.name}: {each.type if each.picture else _spelt(each, ' ')}" for each in views)
     text = "; ".join(texts) + "; …" * (len(value) > _MOST_NUMBERS)
-    picture = next((each.picture for each in views if each.picture), None)
-    return shown.view(_cut(f"({text})"), picture=picture)
+    drawn = ({"picture": each.picture, "clip": each.clip} for each in views if each.picture)
+    return shown.view(_cut(f"({text})"), **next(drawn, {}))
 
 
 def _cut(text: str, letters: int = _MOST_LETTERS) -> str:
@@ -208,7 +236,7 @@ def _spelt(field: FieldView, between: str) -> str:
 
 def caption_of(fields: Sequence[FieldView]) -> str:
     """What best says what a sample's picture shows."""
-    others = [field for field in fields if not field.picture]
+    others = [field for field in fields if not (field.picture or field.problem)]
     ranked = [
         *(field for field in others if field.is_class),
         *(field for name in _CAPTION_FIELDS for field in others if field.name == name),

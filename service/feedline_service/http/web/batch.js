@@ -102,9 +102,9 @@ byId("batch").onclick = ({ target }) => {
   byId("trace-card").scrollIntoView({ block: "nearest" });
 };
 byId("trace").onclick = ({ target }) => {
-  const image = target.closest(".enlarge")?.querySelector("img");
-  if (!image) return;
-  byId("enlarged").firstElementChild.src = image.src;
+  const shown = target.closest(".enlarge")?.querySelector(".player, img");
+  if (!shown) return;
+  byId("enlarged").replaceChildren(shown.cloneNode(true));
   byId("enlarged").showModal();
 };
 byId("enlarged").onclick = () => byId("enlarged").close();

@@ -130,9 +130,26 @@ export function costs(stages) {
   });
 }
 
-function picture(field) {
-  return make("span.frame", having(make("img"), { src: field.picture, alt: field.name }));
+const image = (field, alt = field.name) => having(make("img"), { src: field.picture, alt });
+
+// The player is a window on the strip, which the style sheet moves behind it a frame at a time.
+function reel(field) {
+  const { columns, rows, width, height, seconds, summary, pace } = field.clip;
+  const player = make("span.player", image(field, ""));
+  const whole = make(
+    "span.reel",
+    make("span.frame", player),
+    make("span.strip", image(field)),
+    make("small", `${summary}, played ${pace}`),
+  );
+  const facts = { columns, rows, seconds: `${seconds}s`, width, height };
+  for (const [name, fact] of Object.entries(facts)) {
+    for (const part of [player, whole]) part.style.setProperty(`--${name}`, fact);
+  }
+  return whole;
 }
+
+const picture = (field) => (field.clip ? reel(field) : make("span.frame", image(field)));
 
 function enlargeable(field) {
   return having(make("button.enlarge", picture(field)), { type: "button", title: "Enlarge" });
@@ -164,6 +181,7 @@ function value(field) {
     field.decoded && make("span.text.decoded", field.passages?.map(passage) ?? field.decoded),
     field.tokens && tokens(field),
     make(field.tokens ? "small" : "span.text", field.text),
+    field.problem && make("span.problem", field.problem),
   );
 }
 
@@ -175,8 +193,10 @@ export function tile(sample) {
     make("span", sample.position === null ? "filler" : sample.name.split("/").pop()),
     make("span.id", `id ${sample.id}`),
   );
+  const videos = pictures.filter((field) => field.clip?.is_undecoded);
+  const caption = make("b", sample.caption || "\u00a0");
   const button = pictures.length
-    ? make("button.tile", make("span.pictures", pictures.map(picture)), make("b", sample.caption || "\u00a0"), origin)
+    ? make("button.tile", make("span.pictures", pictures.map(picture)), videos.map(value), caption, origin)
     : make("button.tile.wide", origin, others.map(value));
   button.style.setProperty("--pictures", pictures.length || 1);
   button.dataset.position = sample.position;
@@ -218,6 +238,8 @@ function stageCard(stage, place) {
 }
 
 export function trace(stages) {
-  const pictured = stages.some((stage) => stage.fields.some((field) => field.picture));
+  const fields = stages.flatMap((stage) => stage.fields);
+  // Strips need a whole line each, as text does.
+  const pictured = fields.some((field) => field.picture) && !fields.some((field) => field.clip);
   return make(pictured ? "ol.stages" : "ol.stages.written", stages.map(stageCard));
 }
