@@ -8,12 +8,17 @@ import pytest
 
 from feedline import DataError, Pipeline, ops, sources
 from feedline_service.core.limits import Limits
+from feedline_service.core.picks import Picks
+from feedline_service.execution.interpreter import interpret
+from feedline_service.execution.program import Program
+from feedline_service.execution.rendering import rendered_last
 from feedline_service.execution.unread import leaving_videos
 from feedline_service.fields.field import Field
 from feedline_service.fields.kinds.strings import BYTES
 from feedline_service.storage.site import Site
 from feedline_service.transforms.planner import make_plan
 from support.data import by_id, frozen, record
+from support.scans import reader_of
 from support.servers import Server
 from support.tiers import library
 from support.videos import decoded, write_video
@@ -56,6 +61,20 @@ def test_the_bytes_do_not_depend_on_the_batch_the_cache_or_kept_tables(client, h
     for name in (host(pipeline.batch(4)), host(pipeline.batch(6).cache())):
         for _ in range(2):
             assert by_id(client.loader(name)) == expected
+
+
+@pytest.mark.parametrize(
+    "last", [[], [ops.HwcToChw()], [ops.ToCthw()], [ops.ToTensor(), ops.ToCthw()]]
+)
+def test_clips_that_are_made_last_equal_the_plain_chain(folder, last):
+    decode, reader = ops.DecodeVideo(8, 3, clips=2), reader_of(sources.VideoFolder(folder))
+    chain = [decode, ops.Resize(40), ops.RandomCrop(24), ops.RandomHorizontalFlip(), *last]
+    plan = make_plan(chain, reader.index.summary.fields, Limits(), None)
+    fast = rendered_last(plain := Program.plain(reader, plan))
+    assert "RenderClips" in str(fast)
+    picks = Picks(0, 0, list(range(6)), [0] * 6)
+    ours, expected = (interpret(each, picks)[0][0].fields["video"] for each in (fast, plain))
+    assert frozen([ours.values, ours.shapes]) == frozen([expected.values, expected.shapes])
 
 
 def test_a_clip_that_draws_nothing_is_cached_whole(client, host, folder):

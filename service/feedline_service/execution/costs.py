@@ -11,7 +11,6 @@ from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Sample
 from feedline_service.media.images.frames import Unmade
 from feedline_service.media.images.grid import Grid
-from feedline_service.media.images.lazy import Lazy
 from feedline_service.transforms.image_steps import FlipLazily, MoveLast
 from feedline_service.transforms.steps import Postponing, Step, run_steps
 
@@ -76,7 +75,7 @@ class Stopwatch:
         unpaid: dict[str, str] = {}
         for step in steps:
             run_steps((step,), sample, rng)
-            if isinstance(step, FlipLazily) and isinstance(sample[step.field], Lazy):
+            if isinstance(step, FlipLazily) and isinstance(sample[step.field], Unmade):
                 self.lap(step.origin.label)
                 continue
             # Pixels that were put off are paid for by the step that first needs them.
@@ -88,7 +87,7 @@ class Stopwatch:
             stage = _joined(*fused, step.origin.label)
             if isinstance(step, MoveLast):  # What could not wait, such as decoding a PNG.
                 self.lap(stage)
-                if isinstance(sample[step.field], Lazy):
+                if isinstance(sample[step.field], Unmade):
                     unpaid[step.field] = stage
             elif isinstance(step, Postponing):
                 unpaid |= dict.fromkeys(step.touches, stage)

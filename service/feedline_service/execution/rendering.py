@@ -18,6 +18,7 @@ from feedline_service.core.failures import BadSampleError
 from feedline_service.execution.program import Program, TaskStep
 from feedline_service.execution.stacking import ReadStack
 from feedline_service.fields.field import Sample
+from feedline_service.media.images.frames import Frames
 from feedline_service.media.images.lazy import Lazy, calls_to_write, note_declined, write_into
 from feedline_service.media.images.native import run_natively
 from feedline_service.transforms.image_steps import FlipLazily, Move, MoveLast, MoveLazily, Moves
@@ -57,15 +58,35 @@ class Render(TaskStep):
         ]
 
 
+@dataclass(frozen=True)
+class RenderClips(TaskStep):
+    field: str
+    channel_axis: int
+
+    def run(self, samples: Sequence[Sample]) -> Iterator[tuple[int, BadSampleError]]:
+        clips = [Frames.of(sample[self.field]) for sample in samples]
+        sizes = [math.prod(clip.shape) for clip in clips]
+        places = np.split(outbox.empty(sum(sizes), np.uint8), list(accumulate(sizes)))
+        for row, (clip, place) in enumerate(zip(clips, places, strict=False)):
+            *sides, channels = clip.shape
+            sides.insert(len(clip.shape) + self.channel_axis, channels)
+            samples[row][self.field] = pixels = place.reshape(sides)
+            try:
+                clip.write_into(np.moveaxis(pixels, self.channel_axis, -1))
+            except BadSampleError as error:
+                yield row, error
+
+
 def rendered_last(program: Program) -> Program:
-    """For each image whose resize is followed only by crops, flips and a transposition."""
+    """For each image or clip whose resize is followed only by crops, flips and transpositions."""
     if isinstance(program.read, ReadStack):
         return program
     steps, last = list(program.steps), list(program.task_steps)
     for name in program.plan.fields:
         places = [n for n, step in enumerate(steps) if name in step.touches | step.needs]
-        transposed = places.pop() if places and _is_to_chw(steps[places[-1]], name) else None
-        flips = []
+        transposes, flips = [], []
+        while places and _transposes(steps[places[-1]], name):
+            transposes.append(places.pop())
         while places and _moves_of(steps[places[-1]], name) == Moves.FLIP:
             flips.append(places.pop())
         if not (places and _ends_lazily(steps, places, name)):
@@ -73,22 +94,26 @@ def rendered_last(program: Program) -> Program:
         steps[places[-1]] = steps[places[-1]].recast(MoveLast)
         for place in flips:
             steps[place] = steps[place].recast(FlipLazily)
-        last.append(Render(name, transposed is not None))
-        if transposed is not None:
-            del steps[transposed]
+        field = program.plan.fields[name]
+        last.append(
+            RenderClips(name, field.channel_axis)
+            if field.clip_axes
+            else Render(name, field.layout == "chw")
+        )
+        for place in transposes:
+            del steps[place]
     return replace(program, steps=steps, task_steps=last)
 
 
-def _is_to_chw(step: Step, name: str) -> bool:
-    return type(step) is Transpose and (step.field, step.layout) == (name, "chw")
+def _transposes(step: Step, name: str) -> bool:
+    return type(step) is Transpose and step.field == name
 
 
 def _moves_of(step: Step, name: str) -> Moves:
     if not (type(step) is Move and step.field == name):
         return Moves.NONE
     image = step.before[name]
-    is_plain = (image.dtype, image.layout, image.clip_axes) == ("uint8", "hwc", 0)
-    return step.moves if is_plain else Moves.NONE
+    return step.moves if (image.dtype, image.layout) == ("uint8", "hwc") else Moves.NONE
 
 
 def _ends_lazily(steps: Sequence[Step], places: Sequence[int], name: str) -> bool:

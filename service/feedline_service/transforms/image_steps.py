@@ -27,7 +27,7 @@ from feedline_service.transforms.scene import Scene, check_colorable
 from feedline_service.transforms.steps import OnField, Postponing
 from feedline_service.transforms.unmoved import warnings_of_unmoved
 
-_MOST_HELD_BYTES = 1 << 20
+_MOST_HELD_BYTES, _MOST_HELD_CLIP_BYTES = 1 << 20, 16 << 20
 
 Motion = Callable[[Any, Scene, Rng], None]
 """Takes its op, draws what it needs, and calls the scene's moves."""
@@ -144,13 +144,18 @@ class Move(OnField):
             self.limits.check_clip((clip.order.size, *image.shape), image.dtype.itemsize)
             return image
 
-        clip = clip.map(moved)
-        return clip if isinstance(self, Postponing) else clip.compute()
+        return self._clip_result(clip.map(moved))
+
+    def _clip_result(self, clip: Frames) -> Frames | Array:
+        return clip.compute()
 
 
 class MoveLazily(Move, Postponing):
     def _result(self, scene: Scene) -> Lazy | Array:
         return scene.lazy_result()
+
+    def _clip_result(self, clip: Frames) -> Frames | Array:
+        return clip
 
 
 class MoveLast(MoveLazily):
@@ -160,11 +165,15 @@ class MoveLast(MoveLazily):
         image = scene.lazy_result()
         return pixels_of(image) if held_bytes(image) > _MOST_HELD_BYTES else image
 
+    def _clip_result(self, clip: Frames) -> Frames | Array:
+        is_large = sum(map(held_bytes, clip.images)) > _MOST_HELD_CLIP_BYTES
+        return clip.map(pixels_of) if is_large else clip
+
 
 class FlipLazily(Move):
     """It adds no work to the making of the pixels, and so takes no share in their cost."""
 
-    _result = MoveLazily._result
+    _result, _clip_result = MoveLazily._result, MoveLazily._clip_result
 
 
 def add_move(

@@ -37,12 +37,18 @@ class Frames:
         return Frames([change(image) for image in self.images], self.order)
 
     def compute(self) -> Array:
-        clip, made = np.empty(self.shape, self.dtype), dict[int, Array]()
-        targets = clip.reshape(self.order.size, *self.images[0].shape)
-        for place, target in zip(self.order.ravel().tolist(), targets, strict=True):
-            write_into(made.get(place, self.images[place]), target)
-            made[place] = target
+        self.write_into(clip := np.empty(self.shape, self.dtype))
         return clip
+
+    def write_into(self, clip: Array) -> None:
+        """Its frames may be views of planes."""
+        made: dict[int, Array] = {}
+        for at, place in np.ndenumerate(self.order):
+            if place in made:
+                clip[at] = made[place]
+            else:
+                write_into(self.images[place], clip[at])
+                made[place] = clip[at]
 
 
 Unmade = Lazy | Frames

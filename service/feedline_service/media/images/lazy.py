@@ -165,8 +165,10 @@ def pixels_of(image: Lazy | Array) -> Array:
 
 def held_bytes(image: Lazy | Array) -> int:
     """Of the pixels that it keeps alive, and that making its own would let go."""
-    if not (isinstance(image, _Resized) and isinstance(source := image.source, np.ndarray)):
+    if not isinstance(image, _Resized) or _jpeg_of(image):
         return 0
+    if isinstance(source := image.source, _Undecoded):
+        return math.prod(source.whole.shape)
     return (source.base if isinstance(source.base, np.ndarray) else source).nbytes
 
 
