@@ -40,7 +40,8 @@ class Player:
 
     def ask(self, method: str, *arguments: object) -> None:
         self._to_all(psutil.Process.resume)
-        print(json.dumps([method, *arguments]), file=self._process.stdin, flush=True)
+        with contextlib.suppress(BrokenPipeError):  # `answer` will say why it has gone.
+            print(json.dumps([method, *arguments]), file=self._process.stdin, flush=True)
 
     def answer(self) -> Any:
         if not (line := self._process.stdout.readline()):
@@ -63,7 +64,7 @@ class Player:
     def end(self) -> None:
         self._to_all(psutil.Process.resume)
         if not self._process.stdout.closed:
-            with contextlib.suppress(subprocess.TimeoutExpired):
+            with contextlib.suppress(subprocess.TimeoutExpired, BrokenPipeError):
                 self._process.communicate(timeout=10)
         self._to_all(psutil.Process.kill)
         self._scratch.cleanup()

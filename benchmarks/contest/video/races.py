@@ -12,6 +12,8 @@ from contest.video.arena import PEERS, Race, VideoArena
 from contest.video.copies import video_set
 
 COPIES, NEW_COPIES = 48, 144
+# The peers' order has no end, while 48 tiny files would end Feedline's epoch four times a second.
+TINY_BYTES, TINY_COPIES = 100_000, 384
 FIRST_EPOCH = "first-epoch"
 # A heat is short, so the second in it may be the fastest.
 FINALISTS, CLOSE = 2, 0.85
@@ -47,7 +49,8 @@ def first_epoch(recipe: Recipe) -> dict[str, float]:
 def one_file(arena: VideoArena, video: Path) -> Race:
     """The peers run a heat, and only the fastest go on to take turns with Feedline."""
     seconds = arena.options.seconds / 3
-    with video_set([video], COPIES) as folder:
+    copies = TINY_COPIES if video.stat().st_size < TINY_BYTES else COPIES
+    with video_set([video], copies) as folder:
         race = Race([video], folder)
         for name in arena.options.peers:
             arena.enter(race, name)
