@@ -33,7 +33,7 @@ class LocalFeed:
         self, spec: PipelineSpec, workers: int | None, outage_timeout: float, state_dir: str | None
     ) -> None:
         limits = replace(Limits.configured({"allow_hub": "yes"}), outage_timeout=outage_timeout)
-        engine = make_engine(limits, workers=workers, state_dir=state_dir, keeps_only_tokens=True)
+        engine = make_engine(limits, workers=workers, state_dir=state_dir, runs_local_code=True)
         self._thread = EngineThread(engine, spec)
         self._finalizer = weakref.finalize(self, self._thread.close)
         try:

@@ -6,6 +6,7 @@ import numpy as np
 import psutil
 import pytest
 
+import feedline
 from feedline import DataError, Pipeline, ops, sources
 from feedline_service.core.limits import Limits
 from feedline_service.core.picks import Picks
@@ -135,6 +136,17 @@ def test_torch_finishes_clips_as_numpy_does(client, host, folder):
     for ours, theirs in zip(client.loader(name), TorchLoader(client.loader(name)), strict=True):
         assert ours["video"].shape == (3, 3, 4, 24, 24)
         assert frozen(ours["video"]) == frozen(theirs["video"].numpy())
+
+
+def test_a_local_run_keeps_its_tables_for_the_next(folder, tmp_path, monkeypatch):
+    def run():
+        pipeline = Pipeline(sources.VideoFolder(folder)).map(RECIPE)
+        with feedline.local(pipeline, workers=0, state_dir=tmp_path) as loader:
+            return record(loader)
+
+    first = run()
+    monkeypatch.delattr("feedline_service.execution.caching.seeking.learn")
+    assert run() == first
 
 
 def test_a_bad_file_is_named_or_skipped_in_every_epoch(client, host, folder, tmp_path):

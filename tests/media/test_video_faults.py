@@ -131,7 +131,7 @@ def test_damage_spoils_only_the_clips_that_depend_on_it(tmp_path, codec):
     with av.open(str(path)) as container:
         packet = list(container.demux())[15]
     file = bytearray(path.read_bytes())
-    file[packet.pos + 6 : packet.pos + packet.size] = b"\xff" * (packet.size - 6)
+    file[packet.pos + 12 : packet.pos + packet.size] = b"\xff" * (packet.size - 12)
     sound = [0, 14, 24, 35]
     np.testing.assert_array_equal(pixels(bytes(file), sound), decoded(path)[sound])
     with pytest.raises(BadSampleError, match="damaged at frame 15"):

@@ -81,7 +81,8 @@ SHARED = [
 
 
 def mark_of(frame):
-    return hash(frame.to_ndarray(format="rgb24", threads=1).tobytes())
+    pixels = frame.to_ndarray(format="rgb24", src_color_range=frame.color_range, threads=1)
+    return hash(pixels.tobytes())
 
 
 def check(path, choices, change=lambda table: table):
@@ -89,7 +90,7 @@ def check(path, choices, change=lambda table: table):
     file, expected = path.read_bytes(), list(map(mark_of, plain_frames(path)))
     table = change(FrameTable.from_bytes(learn(file, LIMITS).to_bytes()))
     assert len(table.frames) == len(expected)
-    assert (np.diff(table.times) > 0).all()
+    assert (np.diff(table.times) >= 0).all()
     for numbers in choices(len(expected), table):
         pictures = decode_frames(file, table, np.array(numbers), LIMITS)
         assert [mark_of(each.frame) for each in pictures] == [expected[n] for n in numbers], numbers
@@ -154,7 +155,56 @@ def test_times_are_those_that_were_written(tmp_path):
         assert table.times == pytest.approx((np.array(UNEVEN) - UNEVEN[0]) / 1000)
 
 
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {},
+        OPEN_GOP,
+        x264("cqm=jvt"),
+        x264("cqm4=" + ",".join(map(str, range(9, 25)))),
+        {"pixels": "yuv444p"},
+        x264("keyint=99:slices=3:cabac=0:8x8dct=0"),
+        x265("open-gop=1"),
+    ],
+)
+@pytest.mark.parametrize("name", ["a.mp4", full("a.ts")])
+def test_an_ordinary_stream_is_learnt_without_decoding_it(tmp_path, name, settings):
+    file = write_video(tmp_path / name, COUNT, **settings).read_bytes()
+    assert not learn(file, LIMITS).stream.has_checksums
+
+
 class TestBadlyMuxed:
+    def test_one_repeated_time_leaves_the_others_as_they_are(self, tmp_path):
+        def repeating(number, packet):
+            packet.pts = packet.dts = UNEVEN[2] if number == 3 else packet.pts
+            return packet
+
+        source = write_video(tmp_path / "a.mkv", ticks=UNEVEN, **x264("bframes=0"))
+        table = check(remux([source], tmp_path / "b.mkv", repeating), each_alone_and_in_clips)
+        written = np.array([*UNEVEN[:3], UNEVEN[2], *UNEVEN[4:]])
+        assert table.times == pytest.approx((written - UNEVEN[0]) / 1000)
+
+    def test_times_go_on_where_the_clock_starts_again(self, tmp_path):
+        file = write_video(tmp_path / "a.ts", ticks=UNEVEN).read_bytes()
+        times, each = learn(file + file, LIMITS).times, (np.array(UNEVEN) - UNEVEN[0]) / 1000
+        assert times[:COUNT] == pytest.approx(each)
+        assert times[COUNT:] - times[COUNT] == pytest.approx(each)
+        assert 0 < times[COUNT] - times[COUNT - 1] <= 0.25
+
+    @pytest.mark.parametrize("lost", [12, 16])
+    def test_a_key_frame_or_another_that_others_refer_to_is_lost(self, tmp_path, lost):
+        source = write_video(tmp_path / "a.mp4", COUNT, **x264("bframes=2:b-pyramid=0"))
+        path = remux([source], tmp_path / "b.mkv", lambda n, each: None if n == lost else each)
+        check(path, each_alone_and_in_clips)
+
+    @pytest.mark.parametrize("tags", ["colormatrix=bt709", "fullrange=on"])
+    def test_joined_parts_with_other_colours(self, tmp_path, tags):
+        parts = [
+            write_video(tmp_path / f"{n}.ts", 14, **x264(f"bframes=2:{own}"))
+            for n, own in enumerate(["", tags, ""])
+        ]
+        check(remux(parts, tmp_path / "b.ts"), each_alone_and_in_clips)
+
     def test_times_that_were_made_up_in_the_order_of_decoding(self, tmp_path):
         def in_order(number, packet):
             packet.pts = packet.dts = number * packet.duration
@@ -201,8 +251,7 @@ class TestBadlyMuxed:
 
     def test_parameters_that_change_once_and_are_not_repeated(self, tmp_path):
         parts = [
-            write_video(tmp_path / f"{n}.mp4", 30, **x264(f"bframes=0:cabac={n}:8x8dct={n}"))
-            for n in (0, 1)
+            write_video(tmp_path / f"{n}.mp4", 30, **x264(f"bframes=0:cabac={n}")) for n in (0, 1)
         ]
         with av.open(str(parts[1])) as container:
             header = container.streams.video[0].codec_context.extradata

@@ -53,6 +53,8 @@ def drawn(path, count=600, **parameters):
         ({"frames": 4, "stride": 12}, [0, 12, 24, 29]),
         ({"frames": 4, "stride": 12, "short": "loop"}, [0, 12, 24, 6]),
         ({"frames": 2, "start": 28, "short": "error"}, [28, 29]),
+        ({"frames": 2, "start": 35, "short": "loop"}, [5, 6]),
+        ({"frames": 2, "fps": 10, "start": 35, "short": "loop"}, [5, 6]),
         ({"frames": 2, "start": 99}, [29, 29]),
         ({"frames": 2, "stride": 5, "clips": 3}, [[0, 5], [12, 17], [24, 29]]),
         ({"frames": 2, "stride": 5, "clips": 1}, [[12, 17]]),
@@ -158,6 +160,11 @@ def test_an_excerpt_is_taken_as_a_whole_video(steady, window, parameters, expect
     chain = [ops.DecodeVideo(**parameters, indices_field="numbers")]
     sample, fields = {"video": Excerpt(steady.read_bytes(), *window)}, {"video": Field(EXCERPT)}
     assert run_sample(chain, sample, fields)[0]["numbers"].tolist() == expected
+
+
+def test_no_other_op_takes_an_excerpt():
+    with pytest.raises(SpecError, match="only decode_video can take"):
+        make_plan([ops.Function(len)], {"video": Field(EXCERPT)}, Limits(), None)
 
 
 def test_an_excerpt_past_the_end_is_bad(steady):

@@ -23,7 +23,7 @@ def local(
 
     It gives the same bytes as a server would. Relative paths are under the current folder.
     With `workers=0`, the thread that asks for a batch makes it, so debuggers and profilers work.
-    In a `state_dir`, it keeps what `packed` has tokenised for later runs.
+    In a `state_dir`, it keeps tokens, seek points and videos' frame tables for later runs.
     """
     checked = checked_options(options) | ({"prefetch": 0} if workers == 0 else {})
     if isinstance(pipeline, str | os.PathLike):

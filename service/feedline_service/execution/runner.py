@@ -59,6 +59,8 @@ class Recipe:
     code: Mapping[str, object] | None = None
     """What the server runs, and so what each worker must."""
     moved_from: Path | None = None
+    lasting_state: Path | None = None
+    """The state folder that outlives this run, if the index lies in another."""
 
     @property
     def cache_folder(self) -> CacheFolder:
@@ -68,7 +70,7 @@ class Recipe:
 
     @property
     def seek_folder(self) -> CacheFolder:
-        path = self.cache_folder.path.with_name("seek-points")
+        path = (self.lasting_state or self.cache_folder.path.parent) / "seek-points"
         return CacheFolder(path, self.site.limits.max_seek_bytes)
 
     def moved_to(self, folder: Path) -> "Recipe":

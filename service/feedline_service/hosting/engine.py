@@ -42,7 +42,7 @@ def make_engine(
     data_roots: Sequence[str] | None = None,
     *,
     state_dir: str | None = None,
-    keeps_only_tokens: bool = False,
+    runs_local_code: bool = False,
     workers: int | None = None,
     dask: str | None = None,
     plugin_files: Sequence[Path] = (),
@@ -50,8 +50,9 @@ def make_engine(
 ) -> "Engine":
     """Starts nothing yet. With no roots, the caller may read all that it could read anyway.
 
-    With no state folder, the engine has a temporary one. If it `keeps_only_tokens`, it has a
+    With no state folder, the engine has a temporary one. If it `runs_local_code`, it has a
     temporary one within the state folder, since nothing else can tell when local code has changed.
+    Only tokens, seek points and frame tables outlast that.
     """
     roots = Roots.of(data_roots or [".", "/", ANY_URL])
 
@@ -69,7 +70,7 @@ def make_engine(
         return ProcessPool(by_default if workers is None else workers, preload=[tasks.__name__])
 
     return Engine(
-        Site(roots, limits, edition or Edition()), state_dir, keeps_only_tokens, make_workers
+        Site(roots, limits, edition or Edition()), state_dir, runs_local_code, make_workers
     )
 
 
@@ -84,12 +85,13 @@ class Engine:
         self,
         site: Site,
         state_dir: str | None,
-        keeps_only_tokens: bool,
+        runs_local_code: bool,
         make_workers: Callable[[], Workers],
     ) -> None:
         self.site, self._state_dir, self._make_workers = site, state_dir, make_workers
-        self._keeps_only_tokens = keeps_only_tokens
+        self._runs_local_code = runs_local_code
         self._tokens: TokenStore | None = None
+        self._lasting_state: Path | None = None
 
     def __enter__(self) -> Self:
         _allow_many_open_files()
@@ -103,7 +105,8 @@ class Engine:
             self.state = StateFolder(Path(folder))
             if self._state_dir is not None and (budget := self.site.limits.max_token_bytes):
                 self._tokens = TokenStore(self.state.path / "tokens", budget)
-            if self._state_dir is not None and self._keeps_only_tokens:
+            if self._state_dir is not None and self._runs_local_code:
+                self._lasting_state = self.state.path
                 self.state = StateFolder(stack.enter_context(self.state.scratch()))
             self._cleanup = stack.pop_all()
         return self
@@ -123,7 +126,7 @@ class Engine:
         self.site.edition.behind(spec).check()
         folder = self.state.index_path(record.index)
         try:
-            return Hosted(spec, folder, self.site, self.load)
+            return Hosted(spec, folder, self.site, self.load, self._lasting_state)
         except FeedlineError:
             raise
         except UNREADABLE as error:

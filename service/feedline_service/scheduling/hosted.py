@@ -43,13 +43,21 @@ _NOT_TRANSFORMS = ("size", "group_by", "group_size", "group_field", "max_tokens"
 class Hosted:
     """Making one reads the disk, as `name_of` and `warnings` do."""
 
-    def __init__(self, spec: PipelineSpec, index_folder: Path, site: Site, load: PoolLoad) -> None:
+    def __init__(
+        self,
+        spec: PipelineSpec,
+        index_folder: Path,
+        site: Site,
+        load: PoolLoad,
+        lasting_state: Path | None = None,
+    ) -> None:
         self.spec, self.limits = spec, site.limits
         self.recipe = Recipe(
             uuid.uuid4().hex,
             spec.model_copy(update={"source": spec.source._for_reading()}),
             index_folder,
             site,
+            lasting_state=lasting_state,
         )
         runner = Runner(self.recipe)
         self.recipe = replace(self.recipe, code=runner.code)

@@ -14,6 +14,7 @@ from feedline_service.core.discovery import import_all
 from feedline_service.core.limits import Limits
 from feedline_service.fields.field import AnyLayout, Field, Fields, default_image
 from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
+from feedline_service.fields.kinds.excerpts import refuse_excerpts
 from feedline_service.fields.kinds.masks import MASKS
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import field_of
@@ -175,7 +176,8 @@ class Chain:
 
     def plain(self, name: str) -> Field:
         """The field as any code can take it: masks become an array."""
-        if (field := self.field(name)).kind is MASKS:
+        refuse_excerpts({name: (field := self.field(name))})
+        if field.kind is MASKS:
             self.add_map(name, replace(field, kind=ARRAY), Masks.dense)
         return self.fields[name]
 

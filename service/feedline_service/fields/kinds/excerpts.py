@@ -37,7 +37,6 @@ EXCERPT = Excerpts()
 
 
 def refuse_excerpts(fields: Fields) -> None:
-    """Among those that would go to a trainer."""
     for name, field in fields.items():
         if field.kind is EXCERPT:
             raise SpecError(f"{name!r} {_UNDECODED}")

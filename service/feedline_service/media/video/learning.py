@@ -14,8 +14,9 @@ from feedline_service.core.limits import Limits
 from feedline_service.media.video.ffmpeg import opened, packets_in
 from feedline_service.media.video.lengths import check_header, check_length, check_whole
 from feedline_service.media.video.pictures import checksum_of, is_key, orientation_of
-from feedline_service.media.video.survey import NO_TIME, Survey
+from feedline_service.media.video.survey import Survey
 from feedline_service.media.video.table import FRAME, PACKET, FrameTable, Stream
+from feedline_service.media.video.times import MOST_REORDERING, is_orderly, times_of
 from feedline_service.media.video.whole import pictures_from
 
 # In these, each packet is one picture and carries that picture's time.
@@ -25,7 +26,6 @@ _SETTINGS = (
     *("codec_tag", "width", "height", "bits_per_coded_sample", "pix_fmt"),
     *("colorspace", "color_range", "reorder_depth"),
 )
-_MOST_REORDERING = 32
 _COARSEST_ROUNDING = 0.001  # A longer tick is the frame rate itself, and rounds nothing.
 _USUAL_RATE = 25
 
@@ -67,7 +67,7 @@ def _learn(file: File, limits: Limits, *, decodes_all: bool) -> FrameTable | Non
         seen = survey.seen()
         check_whole(stream, len(seen))
         shown = found[0]["packet"] if found else np.flatnonzero(seen["is_hidden"] == 0)
-        times, duration = _times(seen, shown, tick, rate)
+        times, duration = times_of(seen, shown, tick, rate)
         check_length(len(times), duration, limits)
         if found is None:
             return None
@@ -113,13 +113,13 @@ _Numbering = tuple[Array, Array | None]
 def _by_times(survey: Survey, first: Any, later: Iterator[Any]) -> _Numbering | None:
     head = [first.pts]
     # A muxer may have made the times up, in the order of decoding. Then the pictures show it.
-    while survey.may_hide_reordering and len(head) < 2 * _MOST_REORDERING:
+    while survey.may_hide_reordering and len(head) < 2 * MOST_REORDERING:
         if (picture := next(later, None)) is None:
             break
         head.append(picture.pts)
     seen = survey.seen()
     times, keys = seen["time"], np.flatnonzero(seen["is_key"])
-    is_plain = len(keys) and seen["is_regular"].all() and _is_orderly(seen)
+    is_plain = len(keys) and seen["is_regular"].all() and is_orderly(seen)
     if survey.has_changes or survey.has_doubts or not is_plain:
         return None
     shown = np.flatnonzero((times >= times[first.pts]) & (seen["is_hidden"] == 0))
@@ -155,29 +155,6 @@ def _row_of(picture: Any) -> tuple[int, int, int]:
 def _starts(places: Array, keys: Array) -> Array:
     """The last key that is shown no later. In an open group, that is not the last one decoded."""
     return np.append(-1, keys)[np.searchsorted(places[keys], places, side="right")]
-
-
-def _is_orderly(seen: Array) -> bool:
-    """Whether each packet has a time of its own, on a clock that never starts again."""
-    times, order = seen["time"], np.argsort(seen["time"], kind="stable")
-    is_latest = times == np.maximum.accumulate(times)
-    return bool(
-        times.min() > NO_TIME
-        and np.diff(times[order]).all()
-        and is_latest[seen["is_key"] > 0].all()
-        and np.abs(order - np.arange(len(order))).max() <= _MOST_REORDERING
-    )
-
-
-def _times(seen: Array, packets: Array, tick: Fraction, rate: Fraction) -> tuple[Array, float]:
-    """Packed B-frames get each other's times, so those are sorted. Any worse go by the rate."""
-    shown = seen[np.sort(packets)]
-    if not _is_orderly(shown):
-        return np.arange(len(shown)) / float(rate), float(len(shown) / rate)
-    ticks = np.sort(shown["time"]) - shown["time"].min()
-    last = int(shown["duration"][shown["time"].argmax()]) * tick
-    end = int(ticks[-1]) * tick + (last if last > 0 else 1 / rate)
-    return ticks * float(tick.numerator) / tick.denominator, float(end)
 
 
 def _packets(seen: Array, starts: Array | None) -> Array:

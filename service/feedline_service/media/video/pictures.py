@@ -64,8 +64,9 @@ def is_key(frame: Any) -> bool:
 
 
 def checksum_of(frame: Any) -> int:
-    """Of its samples, and not of the padding after each row."""
-    hashed, components = xxh3_64(), frame.format.components
+    """Of its samples and what colours they stand for, and not of the padding after each row."""
+    hashed = xxh3_64(f"{frame.format.name} {frame.colorspace} {frame.color_range}".encode())
+    components = frame.format.components
     for number, plane in enumerate(frame.planes):
         bits = [each.bits for each in components if each.plane == number]
         if len(frame.planes) == 1 or len(bits) != 1:  # Where they are interleaved, RGB will do.

@@ -89,7 +89,8 @@ def _by_number(op: DecodeVideo, span: Span, steps: Array, rng: Rng) -> Array:
 def _by_time(op: DecodeVideo, span: Span, steps: Array, rng: Rng) -> Array:
     times, slack = span.times, span.table.stream.slack
     starts = _starts(op, span, int(np.searchsorted(times, span.end - slack - steps[-1])), rng)
-    firsts = np.append(times, span.end)[starts.clip(max=len(times))]
+    starts = starts % len(times) if op.short == "loop" else starts.clip(max=len(times))
+    firsts = np.append(times, span.end)[starts]
     moments, length = firsts[:, None] + steps + slack - times[0], span.end - times[0]
     if op.short == "error" and moments.max() >= length and op.frames:
         raise _too_short(f"{length:g} s", f"more than {moments.max() - slack:.3f} s")

@@ -17,7 +17,16 @@ from feedline_service.media.video.units import Contents, Units
 _CHANGES = ("new_extradata", "palette", "param_change")
 _MOST_LEAD = 64
 NO_TIME = np.iinfo(np.int64).min
-_NOTED = ("position", "size", "checksum", "time", "is_key", "is_hidden", "duration")
+_NOTED = (
+    "position",
+    "size",
+    "checksum",
+    "time",
+    "decoding_time",
+    "is_key",
+    "is_hidden",
+    "duration",
+)
 _SEEN = np.dtype([(name, np.int64) for name in (*_NOTED, *Contents._fields)])
 
 
@@ -30,7 +39,7 @@ class Survey:
         self.has_changes = False
         """Whether the container tells the decoder more than the packets' bytes do."""
         self.has_doubts = False
-        """Whether it has found a break in the stream, at which data may be missing."""
+        """Whether there is a break in the stream, past which only a decoder can tell what comes."""
         self.may_hide_reordering = stream.codec_context.reorder_depth > 0
         """Until a packet's time is before that of an earlier one."""
         self._rows = array("q")
@@ -49,13 +58,13 @@ class Survey:
                 nearby = read_part(file, max(position, 0), _MOST_LEAD + len(data))
                 self.lead = lead if (lead := nearby.find(data)) >= 0 else None
             self.has_changes |= any(map(packet.has_sidedata, _CHANGES))
-            time = next((t for t in (packet.pts, packet.dts) if t is not None), NO_TIME)
-            self.may_hide_reordering &= time >= latest
-            latest = time
-            self.has_doubts |= packet.is_corrupt
+            times = [NO_TIME if time is None else time for time in (packet.pts, packet.dts)]
+            self.may_hide_reordering &= times[0] >= latest
+            latest, contents = times[0], units.contents_of(data)
+            self.has_doubts |= packet.is_corrupt or units.continuity.is_broken
             flags = packet.is_keyframe, packet.is_discard, packet.duration or 0
             place = position, len(data), xxh32_intdigest(data)
-            self._rows.extend((*place, time, *flags, *units.contents_of(data)))
+            self._rows.extend((*place, *times, *flags, *contents))
             yield packet
 
     def seen(self) -> Array:

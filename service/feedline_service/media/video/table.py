@@ -53,7 +53,7 @@ class FrameTable:
 
     @property
     def times(self) -> Array:
-        """In seconds from the first frame. They ascend."""
+        """In seconds from the first frame. They never fall."""
         return self.frames["time"]
 
     def keys_in(self, numbers: range) -> Array:
