@@ -9,8 +9,10 @@ from feedline._specs.ops.color import ColorJitter
 from feedline._specs.ops.flow import Compose
 from feedline._specs.ops.flow import Constant
 from feedline._specs.ops.detection import ConvertBoxes
+from feedline._specs.ops.audio import CropAudio
 from feedline._specs.ops.image import CropMirrorNormalize
 from feedline._specs.ops.image import Decode
+from feedline._specs.ops.audio import DecodeAudio
 from feedline._specs.ops.video import DecodeVideo
 from feedline._specs.ops.python import Function
 from feedline._specs.ops.color import GaussianBlur
@@ -18,6 +20,7 @@ from feedline._specs.ops.color import Grayscale
 from feedline._specs.ops.tensor import HwcToChw
 from feedline._specs.ops.detection import ImageInfo
 from feedline._specs.ops.text import Lookup
+from feedline._specs.ops.audio import MixNoise
 from feedline._specs.ops.labels import MultiHot
 from feedline._specs.ops.tensor import Normalize
 from feedline._specs.op import Op
@@ -29,6 +32,7 @@ from feedline._specs.ops.flow import RandomApply
 from feedline._specs.ops.flow import RandomChoice
 from feedline._specs.ops.image import RandomCrop
 from feedline._specs.ops.augment import RandomErasing
+from feedline._specs.ops.audio import RandomGain
 from feedline._specs.ops.color import RandomGrayscale
 from feedline._specs.ops.image import RandomHorizontalFlip
 from feedline._specs.ops.detection import RandomIoUCrop
@@ -38,6 +42,7 @@ from feedline._specs.ops.image import RandomResizedCrop
 from feedline._specs.ops.augment import RandomRotation
 from feedline._specs.ops.detection import RandomShortestSize
 from feedline._specs.ops.color import RandomSolarize
+from feedline._specs.ops.audio import RandomSpeed
 from feedline._specs.ops.image import RandomVerticalFlip
 from feedline._specs.ops.flow import Rename
 from feedline._specs.ops.image import Resize
@@ -60,8 +65,10 @@ __all__ = [
     "Compose",
     "Constant",
     "ConvertBoxes",
+    "CropAudio",
     "CropMirrorNormalize",
     "Decode",
+    "DecodeAudio",
     "DecodeVideo",
     "Function",
     "GaussianBlur",
@@ -69,6 +76,7 @@ __all__ = [
     "HwcToChw",
     "ImageInfo",
     "Lookup",
+    "MixNoise",
     "MultiHot",
     "Normalize",
     "Op",
@@ -80,6 +88,7 @@ __all__ = [
     "RandomChoice",
     "RandomCrop",
     "RandomErasing",
+    "RandomGain",
     "RandomGrayscale",
     "RandomHorizontalFlip",
     "RandomIoUCrop",
@@ -89,6 +98,7 @@ __all__ = [
     "RandomRotation",
     "RandomShortestSize",
     "RandomSolarize",
+    "RandomSpeed",
     "RandomVerticalFlip",
     "Rename",
     "Resize",

@@ -13,7 +13,7 @@ from feedline_service.core.picks import Picks
 from feedline_service.execution.interpreter import interpret
 from feedline_service.execution.program import Program
 from feedline_service.execution.rendering import rendered_last
-from feedline_service.execution.unread import leaving_videos
+from feedline_service.execution.unread import leaving_long_files
 from feedline_service.fields.field import Field
 from feedline_service.fields.kinds.strings import BYTES
 from feedline_service.storage.site import Site
@@ -174,7 +174,7 @@ def test_a_bad_file_is_named_or_skipped_in_every_epoch(client, host, folder, tmp
 def test_a_video_is_left_unread_only_for_decode_video(chain, is_left):
     fields = {"video": Field(BYTES), "other": Field(BYTES)}
     steps = make_plan(chain, fields, Limits(), None).steps
-    unread = leaving_videos(Site(None, Limits()), fields, steps).unread
+    unread = leaving_long_files(Site(None, Limits()), fields, steps).unread
     assert unread == ({"video"} if is_left else set())
 
 

@@ -11,7 +11,7 @@ from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field
-from feedline_service.fields.kinds.excerpts import EXCERPT
+from feedline_service.fields.kinds.stretches import EXCERPT
 from feedline_service.fields.kinds.strings import BYTES
 from feedline_service.media.video.excerpt import Excerpt
 from feedline_service.media.video.learning import learn

@@ -22,6 +22,7 @@ _LIMITS = {
     "max_token_bytes": "of the tokens that are kept for each file of text; 0 keeps none",
     "max_video_frames": "of a video file",
     "max_video_seconds": "of a video file",
+    "max_audio_seconds": "of a recording, or of the segment that a manifest takes from one",
     "sample_timeout": "for a worker to make a sample",
     "stall_timeout": "for a caller to send or read more",
     "outage_timeout": "for an object store to come back, while a source is indexed",

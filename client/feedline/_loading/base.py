@@ -59,7 +59,8 @@ class BaseLoader:
         own = self._options.keys() & {"batch_size", "sampler", "batch_sampler"}
         if own and "batches" in description:
             raise UsageError(
-                f"the pipeline's max_tokens makes its batches, so leave out {min(own)}"
+                "the pipeline's max_tokens or max_seconds makes its batches, "
+                f"so leave out {min(own)}"
             )
         return Pinned.of(description)
 

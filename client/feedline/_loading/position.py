@@ -33,7 +33,7 @@ class Pinned:
     fingerprint: str
     samples: int
     places: int
-    """What an offset counts in an epoch: the samples, or under `max_tokens` the batches."""
+    """What an offset counts in an epoch: the samples, or under a budget the batches."""
     shuffle: bool
     last: Last
     seed: int

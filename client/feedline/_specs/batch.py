@@ -43,6 +43,7 @@ class BatchSpec(Spec):
     _replaced_keys: ClassVar[Mapping[str, str]] = {
         "drop_last": "use last: drop",
         "drop_remainder": "use last: drop",
+        **dict.fromkeys(("max_duration", "batch_duration"), "use max_seconds"),
         "pad_info": "use collate: pad, with pad_to and pad_value",
     }
 
@@ -62,6 +63,12 @@ class BatchSpec(Spec):
     mix: Annotated[MixSpec, parsed_by(MixSpec), AS_DOCUMENT] | None = None
     group_field: FieldName | None = None
     max_tokens: Count | None = None
+    max_seconds: Annotated[float, Field(ge=0.001, le=1e9)] | None = None
+
+    @property
+    def _budget_key(self) -> str | None:
+        """The key that sets each batch's size in place of `size`, if one does."""
+        return "max_tokens" if self.max_tokens else "max_seconds" if self.max_seconds else None
 
     @model_validator(mode="after")
     def _check_together(self) -> Self:
@@ -72,8 +79,10 @@ class BatchSpec(Spec):
             raise ValueError("mix needs collate: stack")
         if self.group_field and not self.group_by:
             raise ValueError("group_field needs group_by")
-        if self.max_tokens and (self.group_by != "length" or self.collate == "stack"):
-            raise ValueError("max_tokens needs group_by: length, and collate: pad or list")
-        if self.max_tokens and self.last == "pad":
-            raise ValueError("with max_tokens, batches have no size for last: pad to fill up to")
+        if self.max_tokens and self.max_seconds:
+            raise ValueError("give max_tokens or max_seconds, not both")
+        if (budget := self._budget_key) and (self.group_by != "length" or self.collate == "stack"):
+            raise ValueError(f"{budget} needs group_by: length, and collate: pad or list")
+        if budget and self.last == "pad":
+            raise ValueError(f"with {budget}, batches have no size for last: pad to fill up to")
         return self

@@ -12,6 +12,7 @@ from feedline._specs.values import (
     DTypeName,
     FieldName,
     Layout,
+    SampleRate,
     Whole,
     dtype_name,
     parsed_by,
@@ -40,6 +41,8 @@ class FieldSpec(Spec):
     """Keeps what a user's own code gives as it is, even where it could be one array."""
     format: BoxFormat | None = None
     separator: Annotated[str, Field(min_length=1)] | None = None
+    sample_rate: SampleRate | None = None
+    """Makes an array a waveform, with its samples along its last axis."""
 
     @model_validator(mode="before")
     @classmethod
@@ -60,6 +63,8 @@ class FieldSpec(Spec):
     def _check_meaning(self) -> Self:
         if self.separator and not (self.dtype in (None, "text", "class") or "int" in self.dtype):
             raise ValueError(f"a separator parts classes, texts or whole numbers, not {self.dtype}")
+        if self.sample_rate and (self.kind or self.dtype in ("text", "bytes", "file", "class")):
+            raise ValueError("sample_rate is for an array of samples; a file states its own")
         if self.dtype == "file" and self.shape:
             raise ValueError("dtype: file reads one file for each sample, so it takes no shape")
         if (self.kind or self.format) and (word := self._for_tables()):

@@ -119,6 +119,7 @@ LocalObject = Annotated[Any, AfterValidator(_not_merely_named), PlainSerializer(
 """A document holds only its name, so the pipeline cannot be made again from the document."""
 
 MAX_SIDE = 65_535
+MAX_SAMPLE_RATE = 768_000
 MAX_BATCH_SIZE = 1 << 20
 MAX_COUNT = (1 << 63) - 1
 
@@ -130,6 +131,7 @@ TokenId = Annotated[int, Field(ge=0, lt=1 << 31), _NUMERIC]
 BatchSize = Annotated[int, Field(ge=1, le=MAX_BATCH_SIZE), _NUMERIC]
 Side = Annotated[int, Field(ge=1, le=MAX_SIDE), _NUMERIC]
 Margin = Annotated[int, Field(ge=0, le=MAX_SIDE), _NUMERIC]
+SampleRate = Annotated[int, Field(ge=100, le=MAX_SAMPLE_RATE), _NUMERIC]
 Positive = Annotated[float, Field(gt=0)]
 Fraction = Annotated[float, Field(ge=0, le=1)]
 

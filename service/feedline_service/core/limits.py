@@ -30,6 +30,7 @@ class Limits:
     max_token_bytes: int = 1 << 40
     max_video_frames: int = 2_000_000
     max_video_seconds: float = 86_400.0
+    max_audio_seconds: float = 3600.0
     sample_timeout: float = 60.0
     stall_timeout: float = 30.0
     outage_timeout: float = 60.0

@@ -9,12 +9,14 @@ from functools import lru_cache
 from feedline._wire.verdict import READING
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Sample
+from feedline_service.media.audio.waveforms import Undecoded
 from feedline_service.media.images.frames import Unmade
 from feedline_service.media.images.grid import Grid
 from feedline_service.transforms.image_steps import FlipLazily, MoveLast
 from feedline_service.transforms.steps import Postponing, Step, run_steps
 
 PACKING = "packing"
+_PUT_OFF = Unmade | Grid | Undecoded
 _TIMED_EVERY_SECONDS = 0.001  # Quicker samples take turns to be timed, so that it costs under 1%.
 
 
@@ -82,7 +84,7 @@ class Stopwatch:
             fused = [
                 unpaid.pop(name)
                 for name in list(unpaid)
-                if name in step.touches or not isinstance(sample.get(name), Unmade | Grid)
+                if name in step.touches or not isinstance(sample.get(name), _PUT_OFF)
             ]
             stage = _joined(*fused, step.origin.label)
             if isinstance(step, MoveLast):  # What could not wait, such as decoding a PNG.

@@ -26,9 +26,9 @@ from feedline_service.execution.stacking import (
     sliced,
     stacked,
 )
-from feedline_service.execution.unread import leaving_videos
+from feedline_service.execution.unread import leaving_long_files
 from feedline_service.execution.verifying import verified
-from feedline_service.fields.kinds.excerpts import refuse_excerpts
+from feedline_service.fields.kind import refuse_undecoded
 from feedline_service.sources.reader import open_source, reader_revisions, reopened
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.index import Index
@@ -113,10 +113,12 @@ class Runner:
         with files.opening():
             self.reader = open_source(spec.source, Index(recipe.folder), recipe.site)
             self.index = self.reader.index
-            self.vocabularies, fields = StoredVocabularies(recipe.folder), self.index.summary.fields
+            self.vocabularies = StoredVocabularies(recipe.folder, recipe.site)
+        fields = self.index.summary.fields
         plan = make_plan(spec.transforms, fields, recipe.site.limits, self.vocabularies)
-        refuse_excerpts(plan.fields)
-        if (site := leaving_videos(recipe.site, fields, plan.steps)).unread:
+        for name, field in plan.fields.items():
+            refuse_undecoded(name, field.kind)
+        if (site := leaving_long_files(recipe.site, fields, plan.steps)).unread:
             with files.opening():
                 self.reader = reopened(self.reader, site)
         program = seeking(sliced(stacked(Program.plain(self.reader, plan))), recipe.seek_folder)

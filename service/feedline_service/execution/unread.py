@@ -1,4 +1,4 @@
-"""Leaves long videos where they are stored, if all that a chain does with them is to take clips."""
+"""Leaves long videos and recordings where they are, if a chain does nothing but decode them."""
 
 from collections.abc import Sequence
 from dataclasses import replace
@@ -6,16 +6,15 @@ from dataclasses import replace
 from feedline_service.fields.field import Fields
 from feedline_service.storage.site import Site
 from feedline_service.transforms.kernels.flow import Choice, Copy
-from feedline_service.transforms.steps import Drop, Rename, Step
-from feedline_service.transforms.video_steps import DecodeVideo
+from feedline_service.transforms.steps import DecodeFile, Drop, Rename, Step
 
 # A shorter one is read whole: in one request, while earlier samples are being decoded.
-_SHORT_VIDEO_BYTES = 2 << 20
+_SHORT_FILE_BYTES = 2 << 20
 
 
-def leaving_videos(site: Site, fields: Fields, steps: Sequence[Step]) -> Site:
-    unread = frozenset(name for name in fields if _takers(name, steps) - {Drop} == {DecodeVideo})
-    return replace(site, unread=unread, unread_above=_SHORT_VIDEO_BYTES) if unread else site
+def leaving_long_files(site: Site, fields: Fields, steps: Sequence[Step]) -> Site:
+    unread = frozenset(name for name in fields if _takers(name, steps) - {Drop} == {DecodeFile})
+    return replace(site, unread=unread, unread_above=_SHORT_FILE_BYTES) if unread else site
 
 
 def _takers(name: str, steps: Sequence[Step]) -> set[type[Step] | None]:
@@ -25,8 +24,8 @@ def _takers(name: str, steps: Sequence[Step]) -> set[type[Step] | None]:
         match step:
             case _ if name not in step.touches | step.needs:
                 continue
-            case DecodeVideo(field) if field == name:
-                return {DecodeVideo}
+            case DecodeFile(field) if field == name:
+                return {DecodeFile}
             case Drop():
                 return {Drop}
             case Rename(former_names):

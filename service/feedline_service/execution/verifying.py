@@ -11,7 +11,7 @@ from feedline_service.order.grouping import Groups
 from feedline_service.storage.index import name_by_content
 from feedline_service.storage.index_files import DamagedIndexError, IndexFiles, Marks
 from feedline_service.storage.state import UNREADABLE, seal_of
-from feedline_service.transforms.vocabularies import StoredVocabularies
+from feedline_service.transforms.vocabularies import vocabularies_in
 
 _ALWAYS_READ_BYTES = 1 << 30  # A server starts at once however large its indexes are.
 _SEAL_VERSION = 1
@@ -20,7 +20,10 @@ _SEAL_VERSION = 1
 def index_name(source_name: str, folder: Path) -> str:
     """Adds to the name of a source's index whatever else the folder holds."""
     groups = [Groups.stored_in(folder, 1).digest()] if Groups.are_in(folder) else []
-    vocabularies = StoredVocabularies(folder).by_path
+    vocabularies = vocabularies_in(folder)
+    for prefix, name in {tuple(each["index"]) for each in vocabularies.values() if "index" in each}:
+        if name_by_content(folder, prefix) != name:
+            raise ValueError("the files of an op's source are not as they were written")
     return digest([source_name, *groups, *([vocabularies] if vocabularies else [])])
 
 

@@ -8,6 +8,7 @@ from typing import Any, Literal
 from feedline._specs.field_spec import Role
 from feedline._specs.values import Layout
 from feedline_service.fields.kind import Kind, kind_named
+from feedline_service.fields.sound import Sound
 
 Shape = tuple[int | None, ...]
 AnyLayout = Layout | Literal["cthw"]
@@ -51,6 +52,7 @@ class Field:
     """What it is padded with, where any other value would be taken for data."""
     clip_axes: int = 0
     """How many more axes it has than an image: one for a clip's frames, and one for its clips."""
+    sound: Sound | None = None
 
     @property
     def is_strings(self) -> bool:
@@ -89,7 +91,9 @@ class Field:
     def describe(self) -> dict[str, Any]:
         kind = self.role.replace("converted", "array") if self.role else str(self.kind or "unknown")
         shape = None if self.shape is None else list(self.shape)
-        return {"kind": kind, "dtype": self.dtype, "shape": shape, "layout": self.layout}
+        known = {"kind": kind, "dtype": self.dtype, "shape": shape, "layout": self.layout}
+        rate = self.sound and not self.sound.hop and self.sound.fixed_rate
+        return known | {"sample_rate": rate} if rate else known
 
     def leaves(self, name: str) -> Iterator[tuple[str, "Field"]]:
         """Itself, or else its innermost members, with names such as `target.boxes`."""
@@ -105,6 +109,8 @@ class Field:
             del entry["fill"]
         if not self.clip_axes:
             del entry["clip_axes"]
+        if entry.pop("sound") and self.sound:
+            entry["sound"] = vars(self.sound)
         members = [[key, member.to_json()] for key, member in self.members.items()]
         return entry | {"members": members} if members else entry
 
@@ -114,6 +120,7 @@ class Field:
             cls(**entry),
             kind=entry["kind"] and kind_named(entry["kind"]),
             shape=None if entry["shape"] is None else tuple(entry["shape"]),
+            sound=Sound(**entry["sound"]) if "sound" in entry else None,
             members={key: cls.from_json(member) for key, member in entry.get("members", ())},
         )
 

@@ -5,7 +5,7 @@ from collections.abc import Callable, Hashable, Sequence
 from functools import cache
 from typing import TYPE_CHECKING, Any, ClassVar
 
-from feedline._errors import FeedlineError
+from feedline._errors import FeedlineError, SpecError
 from feedline._specs.field_spec import FieldSpec
 from feedline._wire.payload import Column
 from feedline._wire.tensors import Array
@@ -33,6 +33,8 @@ class Kind(ABC):
     is_strings: ClassVar[bool] = False
     is_listed: ClassVar[bool] = False
     """A batch has a list of its values, and never stacks or pads them."""
+    only_for: ClassVar[str] = ""
+    """If only one op can take its values, this says what they are and names that op."""
 
     def __init__(self) -> None:
         _KINDS[self.name] = self
@@ -103,6 +105,11 @@ class Kind(ABC):
     def collate(self, parts: Sequence["PackedValues"], collation: "Collation") -> Column:
         """One batch's values, from parts that have one form."""
         raise NotImplementedError(f"{self} should be packed as a kind that can be collated")
+
+
+def refuse_undecoded(name: str, kind: Kind | None) -> None:
+    if kind and kind.only_for:
+        raise SpecError(f"{name!r} is {kind.only_for}; add that op, or drop it")
 
 
 def kind_named(name: str) -> Kind:

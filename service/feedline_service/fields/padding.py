@@ -35,10 +35,10 @@ class Padding:
             for side, multiple, chosen in zip(largest, multiples, fixed, strict=True)
         ]
 
-    def first_sides(self, lengths: Array) -> list[int]:
-        """What each length of the first axis is padded to, in a batch with none longer."""
+    def sides(self, lengths: Array, axis: int = 0) -> list[int]:
+        """What each length of an axis is padded to, in a batch with none longer."""
         axes = len(self.field.shape or self.fixed or (None,))
-        return [self.shape([length] * axes)[0] for length in lengths.tolist()]
+        return [self.shape([length] * axes)[axis] for length in lengths.tolist()]
 
     def _open_axes(self, count: int) -> list[bool]:
         if self.field.role in ("mask", "masks"):

@@ -20,6 +20,7 @@ from feedline_service.fields.kind import kind_named, kind_of
 from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
 from feedline_service.fields.kinds.nested import LIST, TUPLE, Items, Nested, Structures
 from feedline_service.fields.kinds.strings import BYTES
+from feedline_service.fields.sound import Sound
 
 
 def is_tensor(value: Any) -> bool:
@@ -169,6 +170,12 @@ def declare(field: Field, spec: FieldSpec) -> Field:
         field = _with_type(field, spec)
     if spec.role:
         field = replace(field, role=spec.role, on=spec.image, flip_pairs=spec.flip_pairs)
+    if spec.sample_rate:
+        if field.kind and not field.kind.is_numbers:
+            raise SpecError(f"sample_rate is for an array of samples, not for {field.kind}")
+        known = field.sound or Sound(spec.sample_rate)  # It lasts as long as it did.
+        sound = Sound(spec.sample_rate, stretch=known.stretch, seconds=known.seconds)
+        field = replace(field, sound=sound)
     return replace(field, layout=spec.layout or field.layout)
 
 

@@ -206,7 +206,8 @@ async def stream(
     maker, start = await _maker(name, query, understood, request, service)
     if maker.hosted.order.budgeting and features.BUDGETS not in understood:
         raise UsageError(
-            "this pipeline has max_tokens, and so this client would miscount its steps; upgrade it "
+            f"this pipeline has {maker.hosted.spec.batch._budget_key}, and so this client would "
+            "miscount its steps; upgrade it "
             f"(a client of your own sends {features.HEADER}: {features.BUDGETS})"
         )
     batches = _lookahead(service, maker, understood, start, query.steps, query.bundle)

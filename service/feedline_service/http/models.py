@@ -106,6 +106,7 @@ class FieldDescription(BaseModel):
     dtype: str | None
     shape: list[int | None] | None = Field(description="Of one sample; null where it varies.")
     layout: str | None
+    sample_rate: int | None = Field(default=None, description="Of a waveform, if all have one.")
 
 
 class Description(BaseModel):
@@ -123,7 +124,7 @@ class Description(BaseModel):
     samples: int | None = None
     batches: int | None = Field(
         default=None,
-        description="With `max_tokens`, those of all ranks in an epoch, which offsets count.",
+        description="Under a budget, those of all ranks in an epoch, which offsets count.",
     )
     id_count: int | None = Field(
         default=None,

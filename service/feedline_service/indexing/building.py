@@ -57,6 +57,7 @@ def scan_inputs(spec: PipelineSpec) -> object:
     inputs += [[batch.group_field, bool(batch.max_tokens)]] * bool(
         batch.group_field or batch.max_tokens
     )
+    inputs += ["by seconds"] * bool(batch.max_seconds)
     inputs += [spec.on_error] if reader_class(spec.source).scan_skips else []
     inputs += newer_built_ins(spec)
     return [*inputs, *reader_revisions(spec), *(revisions_of(spec.transforms) if chain else ())]

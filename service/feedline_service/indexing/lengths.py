@@ -56,19 +56,28 @@ def lengths_after(chain: LoweredChain, reader: Reader[Any], batch: BatchSpec, sc
     for part in results_of(job, [Run(range(len(reader)))], scan):
         lengths[done : done + len(part)] = part
         scan.report(done := done + len(part))
-    # A bad sample fails, or is skipped, in its turn. Were all taken as empty, they would share one.
-    good = np.flatnonzero(lengths != _BAD)
-    lengths[lengths == _BAD] = np.resize(lengths[good], len(lengths) - len(good))
+    return filled_in(lengths, lengths == _BAD)
+
+
+def filled_in(lengths: Array, is_bad: Array) -> Array:
+    """A bad sample fails, or is skipped, in its turn. Taken as empty, all would share a batch."""
+    lengths[is_bad] = np.resize(lengths[~is_bad], int(is_bad.sum()))
     return lengths
 
 
-def _steps_for(names: list[str], steps: Sequence[Step], batch: BatchSpec) -> list[int]:
-    """The places of those that bear on the fields, up to the first that draws."""
+def steps_bearing_on(names: list[str], steps: Sequence[Step]) -> list[int]:
+    """Their places."""
     needed, places = set(names), list[int]()
     for place, step in reversed(list(enumerate(steps))):
         if step.touches & needed:
             needed |= step.touches
             places.insert(0, place)
+    return places
+
+
+def _steps_for(names: list[str], steps: Sequence[Step], batch: BatchSpec) -> list[int]:
+    """The places of those that bear on the fields, up to the first that draws."""
+    places = steps_bearing_on(names, steps)
     for count, place in enumerate(places):
         if (step := steps[place]).is_random:
             if not all(name in step.before and _varies(step.before[name], batch) for name in names):

@@ -19,8 +19,9 @@ from feedline_service.core.failures import BadSampleError
 from feedline_service.core.ledger import Ledger
 from feedline_service.core.limits import Limits
 from feedline_service.fields.field import Field, Fields
-from feedline_service.fields.kinds.excerpts import EXCERPT
+from feedline_service.fields.kinds.stretches import EXCERPT
 from feedline_service.fields.kinds.strings import BYTES, TEXT
+from feedline_service.indexing.durations import durations_after, timed_fields
 from feedline_service.indexing.lengths import lengths_after
 from feedline_service.media.images.decode import open_image
 from feedline_service.media.video.excerpt import Excerpt
@@ -35,8 +36,8 @@ _BUCKETS_PER_DOUBLING = 8
 
 def measures_results(spec: PipelineSpec) -> bool:
     """Whether lengths are those that the ops give. Plain `group_by` stays as releases have it."""
-    batch, has_chat = spec.batch, ops.Chat in classes_within(spec.transforms)
-    return batch.group_by == "length" and bool(batch.max_tokens or batch.group_field or has_chat)
+    batch, is_newer = spec.batch, {ops.Chat, ops.DecodeAudio} & {*classes_within(spec.transforms)}
+    return batch.group_by == "length" and bool(batch._budget_key or batch.group_field or is_newer)
 
 
 def review_grouping(spec: PipelineSpec, fields: Fields, ledger: Ledger) -> None:
@@ -82,15 +83,18 @@ def write_groups(
     reader: Reader[Any], spec: PipelineSpec, chain: LoweredChain | None, scan: Scan
 ) -> None:
     batch, by = spec.batch, str(spec.batch.group_by)
-    if batch.max_tokens and reader.quotas:
+    if (budget := batch._budget_key) and reader.quotas:
         raise misplaced(
             "a mix or a balanced source has other samples in each epoch, and so would have "
-            "another number of batches; use concat, or pack the documents and batch by size",
-            ("batch", "max_tokens"),
+            "another number of batches; use concat, or batch by size",
+            ("batch", budget),
         )
     measures: Array | None
     if chain and measures_results(spec):
-        measures = lengths_after(chain, reader, batch, scan)
+        if sounds := timed_fields(batch, chain.fields):
+            measures = durations_after(chain, reader, sounds, scan)
+        else:
+            measures = lengths_after(chain, reader, batch, scan)
     elif batch.group_field or (measures := reader.indexed_measures(by)) is None:
         fields = reader.index.summary.fields.items()
         data = {name: field for name, field in fields if name != reader.source.name_field}
@@ -104,7 +108,7 @@ def write_groups(
             measure = partial(_aspect, field=data[name], limits=reader.site.limits)
         measures = _measure_each(reader, name, measure, scan.report)
     measures = measures[: len(reader)]
-    if batch.max_tokens:
+    if budget:
         Groups.store(measures, scan.index.folder, keeps_values=True)
         return
     # In float64 no whole number but a power of two is near a boundary, and those are exact.

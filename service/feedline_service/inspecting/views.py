@@ -17,9 +17,9 @@ from feedline_service.core.limits import Limits
 from feedline_service.fields.field import IGNORED_CLASS, UNLEARNT, Field, Sample
 from feedline_service.fields.kind import Kind, kind_of
 from feedline_service.fields.kinds.arrays import ARRAY
-from feedline_service.fields.kinds.excerpts import EXCERPT
 from feedline_service.fields.kinds.masks import MASKS
 from feedline_service.fields.kinds.nested import DICT, LIST, NULL, TUPLE, Nested
+from feedline_service.fields.kinds.stretches import EXCERPT
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import field_of
 from feedline_service.inspecting.pictures import draw_picture

@@ -1,4 +1,4 @@
-"""`max_tokens`: the samples, sorted by length, are cut into batches before ranks take them in turn.
+"""Batches by budget: the samples, sorted by length, are cut up before ranks take batches in turn.
 
 The cuts never change, so every epoch has as many batches. Each epoch shuffles the batches, and
 samples of equal length among themselves.
@@ -13,16 +13,23 @@ import numpy as np
 from feedline._wire.tensors import Array
 from feedline_service.order.permutation import permute
 
-_MOST_PADDING = 0.1
+MOST_PADDING = 0.1
 _BATCHES_AT_ONCE = 1024
 
 
 class Budgeting:
     def __init__(
-        self, bounds: Array, lengths: Array, budget: int, most: int, shuffle: bool
+        self,
+        bounds: Array,
+        lengths: Array,
+        budget: int,
+        most: int,
+        shuffle: bool,
+        most_padding: float = MOST_PADDING,
     ) -> None:
-        """The samples from `bounds[n]` up to `bounds[n + 1]` take `lengths[n]` tokens each."""
-        self.cuts = _with_less_padding(_fullest(bounds, lengths, budget, most), bounds, lengths)
+        """The samples from `bounds[n]` up to `bounds[n + 1]` take `lengths[n]` of it each."""
+        fullest = _fullest(bounds, lengths, budget, most)
+        self.cuts = _with_less_padding(fullest, bounds, lengths, most_padding)
         self.count, self._shuffle = len(self.cuts) - 1, shuffle
 
     def positions(self, batch: int, seed: int, epoch: int) -> list[int]:
@@ -53,7 +60,7 @@ def _fullest(bounds: Array, lengths: Array, budget: int, most: int) -> Array:
     return np.concatenate(cuts)[::-1]
 
 
-def _with_less_padding(cuts: Array, bounds: Array, lengths: Array) -> Array:
+def _with_less_padding(cuts: Array, bounds: Array, lengths: Array, most: float) -> Array:
     """Too few samples make batches that span many lengths, so those are cut where it saves most."""
 
     def best_cut(start: int, end: int) -> tuple[int, int, int, int]:
@@ -64,11 +71,11 @@ def _with_less_padding(cuts: Array, bounds: Array, lengths: Array) -> Array:
 
     tops = _bucket_of(bounds, cuts[1:] - 1)
     padded, real = int(np.diff(cuts) @ lengths[tops]), int(np.diff(bounds) @ lengths)
-    if padded - real < _MOST_PADDING * padded or padded == real:
+    if padded - real < most * padded or padded == real:
         return cuts
     uneven = np.flatnonzero(tops != _bucket_of(bounds, cuts[:-1]))
     choices, more = sorted(best_cut(*cuts[n : n + 2].tolist()) for n in uneven), []
-    while padded - real >= _MOST_PADDING * padded:
+    while padded - real >= most * padded:
         loss, *places = heapq.heappop(choices)
         padded += loss
         more.append(places[1])

@@ -7,22 +7,18 @@ from dataclasses import replace
 from pathlib import Path
 from typing import Any, TypeVar
 
-import numpy as np
 import xxhash
 
 from feedline._errors import DataError, UsageError
-from feedline._specs.explain import misplaced
 from feedline._specs.pipeline import PipelineSpec
-from feedline._specs.values import MAX_BATCH_SIZE
 from feedline._wire.fingerprint import Fingerprint
 from feedline_service.core.digests import digest
 from feedline_service.core.encoded import Encoded
 from feedline_service.execution.runner import Recipe, Runner
 from feedline_service.fields.padding import plan_padding
-from feedline_service.indexing.lengths import measured_fields
-from feedline_service.order.budgeting import Budgeting
 from feedline_service.order.epoch_order import EpochOrder
 from feedline_service.order.grouping import Groups
+from feedline_service.scheduling.cutting import budgeting_of
 from feedline_service.scheduling.declarations import checksum_of
 from feedline_service.scheduling.members import members_of
 from feedline_service.scheduling.meters import Meter, PoolLoad
@@ -37,7 +33,7 @@ from feedline_service.workers.interface import WorkerLostError, Workers
 T = TypeVar("T")
 _log = logging.getLogger("feedline")
 _BUNDLE_BYTES, _BUNDLE_ROWS = 32 << 20, 4096
-_NOT_TRANSFORMS = ("size", "group_by", "group_size", "group_field", "max_tokens")
+_NOT_TRANSFORMS = ("size", "group_by", "group_size", "group_field", "max_tokens", "max_seconds")
 
 
 class Hosted:
@@ -71,11 +67,12 @@ class Hosted:
         self.mixup = (
             MixUp.of(batch.mix, self.plan.fields, self.summary.about) if batch.mix else None
         )
-        self._vocabularies = [entry["table"] for entry in runner.vocabularies.by_path.values()]
+        entries = runner.vocabularies.by_path.values()
+        self._vocabularies = [entry["table"] for entry in entries]
         with self.files.opening():
             self.members = members_of(runner.reader)
             groups = Groups.stored_in(index_folder, batch.group_size) if batch.group_by else None
-            budgeting = self._budgeting(groups) if groups and batch.max_tokens else None
+            budgeting = budgeting_of(spec, groups, self.plan.fields, self.paddings, self.name_of)
         self.order = EpochOrder(self.samples, spec.shuffle, runner.reader.quotas, groups, budgeting)
         self.resident = ResidentRows(runner) if runner.is_light else None
         self.picks_at = Picker(self.order, self.files, self.resident).at
@@ -83,7 +80,7 @@ class Hosted:
         self._known_warnings = [*self.summary.about.get("warnings", ()), *self.plan.notes.warnings]
         self.fingerprint = self._fingerprint(runner)
         self._implementations, self._first_item = runner.implementations, runner.reader.first_item
-        own = (digest(table)[:16] for table in self._vocabularies)
+        own = (digest(entry["table"])[:16] for entry in entries if "index" not in entry)
         self._meanings = sorted({*own, *runner.reader.vocabularies})
         self.description = Encoded.of(self.describe())
         self.meter = Meter(load)
@@ -107,7 +104,8 @@ class Hosted:
     def batch_size(self, asked: int | None) -> int:
         """For an address. Under a budget, each of its places holds a whole batch."""
         if self.order.budgeting and asked not in (None, 1):
-            raise UsageError("max_tokens sets each batch's size, so leave out batch_size")
+            budget = self.spec.batch._budget_key
+            raise UsageError(f"{budget} sets each batch's size, so leave out batch_size")
         return 1 if self.order.budgeting else asked or self.spec.batch.size
 
     def take_doubts(self, doubts: Iterable[str]) -> None:
@@ -118,23 +116,6 @@ class Hosted:
 
     def stats(self, workers: Workers) -> dict[str, Any]:
         return self.meter.stats(workers.size, self.plan, self.spec.cache)
-
-    def _budgeting(self, groups: Groups) -> Budgeting:
-        batch, lengths = self.spec.batch, groups.values
-        assert batch.max_tokens
-        assert lengths is not None
-        measured = lengths
-        for name in self.paddings.keys() & measured_fields(batch, self.plan.fields):
-            lengths = np.maximum(lengths, self.paddings[name].first_sides(measured))
-        if lengths[-1] > batch.max_tokens:
-            longest = self.name_of(int(groups.in_order(np.array([-1]))[0]))
-            raise misplaced(
-                f"{longest} takes {lengths[-1]:,} tokens, which is more than a batch may; raise "
-                "this, or cut long samples with the max_length of chat or tokenize",
-                ("batch", "max_tokens"),
-            )
-        most = batch.size if batch.size > 1 else MAX_BATCH_SIZE
-        return Budgeting(groups.bounds, lengths, batch.max_tokens, most, self.spec.shuffle)
 
     def _rows_to_bundle(self) -> int:
         """0 if a sample's place in its batch, or its shape there, may depend on the others."""

@@ -15,8 +15,8 @@ from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
-from feedline_service.fields.kinds.excerpts import EXCERPT
 from feedline_service.fields.kinds.nested import Nested
+from feedline_service.fields.kinds.stretches import EXCERPT, SEGMENT
 from feedline_service.sources.reader import Reader
 
 _AT_ONCE = 1024
@@ -55,6 +55,11 @@ class FieldValues:
             raise SpecError(
                 f"{name!r} is a stretch of a video, which has no value to judge by; "
                 "put this source inside clips"
+            )
+        if fields[name].kind is SEGMENT:
+            raise SpecError(
+                f"{name!r} is a stretch of a recording, which has no value to judge by; "
+                "a filter can judge its duration"
             )
         return fields[name]
 

@@ -17,12 +17,13 @@ from feedline._wire.tensors import Array
 from feedline_service.core.digests import digest
 from feedline_service.fields.field import Field, Fields
 
-INDEX_VERSION = 4
+INDEX_VERSION = 5
 """The newest that can be read. The second only adds kinds of fields."""
 WITH_FREE_ROWS = 4
 """Packed rows that are not simply all the tokens, one row after another."""
 _CHUNK_BYTES = 1 << 20
 _WITH_CORRECTIONS = 3  # An older server would go on misreading the data.
+_WITH_SOUNDS = 5
 _SUMMARY_FILE = "index.json"
 
 
@@ -132,6 +133,7 @@ class IndexWriter:
             [
                 self.version,
                 own,
+                *(_WITH_SOUNDS for each in summary.fields.values() if each.sound),
                 *(kind.index_version for kind in kinds),
                 *(m.version for m in self._members),
             ]

@@ -13,12 +13,13 @@ from feedline._specs.source import Source
 from feedline_service.core.discovery import import_all
 from feedline_service.core.limits import Limits
 from feedline_service.fields.field import AnyLayout, Field, Fields, default_image
+from feedline_service.fields.kind import refuse_undecoded
 from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
-from feedline_service.fields.kinds.excerpts import refuse_excerpts
 from feedline_service.fields.kinds.masks import MASKS
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import field_of
 from feedline_service.media.images.masks import Masks
+from feedline_service.sources.reader import Reader
 from feedline_service.transforms.steps import AsClip, AsImage, Map, Origin, Step
 
 T = TypeVar("T")
@@ -41,9 +42,16 @@ class Survey(Protocol):
     def classes(self, name: str) -> Mapping[str, int]:
         """The source's, if it is this field's values that they name."""
 
+    def index(self, source: Source) -> None:
+        """Keeps the index of another source beside the pipeline's own, for `Chain.reader`."""
 
-Vocabularies = Callable[["Chain", Callable[[Survey], Any]], Any]
-"""Gives the JSON that the chain's current op made from its survey, making it first if need be."""
+
+class Vocabularies(Protocol):
+    def __call__(self, chain: "Chain", make: Callable[[Survey], Any]) -> Any:
+        """The JSON that the chain's current op made from its survey, making it first if need be."""
+
+    def reader(self, source: Source, unread: str) -> Reader[Any]:
+        """Of a source that a survey has indexed. It leaves the files of one field unread."""
 
 
 @dataclass(frozen=True)
@@ -141,6 +149,9 @@ class Chain:
         self.notes.vocabularies.append(made := self._vocabularies(self, make))
         return made
 
+    def reader(self, source: Source, unread: str) -> Reader[Any]:
+        return self._vocabularies.reader(source, unread)
+
     def add(self, step: Step, changed: Fields) -> None:
         self.steps.append(replace(step, origin=self.origin, before=self.fields))
         self.fields = self.fields | changed
@@ -176,7 +187,7 @@ class Chain:
 
     def plain(self, name: str) -> Field:
         """The field as any code can take it: masks become an array."""
-        refuse_excerpts({name: (field := self.field(name))})
+        refuse_undecoded(name, (field := self.field(name)).kind)
         if field.kind is MASKS:
             self.add_map(name, replace(field, kind=ARRAY), Masks.dense)
         return self.fields[name]
@@ -208,7 +219,8 @@ class Chain:
             if len(shape) == 2:
                 shape = (1, *shape) if layout == "chw" else (*shape, 1)
             more = len(shape) - 3
-            image = replace(field, kind=IMAGE, shape=shape, layout=layout, clip_axes=more)
+            image = replace(field, kind=IMAGE, shape=shape, layout=layout)
+            image = replace(image, clip_axes=more, sound=None)
             self.add(AsClip(name, layout, more) if more else AsImage(name, layout), {name: image})
         return self.fields[name]
 

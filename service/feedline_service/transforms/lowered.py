@@ -3,6 +3,7 @@
 from collections.abc import Sequence
 from dataclasses import dataclass
 from functools import cached_property
+from pathlib import Path
 from typing import Any
 
 from feedline._errors import ConflictError
@@ -23,6 +24,8 @@ class LoweredChain:
     ops: Sequence[Op]
     given: Fields
     site: Site
+    folder: Path
+    """The index that is being made."""
     vocabularies: dict[str, Any]
     implementations: set[str]
     """Where it was first lowered, and so what each worker must have."""
@@ -31,17 +34,18 @@ class LoweredChain:
 
     @classmethod
     def of(cls, ops: Sequence[Op], reader: Reader[Any], scan: Scan) -> "LoweredChain":
-        maker = VocabularyMaker(scan.site, reader, scan.report, scan.spread)
+        folder = scan.index.folder
+        maker = VocabularyMaker(scan.site, reader, scan.report, scan.spread, folder)
         given = reader.index.summary.fields
         notes = plain_plan(ops, given, scan.site.limits, maker).notes
-        return cls(ops, given, scan.site, maker.by_path, notes.implementations)
+        return cls(ops, given, scan.site, folder, maker.by_path, notes.implementations)
 
     def __getstate__(self) -> dict[str, Any]:
         return {name: getattr(self, name) for name in self.__dataclass_fields__}
 
     @cached_property
     def plan(self) -> Plan:
-        maker = VocabularyMaker(self.site)
+        maker = VocabularyMaker(self.site, folder=self.folder)
         maker.by_path = self.vocabularies
         return plain_plan(self.ops, self.given, self.site.limits, maker)
 

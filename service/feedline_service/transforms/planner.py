@@ -11,6 +11,7 @@ from feedline._wire.finishing import FinishingStep
 from feedline._wire.tensors import Array
 from feedline_service.core.limits import Limits
 from feedline_service.fields.field import CHANNEL_AXIS, Field, Fields
+from feedline_service.transforms.audio_steps import CropAudio, DecodeAudio, DecodeAudioLazily
 from feedline_service.transforms.chain import Chain, Notes, Vocabularies
 from feedline_service.transforms.image_steps import (
     Decode,
@@ -148,6 +149,21 @@ def scale_setter(steps: Sequence[Step], position: int) -> int | None:
     return scale_setter(steps, taker)
 
 
+def _decode_only_crops(plan: Plan) -> Plan:
+    steps, rewrites = list(plan.steps), list(plan.rewrites)
+    for position, step in enumerate(steps):
+        if not isinstance(step, DecodeAudio):
+            continue
+        taker = next((each for each in steps[position + 1 :] if step.field in each.touches), None)
+        if isinstance(taker, CropAudio):
+            steps[position] = step.recast(DecodeAudioLazily)
+            rewrites.append(
+                f"{step.origin.label} is fused with {taker.origin.label}, and decodes only the "
+                "part that is kept of a lossless file that needs no resampling."
+            )
+    return replace(plan, steps=steps, rewrites=rewrites)
+
+
 def _defer_widening(plan: Plan) -> Plan:
     """Leaves each field's trailing arithmetic undone, so that it travels at its narrowest."""
     steps, finish, rewrites = list(plan.steps), {}, list(plan.rewrites)
@@ -188,4 +204,4 @@ def _width(field: Field) -> int:
     return np.dtype(field.dtype or "uint8").itemsize
 
 
-REWRITES: Sequence[Callable[[Plan], Plan]] = (_fuse_geometry, _defer_widening)
+REWRITES: Sequence[Callable[[Plan], Plan]] = (_fuse_geometry, _decode_only_crops, _defer_widening)

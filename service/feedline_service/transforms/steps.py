@@ -96,8 +96,12 @@ class OnField(Step):
         return {self.field}
 
 
+class DecodeFile(OnField):
+    """Reads what it needs of a file, and so can be given one that was left where it is stored."""
+
+
 class Postponing(Step):
-    """Leaves its image's pixels unmade, so a later step pays for them."""
+    """Leaves its pixels or its sound unmade, so a later step pays for them."""
 
 
 @dataclass(frozen=True)

@@ -22,11 +22,11 @@ from feedline_service.media.video.lengths import check_length
 from feedline_service.media.video.pictures import upright_size
 from feedline_service.media.video.sampling import Span, choose_frames, draws, frames_in_clip
 from feedline_service.media.video.table import FrameTable
-from feedline_service.transforms.steps import OnField, Postponing
+from feedline_service.transforms.steps import DecodeFile, Postponing
 
 
 @dataclass(frozen=True)
-class DecodeVideo(OnField):
+class DecodeVideo(DecodeFile):
     op: ops.DecodeVideo = dataclasses.field(repr=False)
     limits: Limits = dataclasses.field(repr=False)
     table_of: Callable[[File, Limits], FrameTable] = learn

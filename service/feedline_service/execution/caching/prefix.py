@@ -10,8 +10,7 @@ from feedline_service.fields.field import Fields
 from feedline_service.sources.reader import Reader, reader_revisions
 from feedline_service.transforms.chain import SHARED_REVISION
 from feedline_service.transforms.planner import reduces, scale_setter
-from feedline_service.transforms.steps import Step
-from feedline_service.transforms.video_steps import DecodeVideo
+from feedline_service.transforms.steps import DecodeFile, Step
 
 FORMAT_VERSION = 3
 """It also goes up once a sample that was cached as good is found to be bad."""
@@ -44,15 +43,15 @@ def cache_key(reader: Reader[Any], steps: Sequence[Step]) -> str:
         # A hit must never give what reading the sample would have refused.
         [site.roots.folders, site.limits.max_pixels, site.limits.max_record_bytes],
         [_identity(step) for step in steps],
-        *_limits_on_videos(site.limits, steps),
+        *_limits_on_media(site.limits, steps),
         *site.edition.behind(reader.source, [step.origin.op for step in steps]).marks,
     ]
     return f"v{FORMAT_VERSION}-{digest(parts)}"
 
 
-def _limits_on_videos(limits: Limits, steps: Sequence[Step]) -> list[float]:
-    has_video = any(isinstance(step, DecodeVideo) for step in steps)
-    return [limits.max_video_frames, limits.max_video_seconds, limits.max_sample_bytes] * has_video
+def _limits_on_media(limits: Limits, steps: Sequence[Step]) -> list[float]:
+    lengths = [limits.max_video_frames, limits.max_video_seconds, limits.max_audio_seconds]
+    return [*lengths, limits.max_sample_bytes] * any(isinstance(s, DecodeFile) for s in steps)
 
 
 def _identity(step: Step) -> object:

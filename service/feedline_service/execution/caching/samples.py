@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import partial
 from typing import Any
 
-from feedline_service.core.extents import Extent
+from feedline_service.core.extents import Extent, Stretch
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
@@ -16,8 +16,8 @@ from feedline_service.execution.program import Program, Read, Start
 from feedline_service.fields.entries import read_entry, write_entry
 from feedline_service.fields.field import Sample
 from feedline_service.fields.kind import kind_of
+from feedline_service.media.audio.waveforms import Undecoded
 from feedline_service.media.images.frames import Unmade
-from feedline_service.media.video.excerpt import Excerpt
 from feedline_service.sources.reader import Reader
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.cache_store import Entry, KeptStore, Store
@@ -26,6 +26,7 @@ from feedline_service.transforms.steps import Origin, Step
 
 _LAYOUT_BYTES = 512  # About what an entry holds beside its values.
 _STAMP_MASK = (1 << 64) - 1
+_LAZY = Unmade | Undecoded
 _FILLING = Origin("filling the cache")
 
 
@@ -105,18 +106,18 @@ class SampleCache:
 
     def _offer(self, store: Store, sample_id: int, stamp: int, sample: Sample) -> None:
         """A lazy image is computed only if it will be kept. Any other keeps its shortcuts."""
-        # Of a long video, a clip reads less from the file than it would from an entry.
-        if self._kept.is_paused or any(isinstance(v, Extent | Excerpt) for v in sample.values()):
+        # A part of a long file is read from there with less work than it would be from an entry.
+        if self._kept.is_paused or any(isinstance(v, Extent | Stretch) for v in sample.values()):
             return
         # The later steps judge a bad sample, as they would with no cache.
         with self._kept.writing(), contextlib.suppress(BadSampleError):
             if store.has_room(sample_id, stamp, _LAYOUT_BYTES + sum(map(_size, sample.values()))):
-                lazy = [name for name, value in sample.items() if isinstance(value, Unmade)]
+                lazy = [name for name, value in sample.items() if isinstance(value, _LAZY)]
                 sample.update({name: sample[name].compute() for name in lazy})
                 store.put([Entry(sample_id, stamp, write_entry(sample))])
 
 
 def _size(value: Any) -> int:
-    if isinstance(value, Unmade):
+    if isinstance(value, _LAZY):
         return math.prod(value.shape) * value.dtype.itemsize
     return kind_of(value).bytes_of(value)

@@ -2,12 +2,11 @@
 
 from dataclasses import dataclass
 
-from feedline_service.core.extents import File
+from feedline_service.core.extents import Stretch
 
 
 @dataclass(frozen=True)
-class Excerpt:
-    file: File
+class Excerpt(Stretch):
     start: float
     end: float
     """Both are seconds from the video's first frame. `end` may be infinite."""

@@ -21,7 +21,7 @@ def check_length(frames: int, seconds: float, limits: Limits) -> None:
 
 
 def check_header(file: File, stream: Any, limits: Limits) -> None:
-    if (declared := _declared_bytes(read_part(file, 0, _HEAD_BYTES))) > len(file):
+    if (declared := declared_bytes(read_part(file, 0, _HEAD_BYTES))) > len(file):
         raise BadSampleError(f"the video is cut short, at {len(file):,} of {declared:,} bytes")
     limits.check_pixels(stream.codec_context.height, stream.codec_context.width)
     if _lists_its_frames(stream):  # Other headers may hold any number in place of a length.
@@ -40,7 +40,7 @@ def _lists_its_frames(stream: Any) -> bool:
     return "mp4" in stream.container.format.name
 
 
-def _declared_bytes(head: bytes) -> int:
+def declared_bytes(head: bytes) -> int:
     """0 where the file does not say, as one that was written to a pipe cannot."""
     if head.startswith(b"RIFF"):
         size = int.from_bytes(head[4:8], "little")

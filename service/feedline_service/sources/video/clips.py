@@ -12,7 +12,7 @@ from feedline_service.core.digests import digest
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields, Sample
 from feedline_service.fields.kinds.arrays import ARRAY
-from feedline_service.fields.kinds.excerpts import EXCERPT
+from feedline_service.fields.kinds.stretches import EXCERPT
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.media.video.excerpt import Excerpt
 from feedline_service.sources.composite.base import CompositeReader, Layout, Members

@@ -94,6 +94,9 @@ def _either(name: str, first: Field, second: Field) -> Field:
         if one and other and one != other:
             raise SpecError(f"{name!r} would be {one} in some samples and {other} in others")
         common[aspect] = one if one == other else None
+    common["sound"] = first.sound and second.sound and first.sound.either(second.sound)
+    if first.sound and second.sound and not common["sound"]:
+        raise SpecError(f"{name!r} would have another rate, or be features, in only some samples")
     if not common["role"] and {first.role, second.role} - {None, "instances"}:
         common["on"] = None
     return replace(first, **common)

@@ -2,7 +2,7 @@ from feedline import ops
 from feedline._errors import SpecError
 from feedline_service.fields.field import Field
 from feedline_service.fields.kinds.arrays import ARRAY, IMAGE
-from feedline_service.fields.kinds.excerpts import EXCERPT
+from feedline_service.fields.kinds.stretches import EXCERPT
 from feedline_service.media.video.ffmpeg import implementation
 from feedline_service.transforms.chain import Chain, kernel
 from feedline_service.transforms.kernels.decode import unless_a_file

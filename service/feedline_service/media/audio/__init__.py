@@ -1,0 +1,1 @@
+"""Recordings, their waveforms, and the features that are made from those."""

@@ -1,0 +1,89 @@
+"""Recordings that libsndfile decodes: WAV, AIFF, SPHERE, FLAC, MP3, Vorbis and Opus."""
+
+import contextlib
+import io
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
+from functools import cache
+from typing import Any
+
+import numpy as np
+
+from feedline._wire.tensors import Array
+from feedline_service.core.extents import File, FileReader
+from feedline_service.core.failures import BadSampleError
+from feedline_service.media.audio.containers import Container
+from feedline_service.media.audio.libraries import library
+from feedline_service.media.audio.mp3 import WithCount, uncounted_samples
+from feedline_service.media.audio.recording import Recording
+
+_FLOATS = ("FLOAT", "DOUBLE")
+_PLAIN = ("PCM_", "ULAW", "ALAW", *_FLOATS)
+_UNKNOWN_LENGTH = 1 << 62
+_RUN_UP_SECONDS = 1  # A lossy decoder that is put down in mid-stream needs a while to settle.
+_BLOCK = 1 << 16
+
+
+@dataclass(frozen=True)
+class SoundFile(Recording):
+    file: File
+    container: Container
+    can_seek: bool
+
+    @classmethod
+    def of(cls, file: File, container: Container, start: int) -> "SoundFile":
+        counted = uncounted_samples(file, start) if container == "mp3" else None
+        with _opened(file) as it:
+            frames = it.frames if 0 <= it.frames < _UNKNOWN_LENGTH else None
+            is_plain, can_seek = it.subtype.startswith(_PLAIN), bool(frames and it.can_seek())
+            traits = is_plain, it.subtype in _FLOATS
+            found = cls(it.samplerate, it.channels, frames, *traits, file, container, can_seek)
+        if counted and frames and frames < counted:  # It would stop at its guess.
+            return cls.of(WithCount(file, start, counted), container, 0)
+        return replace(found, frames=counted) if counted else found
+
+    def read(self, first: int, end: int) -> Array:
+        run_up = 0 if self.is_lossless else _RUN_UP_SECONDS * self.rate
+        start = max(first - run_up, 0) if self.can_seek else 0
+        with _opened(self.file) as it:
+            if self.container == "flac" and self.frames and end < self.frames:
+                it.seek(self.frames - 1)  # Which fails if the file is cut short.
+                it.seek(start)
+            elif start:
+                it.seek(start)
+            samples = it.read(end - start, "float32", True) if self.frames else _up_to(it, end)
+        if self.frames and (reached := start + len(samples)) < end:
+            raise BadSampleError(
+                f"the audio is cut short or damaged: it has {reached:,} of {self.frames:,} samples"
+            )
+        part: Array = samples[first - start :].T
+        return part
+
+
+def _up_to(opened: Any, end: int) -> Array:
+    """For a file of unknown length, whose memory is taken only as it is needed."""
+    blocks = [opened.read(min(_BLOCK, end), "float32", True)]
+    while len(blocks[-1]) == _BLOCK:
+        blocks.append(opened.read(min(_BLOCK, end - _BLOCK * len(blocks)), "float32", True))
+    return np.concatenate(blocks)
+
+
+@contextlib.contextmanager
+def _opened(file: File) -> Iterator[Any]:
+    reader = io.BytesIO(file) if isinstance(file, bytes) else FileReader(file)
+    try:
+        with _file_class()(reader) as opened:
+            yield opened
+    except library("soundfile").LibsndfileError as error:
+        reason = error.error_string.removeprefix("Error : ").rstrip(".")
+        raise BadSampleError(f"the audio is cut short or damaged: {reason}") from None
+    finally:
+        if isinstance(reader, FileReader) and reader.failure:
+            raise reader.failure
+
+
+@cache
+def _file_class() -> Any:
+    """soundfile seeks after each read of a file that can, which costs time and garbles MP3."""
+    base = library("soundfile").SoundFile
+    return type("Straight", (base,), {"can_seek": base.seekable, "seekable": lambda _: False})

@@ -1,0 +1,1 @@
+"""Recordings: the manifests that list them, and how long each lasts."""
