@@ -2,6 +2,7 @@
 
 from setuptools import Extension, setup
 
+AUDIO = "service/feedline_service/media/audio"
 IMAGES = "service/feedline_service/media/images"
 
 setup(
@@ -26,6 +27,14 @@ setup(
         Extension(
             "feedline_service.media.images._gather",
             [f"{IMAGES}/_gather.c"],
+            optional=True,
+            py_limited_api=True,
+        ),
+        Extension(
+            "feedline_service.media.audio._mel",
+            [f"{AUDIO}/_mel.c"],
+            # It must round as NumPy does, which never fuses a multiply and an add.
+            extra_compile_args=["-O3", "-ffp-contract=off", "-fno-math-errno", "-Wno-psabi"],
             optional=True,
             py_limited_api=True,
         ),
