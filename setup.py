@@ -39,6 +39,14 @@ setup(
             py_limited_api=True,
         ),
         Extension(
+            "feedline_service.media.audio._flac",
+            [f"{AUDIO}/_flac.c"],
+            # Damaged files make sums wrap, before they are declined.
+            extra_compile_args=["-O3", "-fwrapv"],
+            optional=True,
+            py_limited_api=True,
+        ),
+        Extension(
             "feedline._wire._look_up",
             ["client/feedline/_wire/_look_up.c"],
             extra_compile_args=["-O3"],

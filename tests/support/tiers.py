@@ -7,13 +7,16 @@ import pytest
 from hypothesis import settings
 
 from feedline._wire import widening
+from feedline_service.media.audio import mel, sndfile
 from feedline_service.media.images import grid, jpeg, resize
 
 is_quick = False  # conftest.py sets it, before any test is collected.
 _UNBUILT = "the C extensions are not built"
 needs_jpeg_extension = pytest.mark.skipif(not jpeg.decode_region, reason=_UNBUILT)
+needs_flac_extension = pytest.mark.skipif(not sndfile.CAN_DECODE_FLAC, reason=_UNBUILT)
 needs_gather_extension = pytest.mark.skipif(not grid.CAN_GATHER, reason=_UNBUILT)
 needs_look_up_extension = pytest.mark.skipif(not widening.look_up, reason=_UNBUILT)
+needs_mel_extension = pytest.mark.skipif(not mel.log_mel, reason=_UNBUILT)
 needs_resize_extension = pytest.mark.skipif(not resize.resize_rgb, reason=_UNBUILT)
 
 

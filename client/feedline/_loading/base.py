@@ -58,10 +58,8 @@ class BaseLoader:
     def _pin(self, description: Mapping[str, Any]) -> Pinned:
         own = self._options.keys() & {"batch_size", "sampler", "batch_sampler"}
         if own and "batches" in description:
-            raise UsageError(
-                "the pipeline's max_tokens or max_seconds makes its batches, "
-                f"so leave out {min(own)}"
-            )
+            budget = "max_seconds" if description["batch"].get("max_seconds") else "max_tokens"
+            raise UsageError(f"the pipeline's {budget} makes its batches, so leave out {min(own)}")
         return Pinned.of(description)
 
     @cached_property

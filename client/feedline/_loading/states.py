@@ -135,7 +135,10 @@ def _other_data(state: Mapping[str, Any], pinned: Pinned, corrected: str) -> Sta
     ]
     alike = f"their {'mix, ' * ('mix' in state)}names, sizes or values differ"
     if pinned.description["batch"].get("group_by"):
-        alike += ", or they are grouped otherwise (a budget, group_size, or the lengths measured)"
+        alike += (
+            ", or they are grouped otherwise (max_tokens, max_seconds, group_size, or the lengths "
+            "measured)"
+        )
     may_change = _is_between_epochs(state) or ("mix" in state and pinned.is_mix)
     return StateError(
         "the state was saved on other data: "

@@ -3,6 +3,7 @@
 import io
 from abc import ABC, abstractmethod
 from dataclasses import dataclass
+from typing import Any
 
 _FIRST_READ_BYTES, _MOST_READ_BYTES = 1 << 16, 1 << 22
 
@@ -66,6 +67,14 @@ class FileReader:
         part = self._block[within : within + count]
         self._at += len(part)
         return part
+
+    def readinto(self, buffer: Any) -> int:
+        """Fills it, since libsndfile takes a short read for the file's end."""
+        done = 0
+        while done < len(buffer) and (part := self.read(len(buffer) - done)):
+            buffer[done : done + len(part)] = part
+            done += len(part)
+        return done
 
     def seek(self, offset: int, whence: int = io.SEEK_SET) -> int:
         self._at = offset + {io.SEEK_CUR: self._at, io.SEEK_END: len(self._file)}.get(whence, 0)

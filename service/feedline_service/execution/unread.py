@@ -1,20 +1,16 @@
 """Leaves long videos and recordings where they are, if a chain does nothing but decode them."""
 
 from collections.abc import Sequence
-from dataclasses import replace
 
 from feedline_service.fields.field import Fields
 from feedline_service.storage.site import Site
 from feedline_service.transforms.kernels.flow import Choice, Copy
 from feedline_service.transforms.steps import DecodeFile, Drop, Rename, Step
 
-# A shorter one is read whole: in one request, while earlier samples are being decoded.
-_SHORT_FILE_BYTES = 2 << 20
-
 
 def leaving_long_files(site: Site, fields: Fields, steps: Sequence[Step]) -> Site:
-    unread = frozenset(name for name in fields if _takers(name, steps) - {Drop} == {DecodeFile})
-    return replace(site, unread=unread, unread_above=_SHORT_FILE_BYTES) if unread else site
+    unread = [name for name in fields if _takers(name, steps) - {Drop} == {DecodeFile}]
+    return site.leaving_long(unread) if unread else site
 
 
 def _takers(name: str, steps: Sequence[Step]) -> set[type[Step] | None]:

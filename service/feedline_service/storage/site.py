@@ -1,12 +1,16 @@
 """What the operator allows."""
 
-from dataclasses import dataclass, field
+from collections.abc import Iterable
+from dataclasses import dataclass, field, replace
 
 from feedline_service.core.edition import Edition
 from feedline_service.core.extents import Extent, File
 from feedline_service.core.limits import Limits
 from feedline_service.storage.finding import locate
 from feedline_service.storage.roots import Roots, reading
+
+# A shorter one is read whole: in one request, while earlier samples are being decoded.
+_SHORT_FILE_BYTES = 2 << 20
 
 
 @dataclass(frozen=True)
@@ -18,6 +22,9 @@ class Site:
     """The fields whose files a reader should leave where they are, and give as `Extent`s."""
     unread_above: int = -1
     """Files of no more bytes than this are read all the same."""
+
+    def leaving_long(self, names: Iterable[str]) -> "Site":
+        return replace(self, unread=frozenset(names), unread_above=_SHORT_FILE_BYTES)
 
     def leaves_unread(self, name: str, size: int) -> bool:
         return name in self.unread and size > self.unread_above

@@ -51,7 +51,7 @@ class Vocabularies(Protocol):
         """The JSON that the chain's current op made from its survey, making it first if need be."""
 
     def reader(self, source: Source, unread: str) -> Reader[Any]:
-        """Of a source that a survey has indexed. It leaves the files of one field unread."""
+        """Of a source that a survey has indexed. It leaves one field's long files unread."""
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import shutil
 import tempfile
 import weakref
 from collections.abc import Callable, Iterator, Mapping, Sequence
-from dataclasses import dataclass, field, replace
+from dataclasses import dataclass, field
 from functools import cached_property, partial
 from itertools import islice
 from pathlib import Path
@@ -47,8 +47,7 @@ def _prefix_of(source: Source) -> str:
 
 
 def _reader_in(folder: Path, site: Site, source: Source, unread: str) -> Reader[Any]:
-    site = replace(site, unread=frozenset([unread]))
-    return open_source(source, Index(folder, _prefix_of(source)), site)
+    return open_source(source, Index(folder, _prefix_of(source)), site.leaving_long([unread]))
 
 
 class StoredVocabularies:

@@ -17,6 +17,12 @@ from feedline_service.media.audio.libraries import library
 from feedline_service.media.audio.mp3 import WithCount, uncounted_samples
 from feedline_service.media.audio.recording import Recording
 
+try:
+    from feedline_service.media.audio._flac import decode as decode_flac
+except ImportError:
+    decode_flac = None  # type: ignore[assignment]
+
+CAN_DECODE_FLAC = decode_flac is not None
 _FLOATS = ("FLOAT", "DOUBLE")
 _PLAIN = ("PCM_", "ULAW", "ALAW", *_FLOATS)
 _UNKNOWN_LENGTH = 1 << 62
@@ -43,6 +49,14 @@ class SoundFile(Recording):
         return replace(found, frames=counted) if counted else found
 
     def read(self, first: int, end: int) -> Array:
+        is_all = self.container == "flac" and (first, end) == (0, self.frames)
+        if is_all and CAN_DECODE_FLAC:
+            whole = np.empty((self.channels, end), np.float32)
+            if decode_flac(bytes(self.file), whole):
+                return whole
+        return self._by_libsndfile(first, end)
+
+    def _by_libsndfile(self, first: int, end: int) -> Array:
         run_up = 0 if self.is_lossless else _RUN_UP_SECONDS * self.rate
         start = max(first - run_up, 0) if self.can_seek else 0
         with _opened(self.file) as it:
