@@ -69,7 +69,7 @@ class Batch(dict[str, Any]):
         return sheet
 
     def _repr_mimebundle_(self, include: Any = None, exclude: Any = None) -> dict[str, str]:
-        """That sheet, and a player if there are clips, from one look at the batch."""
+        """That sheet, and players for any clips or sounds, from one look at the batch."""
         return self._drawn("bundle") or {}
 
     def _drawn(self, how: str) -> Any:

@@ -231,13 +231,19 @@ route details:
   GET /v1/pipelines/{name}/stats: "[Find the bottleneck](../guides/monitoring.md#ask-the-server) lists the keys."
   GET /metrics: "[Find the bottleneck](../guides/monitoring.md#prometheus) lists the metrics."
   GET /v1/pipelines/{name}/preview.json: >-
-    A row has `id`, `name`, `position`, `caption` and its fields, with pictures as data URLs.
+    A row has `id`, `name`, `position`, `caption` and its fields, with pictures as data URLs. A field whose
+    picture is a waveform or a spectrogram has `sound`: the `seconds` that are drawn, and in words what is
+    `undrawn` and `unplayed`. Its `wav` is null here.
+  GET /v1/pipelines/{name}/preview.wav: See [Look at sound](../guides/inspecting.md#look-at-sound).
+  GET /v1/pipelines/{name}/trace: >-
+    Each stage has its fields as `preview.json` gives them. A waveform's `sound.wav` holds up to its first
+    30 seconds, as a data URL.
 
 description:
   name: The pipeline's name.
   status: "`indexing`, `ready` or `failed`. If a replacement fails, the earlier version stays `ready`."
   samples: The samples in an epoch, over all ranks.
-  fields: Each field's `kind`, `dtype`, `shape` and `layout`, after the last op. Null marks what varies or is unknown.
+  fields: Each field's `kind`, `dtype`, `shape` and `layout`, after the last op. Null marks what varies or is unknown. A waveform also has its `sample_rate`, if all samples share one. Its features have `spectrogram` instead, with `sample_rate`, `hop` in samples, and `time_axis`.
   batch: The spec's batch settings.
   shuffle: Whether epochs are shuffled.
   seed: The spec's seed.

@@ -2,7 +2,7 @@
 
 import contextlib
 from collections.abc import Callable, Coroutine, Sequence
-from dataclasses import asdict, dataclass
+from dataclasses import dataclass
 from functools import partial
 from pathlib import Path
 from typing import Any, TypeVar
@@ -16,6 +16,7 @@ from feedline_service.hosting.engine import Engine, make_engine
 from feedline_service.hosting.engine_thread import EngineThread
 from feedline_service.inspecting import checking, previews
 from feedline_service.inspecting.contact_sheet import contact_sheet
+from feedline_service.inspecting.listening import rows_in_turn
 from feedline_service.inspecting.playing import playing_sheet
 from feedline_service.inspecting.previews import BatchView
 from feedline_service.scheduling.hosted import Hosted
@@ -46,7 +47,7 @@ class SpecFile:
         batch_size: int | None = None,
         **address: int,
     ) -> tuple[bytes, dict[str, Any]]:
-        """What the route of this form, png or webp, and preview.json would answer."""
+        """What the route of this form, png, webp or wav, and preview.json would answer."""
         if address["rank"] >= address["world_size"]:
             raise UsageError("--rank should be below --world-size")
 
@@ -77,4 +78,5 @@ class SpecFile:
 
 
 def _sheet_and_data(form: str, batch: BatchView) -> tuple[bytes, dict[str, Any]]:
-    return (playing_sheet if form == "webp" else contact_sheet)(batch), asdict(batch)
+    render = {"webp": playing_sheet, "wav": rows_in_turn}.get(form, contact_sheet)
+    return render(batch), previews.as_data(batch)

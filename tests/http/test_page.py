@@ -16,6 +16,7 @@ from feedline_service.storage.notices import Notices
 from support.browser import chromium
 from support.chat import talk, write_conversations, write_model
 from support.data import encode, picture, training, write, write_numbered
+from support.recordings import encoded, voice
 from support.servers import Server
 from support.tiers import library
 from support.tokens import reference, write_jsonl, write_tokenizer
@@ -363,3 +364,31 @@ def test_a_clip_shows_as_a_strip_and_plays_when_asked(page, guarded, tmp_path):
     finally:
         page.goto("about:blank")
         guarded.client.delete("video")
+
+
+def test_a_sound_plays_after_each_op_for_as_long_as_it_lasts(page, guarded, tmp_path):
+    write(tmp_path / "a.wav", encoded(voice(35 * 8000, 8000), 8000))
+    table = write(tmp_path / "a.jsonl", json.dumps({"path": "a.wav", "text": MARKUP}))
+    source = sources.Jsonl(table, {"audio": {"key": "path", "dtype": "file"}, "text": "text"})
+    chain = ops.DecodeAudio(16_000), ops.CropAudio(5), ops.RandomSpeed([1.25]), ops.Fbank()
+    budget = {"max_seconds": 40.5, "collate": "pad", "group_by": "length"}
+    guarded.client.put("sound", Pipeline(source).map(*chain).batch(**budget))
+    try:
+        page.goto(guarded.url + "/#pipeline=sound")
+        sign_in(page)
+        expect(page.locator(".facts")).to_contain_text("batches of 40.5 seconds")
+        expect(page.locator(".tile > b")).to_have_text(MARKUP)
+        expect(page.locator(".stage .plot")).to_have_count(5)
+        expect(page.locator(".stage", has_text="first 30 s played")).to_have_count(2)
+        players = page.get_by_label("Play audio")
+        for player, seconds in zip(players.all(), (30, 30, 5, 4), strict=True):
+            expect(player).to_have_js_property("duration", seconds)
+
+        players.first.press("Space")
+        expect(players.first).to_have_js_property("paused", False)
+        players.last.press("Space")
+        expect(players.last).not_to_have_js_property("currentTime", 0)
+        expect(players.first).to_have_js_property("paused", True)
+    finally:
+        page.goto("about:blank")
+        guarded.client.delete("sound")

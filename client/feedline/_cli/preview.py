@@ -32,7 +32,9 @@ _ADDRESS = {
 def add_commands(commands: Commands) -> None:
     preview = command(commands, "preview", _preview, "Draw any batch as the model will see it.")
     preview.add_argument("pipeline", help="a YAML or JSON file, or a pipeline's name on a server")
-    files = "a .png file, or a .webp file in which clips play (default: %(default)s)"
+    files = (
+        "a .png file, a .webp in which clips play, or a .wav of the sounds (default: %(default)s)"
+    )
     preview.add_argument("--out", type=Path, default="preview.png", help=files)
     add_json_flag(preview)
     which = preview.add_argument_group("which batch")
@@ -62,8 +64,10 @@ def _within(least: int, most: int) -> Callable[[str], int]:
 def _preview(pipeline: str, out: Path, as_json: bool, **flags: Any) -> None:
     address = {name: value for name in _ADDRESS if (value := flags.pop(name)) is not None}
     site = {name: flags.pop(name) for name in ("data_root", "plugin", "workers", "allow_hub")}
-    if (form := out.suffix.lower()[1:]) not in ("png", "webp"):
-        raise UsageError(f"--out should name a .png file, or .webp to play clips, got {out}")
+    if (form := out.suffix.lower()[1:]) not in ("png", "webp", "wav"):
+        raise UsageError(
+            f"--out should name a .png file, or .webp to play clips, or .wav for sound, got {out}"
+        )
     if is_spec_file(pipeline):
         file = import_service("offline").SpecFile(Path(pipeline), **site)
         sheet, batch = file.preview(form, **address)
@@ -81,7 +85,10 @@ def _preview(pipeline: str, out: Path, as_json: bool, **flags: Any) -> None:
         print_json({"file": str(out), **batch})
     else:
         _print_batch(batch)
-        print(f"\nEpoch {batch['epoch']}, step {batch['step']} is drawn in {out}")
+        if form == "wav":
+            _print_unplayed(batch)
+        how = "can be heard" if form == "wav" else "is drawn"
+        print(f"\nEpoch {batch['epoch']}, step {batch['step']} {how} in {out}")
 
 
 def _print_batch(batch: dict[str, Any]) -> None:
@@ -103,6 +110,13 @@ def _print_batch(batch: dict[str, Any]) -> None:
             print(plain(f"Cannot show {sample['name']}: {problem}"))
     for bad in batch["skipped"]:
         print(plain(f"Skipped {bad['name']}: {bad['reason']}"))
+
+
+def _print_unplayed(batch: dict[str, Any]) -> None:
+    for sample in batch["samples"]:
+        for field in sample["fields"]:
+            if field["sound"] and (note := field["sound"]["unplayed"]):
+                print(plain(f"Row {sample['row']}, {field['name']}: {note}"))
 
 
 def _in_short(field: dict[str, Any]) -> str:

@@ -92,7 +92,7 @@ class Endpoint:
             claimed = response.headers.get(digests.HEADER)
             if claimed not in (None, digests.content_digest(response.content)):
                 raise UnavailableError(f"the answer from {self.url} fails its checksum")
-            if response.headers.get("content-type") in ("image/png", "image/webp"):
+            if response.headers.get("content-type") in ("image/png", "image/webp", "audio/wav"):
                 return response.content
             with contextlib.suppress(ValueError):
                 return response.json()

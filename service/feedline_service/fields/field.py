@@ -92,8 +92,10 @@ class Field:
         kind = self.role.replace("converted", "array") if self.role else str(self.kind or "unknown")
         shape = None if self.shape is None else list(self.shape)
         known = {"kind": kind, "dtype": self.dtype, "shape": shape, "layout": self.layout}
-        rate = self.sound and not self.sound.hop and self.sound.fixed_rate
-        return known | {"sample_rate": rate} if rate else known
+        if not (self.sound and (rate := self.sound.fixed_rate)):
+            return known
+        frames = {"sample_rate": rate, "hop": self.sound.hop, "time_axis": self.sound.time_axis}
+        return known | ({"spectrogram": frames} if self.sound.hop else {"sample_rate": rate})
 
     def leaves(self, name: str) -> Iterator[tuple[str, "Field"]]:
         """Itself, or else its innermost members, with names such as `target.boxes`."""

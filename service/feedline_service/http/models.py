@@ -107,6 +107,10 @@ class FieldDescription(BaseModel):
     shape: list[int | None] | None = Field(description="Of one sample; null where it varies.")
     layout: str | None
     sample_rate: int | None = Field(default=None, description="Of a waveform, if all have one.")
+    spectrogram: dict[str, int] | None = Field(
+        default=None,
+        description="Of a waveform's features: `sample_rate`, `hop` in samples, and `time_axis`.",
+    )
 
 
 class Description(BaseModel):

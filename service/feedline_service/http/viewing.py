@@ -14,10 +14,11 @@ from feedline_service.http.models import BatchQuery, Whole
 from feedline_service.http.responses import FileResponse
 from feedline_service.http.routing import Route, Service, TheService, answers, api_router
 from feedline_service.inspecting.contact_sheet import contact_sheet
+from feedline_service.inspecting.listening import rows_in_turn
 from feedline_service.inspecting.playing import playing_sheet
 from feedline_service.inspecting.previews import BatchView, Trace, as_json, preview, trace
 
-_PNG, _WEBP, _JSON = "image/png", "image/webp", "application/json"
+_PNG, _WEBP, _WAV, _JSON = "image/png", "image/webp", "audio/wav", "application/json"
 _MEDIA_TYPES = {
     "html": "text/html",
     "css": "text/css",
@@ -27,8 +28,8 @@ _MEDIA_TYPES = {
 _PAGE_HEADERS = {
     "Content-Security-Policy": (
         "default-src 'none'; script-src 'self'; style-src 'self'; connect-src 'self'; "
-        "img-src 'self' data:; base-uri 'none'; form-action 'none'; frame-ancestors 'none'; "
-        "require-trusted-types-for 'script'"
+        "img-src 'self' data:; media-src data:; base-uri 'none'; form-action 'none'; "
+        "frame-ancestors 'none'; require-trusted-types-for 'script'"
     ),
     "X-Content-Type-Options": "nosniff",
     "Referrer-Policy": "no-referrer",
@@ -101,6 +102,19 @@ async def preview_animation(
 ) -> Response:
     """The same batch's clips, playing. 404 if it has none."""
     return await _preview(service, name, query, playing_sheet, _WEBP)
+
+
+@_api.get(
+    "/pipelines/{name}/preview.wav",
+    tags=["previews"],
+    response_class=Response,
+    responses=answers(_WAV, "A sound file"),
+)
+async def preview_sound(
+    name: str, query: Annotated[PreviewQuery, Query()], service: TheService
+) -> Response:
+    """The same batch's waveforms in turn, each for up to 10 seconds. 404 if it has none."""
+    return await _preview(service, name, query, rows_in_turn, _WAV)
 
 
 @_api.get(

@@ -19,6 +19,7 @@ from feedline_service.execution.runner import Runner
 from feedline_service.fields.field import Sample
 from feedline_service.fields.kinds.nested import NULL
 from feedline_service.fields.packing import PackedValues
+from feedline_service.inspecting.sounds import pace_of
 from feedline_service.inspecting.stages import Stage, follow, stages_of
 from feedline_service.inspecting.video_tables import kept_tables
 from feedline_service.inspecting.views import type_of, view_field
@@ -179,8 +180,8 @@ def _types(
             "fields": {
                 name: field.describe()
                 | {
-                    "type": type_of(field),
-                    "example": type_of(field, sample[name]) if sample else None,
+                    "type": _type(stage, name),
+                    "example": _type(stage, name, sample) if sample else None,
                 }
                 for name, field in stage.fields.items()
             },
@@ -189,6 +190,11 @@ def _types(
     ]
     texts = dict(_texts_in(samples[-1], stages[-1])) if samples else {}
     return described, texts, len(runner.reader)
+
+
+def _type(stage: Stage, name: str, sample: Sample | None = None) -> str:
+    field, value = stage.fields[name], sample[name] if sample else None
+    return type_of(field, value) + pace_of(field, stage.meanings[name], sample, name)
 
 
 def _texts_in(sample: Sample, stage: Stage) -> Iterator[tuple[str, list[dict[str, Any]]]]:

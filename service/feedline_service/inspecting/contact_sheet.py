@@ -1,4 +1,4 @@
-"""A batch as one picture: a grid of captioned thumbnails or strips, or rows of text and tokens."""
+"""A batch as one picture: captioned thumbnails, strips or plots, or rows of text and tokens."""
 
 import io
 import textwrap
@@ -8,6 +8,7 @@ from PIL import Image, ImageDraw
 
 from feedline_service.inspecting.pictures import font
 from feedline_service.inspecting.previews import TILE_SIDE, BatchView, SampleView
+from feedline_service.inspecting.sounds import SoundView
 from feedline_service.inspecting.strips import ClipView
 from feedline_service.inspecting.views import FieldView
 
@@ -37,6 +38,12 @@ def draw_sheet(batch: BatchView, tiles_across: int) -> Image.Image:
 
 def clips_in(batch: BatchView) -> list[tuple[SampleView, FieldView, ClipView]]:
     return [(s, field, field.clip) for s in batch.samples for field in s.fields if field.clip]
+
+
+def sounds_in(batch: BatchView) -> list[tuple[SampleView, FieldView, SoundView]]:
+    """Those that can be played."""
+    fields = ((sample, field) for sample in batch.samples for field in sample.fields)
+    return [(s, field, field.sound) for s, field in fields if field.sound and field.sound.wav]
 
 
 class Layout:
@@ -97,6 +104,8 @@ def captioned(
 def _tile(sample: SampleView, field: FieldView, most_width: int) -> Image.Image:
     if field.clip:
         return _strip(sample, field, field.clip, most_width)
+    if field.sound:
+        return _plot(sample, field, field.sound)
     if field.problem:
         tile = captioned(sample, field, (_LEAST_STRIP_WIDTH, TILE_SIDE // 2), field.text)
         for number, line in enumerate(textwrap.wrap(field.problem, 60)[:5]):
@@ -104,6 +113,18 @@ def _tile(sample: SampleView, field: FieldView, most_width: int) -> Image.Image:
         return tile
     tile, picture = captioned(sample, field, (TILE_SIDE, TILE_SIDE)), field.image()
     tile.paste(picture, ((TILE_SIDE - picture.width) // 2, (TILE_SIDE - picture.height) // 2))
+    return tile
+
+
+def _plot(sample: SampleView, field: FieldView, sound: SoundView) -> Image.Image:
+    picture = field.image()
+    plain = captioned(sample, field, picture.size)
+    plain.paste(picture)
+    tile = Image.new("RGB", (plain.width, plain.height + _LINE), _PAPER)
+    tile.paste(plain)
+    # A transcript leaves no room beside it.
+    facts = field.text + f"; {sound.undrawn}" * bool(sound.undrawn)
+    _write(tile, (0, plain.height - 3), facts, _FAINT, 11)
     return tile
 
 

@@ -2,7 +2,8 @@
 
 import base64
 import contextlib
-from collections.abc import Mapping, Sequence
+import html
+from collections.abc import Iterator, Mapping, Sequence
 from dataclasses import replace
 from typing import Any, get_args
 
@@ -14,8 +15,9 @@ from feedline._specs.field_spec import Role
 from feedline._wire.nested import map_leaves
 from feedline_service.core.limits import Limits
 from feedline_service.fields.field import Field, Sample
+from feedline_service.fields.sound import Sound
 from feedline_service.fields.values import field_of, is_tensor
-from feedline_service.inspecting.contact_sheet import clips_in, contact_sheet, draw_sheet
+from feedline_service.inspecting.contact_sheet import clips_in, contact_sheet, draw_sheet, sounds_in
 from feedline_service.inspecting.playing import as_webp, playing_sheet
 from feedline_service.inspecting.previews import (
     TILE_SIDE,
@@ -24,20 +26,32 @@ from feedline_service.inspecting.previews import (
     SkippedView,
     as_held,
 )
-from feedline_service.inspecting.stages import CLASS_FIELDS, VIDEO_FIELD, Meaning, Stage, words_of
+from feedline_service.inspecting.stages import (
+    AUDIO_FIELD,
+    CLASS_FIELDS,
+    VIDEO_FIELD,
+    Meaning,
+    Stage,
+    words_of,
+)
 from feedline_service.inspecting.video_tables import Tables
 from feedline_service.inspecting.views import caption_of, view_field
 from feedline_service.transforms.kernels.detection import ConvertBoxes
 
 _Document = Mapping[str, Any]
-_OWN_FIELDS = {"convert_boxes": "boxes", "decode_video": VIDEO_FIELD}
+_OWN_FIELDS = {"convert_boxes": "boxes", "decode_video": VIDEO_FIELD, "decode_audio": AUDIO_FIELD}
 _ROWS, _COLUMNS = 16, 4  # As wide as a notebook's cell, and no burden to its file.
 # Where motion is unwanted, or the notebook is not trusted with <source>, the strips alone are left.
 _PLAYER = (
     '<picture><source media="(prefers-reduced-motion: no-preference)" srcset="{playing}">'
     '<img src="{blank}" alt="" style="display: block; max-width: 100%"></picture>'
-    '<img src="{strips}" alt="The frames of each clip" style="display: block; max-width: 100%">'
 )
+_SHEET = '<img src="{}" alt="The batch, row by row" style="display: block; max-width: 100%">'
+_AUDIO = (
+    '<div style="display: flex; gap: 1em; align-items: center; margin-top: 4px">'
+    '<audio controls src="{wav}" style="flex: none; height: 32px"></audio><span>{text}</span></div>'
+)
+_MOST_WAV_LETTERS = 4 << 20
 
 
 def draw(batch: Batch, description: _Document) -> bytes | None:
@@ -47,17 +61,33 @@ def draw(batch: Batch, description: _Document) -> bytes | None:
 
 
 def bundle(batch: Batch, description: _Document) -> dict[str, str]:
-    """By media type: that picture and, if there are clips, HTML that also plays them."""
+    """By media type: that picture and, if there are clips or sounds, HTML that plays them."""
     if (view := _view(batch, description)) is None:
         return {}
     forms = {"image/png": base64.b64encode(contact_sheet(view, _COLUMNS)).decode()}
-    if clips_in(view):
-        forms["text/html"] = _PLAYER.format(
-            playing=_as_url(playing_sheet(view)),
-            blank=_as_url(as_webp(Image.new("RGBA", (1, 1)))),
-            strips=_as_url(as_webp(draw_sheet(view, _COLUMNS))),
-        )
+    above, below = _clip_player(view), "".join(_sound_players(view))
+    if above or below:
+        sheet = _SHEET.format(_as_url(as_webp(draw_sheet(view, _COLUMNS))))
+        forms["text/html"] = above + sheet + below
     return forms
+
+
+def _clip_player(view: BatchView) -> str:
+    if not clips_in(view):
+        return ""
+    blank = as_webp(Image.new("RGBA", (1, 1)))
+    return _PLAYER.format(playing=_as_url(playing_sheet(view)), blank=_as_url(blank))
+
+
+def _sound_players(view: BatchView) -> Iterator[str]:
+    sounds, letters = sounds_in(view), 0
+    for count, (sample, field, sound) in enumerate(sounds):
+        if (letters := letters + len(sound.wav or "")) > _MOST_WAV_LETTERS:
+            yield f"<p>The other {len(sounds) - count} have no player, to keep this file small.</p>"
+            return
+        note = f" ({sound.unplayed})" * bool(sound.unplayed)
+        text = f"#{sample.id} {field.name}{note}: {sample.caption}"
+        yield _AUDIO.format(wav=sound.wav, text=html.escape(text))
 
 
 def _as_url(webp: bytes) -> str:
@@ -148,7 +178,20 @@ def _field_of(value: Any, described: _Document, ops: Sequence[_Document]) -> Fie
     role = "converted" if _named(ops, "convert_boxes") else role
     color = next((op.get("mode") for op in _named(ops, "decode")), None)
     layout = described.get("layout") if has_that_layout else None
+    if has_that_layout or not sides:
+        field = replace(field, sound=_sound_of(described, ops))
+    # With no shape, it is judged as what a user's op has made.
+    field = replace(field, shape=None) if field.sound and not sides else field
     return replace(field, role=role, color=color, layout=layout)
+
+
+def _sound_of(described: _Document, ops: Sequence[_Document]) -> Sound | None:
+    if spectrogram := described.get("spectrogram"):
+        return Sound(spectrogram["sample_rate"], spectrogram["hop"], spectrogram["time_axis"])
+    if rate := described.get("sample_rate"):
+        return Sound(rate)
+    # Each file keeps its own rate, which only a `rate_field` brings to the trainer.
+    return next((Sound(op.get("rate_field") or "") for op in _named(ops, "decode_audio")), None)
 
 
 def _meaning_of(
@@ -163,6 +206,7 @@ def _meaning_of(
         return Meaning({label: text for text, label in description.get("classes", {}).items()})
     decoding = next(iter(_named(ops, "decode_video")), {})
     return Meaning(
+        audio_limits=Limits() if name == AUDIO_FIELD else None,
         arithmetic=tuple(_named(ops, "normalize")),
         tables=Tables(Limits()) if name == VIDEO_FIELD else None,
         fps=decoding.get("fps"),

@@ -19,7 +19,7 @@ from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.picks import Picks
 from feedline_service.core.rng import Rng
 from feedline_service.execution.runner import Runner
-from feedline_service.fields.field import OPEN, Field
+from feedline_service.fields.field import OPEN, Field, Fields, Sample
 from feedline_service.fields.kinds.nested import LIST, TUPLE
 from feedline_service.fields.values import to_value
 from feedline_service.inspecting.stages import follow, stages_of
@@ -29,13 +29,16 @@ from feedline_service.inspecting.views import FieldView, caption_of, view_field
 from feedline_service.scheduling.batches import BatchMaker
 from feedline_service.scheduling.budget import Budget, Lease
 from feedline_service.scheduling.hosted import Hosted
+from feedline_service.transforms.steps import run_steps
 from feedline_service.workers.interface import Workers
 
 T = TypeVar("T")
 TILE_SIDE, _TRACE_SIDE = 224, 448
 _MOST_STAGES, _MOST_PICTURES = 200, 256
-_MOST_LARGE_STRIPS = 12  # A long chain's later ones are small, or its trace would be huge.
+_MOST_LARGE = 12  # A long chain's later strips and sounds are small, or its trace would be huge.
+_WAV_LETTERS_TO_A_PICTURE = 1 << 17
 _SHARE_OF_TIMEOUT = 0.25
+_FAILURES = (BadSampleError, ChangedDataError, FeedlineError, OSError)
 
 
 @dataclass(frozen=True)
@@ -92,8 +95,8 @@ class _Wanted:
     rows: range
     steps: int
     positions: Sequence[int]
-    ids: Sequence[int]
-    """The id at each of those positions."""
+    picks: Picks
+    """The sample at each of those positions."""
 
 
 async def preview(
@@ -117,8 +120,8 @@ async def preview(
         payload = await maker.make(address, lease, urgent=False)
         pieces = [np.frombuffer(piece, np.uint8) for piece in payload.pieces]
         positions = hosted.order.positions_of(address)
-        ids = (await hosted.picks_at(address.seed, address.epoch, positions, address.starts)).ids
-        wanted = _Wanted(rows, steps, positions, ids)
+        picks = await hosted.picks_at(address.seed, address.epoch, positions, address.starts)
+        wanted = _Wanted(rows, steps, positions, picks)
         return await hosted.in_a_worker(workers, _view_batch, pieces, wanted, render)
 
 
@@ -130,8 +133,17 @@ async def trace(hosted: Hosted, workers: Workers, seed: int, epoch: int, positio
     return await hosted.in_a_worker(workers, _trace, picks)
 
 
+def as_data(view: BatchView | Trace) -> dict[str, Any]:
+    """A batch's WAVs are left out, since they would outweigh all else many times over."""
+    data = asdict(view)
+    for field in (field for sample in data.get("samples", ()) for field in sample["fields"]):
+        if field["sound"]:
+            field["sound"]["wav"] = None
+    return data
+
+
 def as_json(view: BatchView | Trace) -> bytes:
-    return json.dumps(asdict(view), separators=(",", ":")).encode()
+    return json.dumps(as_data(view), separators=(",", ":")).encode()
 
 
 def _view_batch(
@@ -146,18 +158,22 @@ def _view_batch(
         batch.ids.tolist(),
     )
     # Rows keep the order of positions, less those that were skipped.
-    order = list(zip(wanted.ids, wanted.positions, strict=True))
+    order = list(zip(wanted.picks.ids, wanted.positions, strict=True))
     ahead = iter(order)
     positions = [
         next(position for there, position in ahead if there == sample_id) if valid else None
         for sample_id, valid in zip(ids, batch.valid, strict=True)
     ]
     views, pictures, patience = [], 0, math.inf
-    if any(meaning.tables for meaning in last.meanings.values()):  # To show those is to decode.
+    rate_keys = _rate_keys(last.fields)
+    # To show those is to decode.
+    if rate_keys or any(each.tables or each.audio_limits for each in last.meanings.values()):
         patience = _SHARE_OF_TIMEOUT * runner.reader.site.limits.sample_timeout
     deadline = time.monotonic() + patience
     for row in wanted.rows[: len(ids) - wanted.rows.start]:
         sample = {name: as_held(value) for name, value in samples[row].items()}
+        if rate_keys:
+            sample |= _rates(runner, wanted.picks, ids[row], rate_keys)
         fields = [view_field(name, sample, last, TILE_SIDE) for name in last.fields]
         origin = runner.reader.name(ids[row])
         views.append(SampleView(row, ids[row], origin, positions[row], caption_of(fields), fields))
@@ -169,7 +185,27 @@ def _view_batch(
     return render(BatchView(batch.epoch, batch.step, wanted.steps, len(ids), views, skipped))
 
 
+def _rate_keys(fields: Fields) -> set[str]:
+    rates = (field.sound.sample_rate for field in fields.values() if field.sound)
+    return {rate for rate in rates if isinstance(rate, str)}
+
+
+def _rates(runner: Runner, picks: Picks, sample_id: int, keys: set[str]) -> Sample:
+    """A batch does not hold its files' own rates, so the sample is made again as far as those."""
+    occurrence = dict(zip(picks.ids, picks.occurrences, strict=True)).get(sample_id, 0)
+    rng = Rng(picks.seed, picks.epoch, sample_id, occurrence)
+    with contextlib.suppress(*_FAILURES):
+        sample = runner.reader.read(sample_id, rng)
+        for step in runner.plan.steps:
+            run_steps([step], sample, rng)
+            if keys <= sample.keys():
+                return {key: sample[key] for key in keys}
+    return {}
+
+
 def _as_many_pictures(field: FieldView) -> int:
+    if field.sound and field.sound.wav:
+        return math.ceil(len(field.sound.wav) / _WAV_LETTERS_TO_A_PICTURE)
     if field.clip:
         return math.ceil(field.clip.rows * field.clip.columns / SHRINKING**2)
     return bool(field.picture)
@@ -197,15 +233,15 @@ def _traced(runner: Runner, picks: Picks) -> Trace:
         heading = stage.name, stage.place, stage.parameters
         try:
             sample = next(samples)
-        except (BadSampleError, ChangedDataError, FeedlineError, OSError) as error:
+        except _FAILURES as error:
             views.append(StageView(*heading, [], [], str(error)))
             break
         changed = [name for name in stage.fields if _differs(sample[name], before.get(name))]
         touched = {*changed, *(name for step in stage.steps for name in step.touches)}
         touched |= {stage.fields[name].on or name for name in changed}
         shown = (name for name in stage.fields if name in touched)
-        strips = sum(bool(field.clip) for view in views for field in view.fields)
-        side = _TRACE_SIDE if strips < _MOST_LARGE_STRIPS else TILE_SIDE // SHRINKING
+        large = sum(bool(field.clip or field.sound) for view in views for field in view.fields)
+        side = _TRACE_SIDE if large < _MOST_LARGE else TILE_SIDE // SHRINKING
         fields = [view_field(name, sample, stage, side) for name in shown]
         views.append(StageView(*heading, fields, changed))
         before = sample

@@ -10,11 +10,14 @@ from weakref import WeakKeyDictionary
 from feedline._errors import FeedlineError
 from feedline._specs.op import Op
 from feedline._wire.finishing import FinishingStep
+from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
 from feedline_service.execution.runner import Runner
-from feedline_service.fields.field import Fields, Sample
+from feedline_service.fields.field import Field, Fields, Sample
+from feedline_service.inspecting.fates import Fates, fates_before
 from feedline_service.inspecting.video_tables import Tables
 from feedline_service.media import tokenizer
+from feedline_service.transforms.audio_steps import DecodeAudio
 from feedline_service.transforms.chain import Chain
 from feedline_service.transforms.kernels.chat import Converse
 from feedline_service.transforms.kernels.detection import ConvertBoxes
@@ -27,7 +30,7 @@ from feedline_service.transforms.steps import Arithmetic, Rename, Step, run_step
 from feedline_service.transforms.video_steps import DecodeVideo
 
 CLASS_FIELDS = ("label", "labels")
-VIDEO_FIELD = "video"
+VIDEO_FIELD, AUDIO_FIELD = "video", "audio"
 
 
 @dataclass(frozen=True)
@@ -44,9 +47,13 @@ class Meaning:
     is_multi_hot: bool = False
     tables: Tables | None = None
     """Only for a video that is not yet decoded. Other bytes are never handed to FFmpeg."""
+    audio_limits: Limits | None = None
+    """Likewise, only for a recording that is not yet decoded."""
     fps: float | None = None
     times_field: str | None = None
     """Either tells a clip's pace."""
+    bands: int | None = None
+    """Of features, when last known. It tells whether users' code has moved their axes since."""
 
 
 @dataclass(frozen=True)
@@ -67,7 +74,8 @@ _stages: WeakKeyDictionary[Runner, list[Stage]] = WeakKeyDictionary()
 def stages_of(runner: Runner, transforms: Sequence[Op]) -> list[Stage]:
     """Kept, since a user's op may be slow to load."""
     if runner not in _stages:
-        _stages[runner] = list(_lower(runner, transforms))
+        tables = Tables(runner.reader.site.limits, runner.program.steps)
+        _stages[runner] = _with_files_told(list(_lower(runner, transforms, tables)), tables)
     return _stages[runner]
 
 
@@ -79,7 +87,26 @@ def follow(runner: Runner, stages: Sequence[Stage], rng: Rng, sample_id: int) ->
         yield dict(sample)
 
 
-def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
+def _with_files_told(stages: Sequence[Stage], tables: Tables) -> list[Stage]:
+    """The decoder that a file goes to says more than its field's name. With both, it is a video."""
+    told: list[Stage] = []
+    fates: Fates = {}
+    for stage in reversed(stages):
+        files = {
+            name: meaning
+            for decoder, meaning in (
+                (DecodeAudio, Meaning(audio_limits=tables.limits)),
+                (DecodeVideo, Meaning(tables=tables)),
+            )
+            for name, fate in fates.items()
+            if any(isinstance(step, decoder) for step in fate)
+        }
+        told.append(replace(stage, meanings={**stage.meanings, **files}))
+        fates = fates_before(stage.steps, fates)
+    return told[::-1]
+
+
+def _lower(runner: Runner, transforms: Sequence[Op], tables: Tables) -> Iterator[Stage]:
     summary, source = runner.index.summary, runner.reader.source
     chain = Chain(summary.fields, runner.reader.site.limits, runner.vocabularies)
     chain.notes.masks_are_pictures = runner.plan.notes.masks_are_pictures
@@ -88,9 +115,11 @@ def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
         name: Meaning(classes=classes if name in CLASS_FIELDS or field.role == "mask" else None)
         for name, field in summary.fields.items()
     }
-    tables = Tables(runner.reader.site.limits, runner.program.steps)
-    for name in meanings.keys() & {VIDEO_FIELD, *runner.reader.site.unread}:
-        meanings[name] = Meaning(tables=tables)
+    by_name = {
+        VIDEO_FIELD: Meaning(tables=tables),
+        AUDIO_FIELD: Meaning(audio_limits=tables.limits),
+    }
+    meanings |= {name: by_name[name] for name in meanings.keys() & by_name}
     if "input_ids" in meanings and runner.reader.tokenizer:
         # The index keeps only the ids. If the tokenizer has gone since, they show as numbers.
         with contextlib.suppress(FeedlineError):
@@ -111,10 +140,17 @@ def _lower(runner: Runner, transforms: Sequence[Op]) -> Iterator[Stage]:
             op = (steps[0].origin.op if steps else None) or outer
             for step in steps:
                 meanings = meanings | _changed_by(step, meanings, runner.vocabularies.by_path)
-            meanings = {name: meanings.get(name, Meaning()) for name in fields}
+            meanings = {n: _with_bands(meanings.get(n, Meaning()), f) for n, f in fields.items()}
             place = ".".join(f"transforms[{part}]" for part in path.split("."))
             lent = [tables.lent_to(step) for step in steps]
             yield Stage(op._name, place, _parameters(op), lent, fields, meanings)
+
+
+def _with_bands(meaning: Meaning, field: Field) -> Meaning:
+    if not (field.sound and field.sound.hop and len(sides := list(field.shape or ())) > 1):
+        return meaning
+    del sides[field.sound.time_axis]
+    return replace(meaning, bands=sides[-1])
 
 
 def words_of(vocabulary: Sequence[str]) -> Meaning:
@@ -145,6 +181,8 @@ def _changed_by(
             }
         case DecodeVideo(name, op):
             return {name: Meaning(fps=op.fps, times_field=op.times_field)}
+        case DecodeAudio(name):
+            return {name: Meaning()}
         case LookUp(name, ids):
             return {name: words_of(list(ids))}
         case MultiHot(name):

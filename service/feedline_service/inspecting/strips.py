@@ -11,6 +11,7 @@ from feedline._wire.tensors import Array
 from feedline_service.fields.field import CHANNEL_AXIS, Field, Fields, Sample
 from feedline_service.inspecting.pictures import LEAST_SIDE, thinned, thumbnails
 from feedline_service.inspecting.stages import Meaning
+from feedline_service.inspecting.wording import counted
 
 SHRINKING = 2
 """How many times shorter a frame's side is than that of a picture in its place."""
@@ -88,7 +89,7 @@ def joined(
 
 
 def _share(shown: int, count: int, noun: str) -> str:
-    return f"{shown} of " * (shown < count) + f"{count:,} {noun}{'s' * (count > 1)}"
+    return f"{shown} of " * (shown < count) + counted(count, noun)
 
 
 def _as_clips(value: Any, field: Field) -> Array | None:

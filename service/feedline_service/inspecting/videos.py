@@ -13,6 +13,7 @@ from feedline_service.inspecting.pictures import thinned, thumbnails
 from feedline_service.inspecting.stages import Meaning
 from feedline_service.inspecting.strips import SHRINKING, Strip, evenly, joined
 from feedline_service.inspecting.video_tables import Tables
+from feedline_service.inspecting.wording import counted, rounded
 from feedline_service.media.images.lazy import undecoded
 from feedline_service.media.video.decoding import decode_frames
 from feedline_service.media.video.excerpt import Excerpt
@@ -40,7 +41,7 @@ def glimpse(video: File | Excerpt, tables: Tables, side: int) -> Glimpse:
         facts = f"{_length(len(table.frames), table.duration)}, {width}x{height}, {facts}"
         span = Span.of(table, part.start, part.end)
         if part is video:
-            facts = f"{_seconds(part.start)} to {_seconds(span.end)} s of {facts}"
+            facts = f"{rounded(part.start)} to {rounded(span.end)} s of {facts}"
         return Glimpse(facts, _strip(part.file, span, tables, side))
     except SpecError:  # There is no PyAV, which only a pipeline that decodes must have.
         return Glimpse(facts)
@@ -49,11 +50,7 @@ def glimpse(video: File | Excerpt, tables: Tables, side: int) -> Glimpse:
 
 
 def _length(frames: int, duration: float) -> str:
-    return f"{frames:,} frame{'s' * (frames > 1)}, {_seconds(duration)} s"
-
-
-def _seconds(seconds: float) -> str:
-    return f"{seconds:,.2f}".rstrip("0").rstrip(".")
+    return f"{counted(frames, 'frame')}, {rounded(duration)} s"
 
 
 def _strip(file: File, span: Span, tables: Tables, side: int) -> Strip:

@@ -19,14 +19,17 @@ from feedline_service.fields.kind import Kind, kind_of
 from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.fields.kinds.masks import MASKS
 from feedline_service.fields.kinds.nested import DICT, LIST, NULL, TUPLE, Nested
-from feedline_service.fields.kinds.stretches import EXCERPT
+from feedline_service.fields.kinds.stretches import EXCERPT, SEGMENT
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import field_of
 from feedline_service.inspecting.pictures import draw_picture
+from feedline_service.inspecting.recordings import opening_of
+from feedline_service.inspecting.sounds import Plot, SoundView, plot_sound
 from feedline_service.inspecting.stages import Meaning, Stage
 from feedline_service.inspecting.strips import ClipView, draw_strip
 from feedline_service.inspecting.video_tables import Tables
 from feedline_service.inspecting.videos import glimpse
+from feedline_service.inspecting.wording import span
 
 _MOST_TOKENS, _MOST_LETTERS, _MOST_NUMBERS = 1024, 2000, 12
 _CAPTION_FIELDS, _CAPTION_LETTERS = ("caption", "text", "label", "labels"), 200
@@ -66,7 +69,9 @@ class FieldView:
     clip: ClipView | None = None
     """If the picture is a strip of frames."""
     problem: str | None = None
-    """Why a video has no picture."""
+    """Why a video or a recording has no picture."""
+    sound: SoundView | None = None
+    """If the picture is a waveform or a spectrogram."""
 
     def image(self) -> Image.Image:
         png = base64.b64decode((self.picture or "").removeprefix(_PNG_URL))
@@ -117,11 +122,13 @@ def view_field(name: str, sample: Sample, stage: Stage, side: int) -> FieldView:
 def _view_numbers(value: Any, shown: Shown) -> FieldView:
     name, stage = shown.name, shown.stage
     field, meaning = stage.fields[name], stage.meanings[name]
+    if plot := plot_sound(name, shown.sample, field, meaning, shown.side):
+        return _view_plot(plot, shown)
     drawing = name, shown.sample, stage.fields, stage.meanings, shown.side
     if strip := draw_strip(*drawing):
-        return shown.view(_range(value), picture=_as_url(strip[0]), clip=strip[1])
+        return shown.view(span(value), picture=_as_url(strip[0]), clip=strip[1])
     if picture := draw_picture(*drawing):
-        return shown.view(_range(value), picture=_as_url(picture))
+        return shown.view(span(value), picture=_as_url(picture))
     if field.role == "masks":
         return shown.view(f"{len(value)} masks")
     if meaning.spell and value.dtype.kind in "iu":
@@ -141,6 +148,10 @@ def _view_numbers(value: Any, shown: Shown) -> FieldView:
     if field.role == "mask":
         return shown.view(f"values {_numbers(np.unique(value))}")
     return shown.view(_numbers(value))
+
+
+def _view_plot(plot: Plot, shown: Shown) -> FieldView:
+    return shown.view(plot.facts, picture=_as_url(plot.picture), sound=plot.sound)
 
 
 def _as_url(picture: Image.Image) -> str:
@@ -192,8 +203,9 @@ def _view_text(value: str | list[str], shown: Shown) -> FieldView:
 
 @viewer(BYTES)
 def _view_bytes(value: Any, shown: Shown) -> FieldView:
-    if shown.stage.meanings[shown.name].tables and not isinstance(value, list):
-        return _view_video(value, shown)
+    meaning = shown.stage.meanings[shown.name]
+    if (meaning.tables or meaning.audio_limits) and not isinstance(value, list):
+        return _view_video(value, shown) if meaning.tables else _view_recording(value, shown)
     return shown.view(f"{BYTES.bytes_of(value):,} bytes")
 
 
@@ -204,7 +216,20 @@ def _view_video(value: Any, shown: Shown) -> FieldView:
     return shown.view(seen.facts, picture=_as_url(seen.strip[0]), clip=seen.strip[1])
 
 
-viewer(EXCERPT)(_view_video)
+def _view_recording(value: Any, shown: Shown) -> FieldView:
+    seen = opening_of(value, shown.stage.meanings[shown.name].audio_limits or Limits(), shown.side)
+    if seen.plot is None:
+        return shown.view(seen.facts, problem=seen.problem)
+    return _view_plot(seen.plot, shown)
+
+
+viewer(SEGMENT)(_view_recording)
+
+
+@viewer(EXCERPT)
+def _view_excerpt(value: Any, shown: Shown) -> FieldView:
+    is_for_its_sound = shown.stage.meanings[shown.name].audio_limits
+    return _view_recording(value, shown) if is_for_its_sound else _view_video(value, shown)
 
 
 @viewer(NULL)
@@ -248,10 +273,6 @@ def caption_of(fields: Sequence[FieldView]) -> str:
 
 def _token_count(count: int) -> str:
     return f"{count:,} tokens" + f", the first {_MOST_TOKENS:,} shown" * (count > _MOST_TOKENS)
-
-
-def _range(values: Array) -> str:
-    return f"{float(values.min()):.4g} to {float(values.max()):.4g}"
 
 
 def _numbers(values: Array) -> str:

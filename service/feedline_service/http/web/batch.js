@@ -10,7 +10,7 @@ const ROWS = 32;
 let shownPlace = "";
 let steps = 0;
 
-// Under max_tokens an address counts whole batches, and only the server knows where each begins.
+// Under a budget an address counts whole batches, and only the server knows where each begins.
 const usualSize = (pipeline) => (pipeline.batches ? 1 : pipeline.batch.size);
 
 export async function showBatch(pipeline) {
@@ -107,4 +107,8 @@ byId("trace").onclick = ({ target }) => {
   byId("enlarged").replaceChildren(shown.cloneNode(true));
   byId("enlarged").showModal();
 };
+// One sound at a time. The event does not bubble, so it is caught on its way down.
+byId("trace").addEventListener("play", ({ target }) => {
+  for (const audio of byId("trace").querySelectorAll("audio")) if (audio !== target) audio.pause();
+}, { capture: true });
 byId("enlarged").onclick = () => byId("enlarged").close();

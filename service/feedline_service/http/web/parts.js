@@ -90,6 +90,11 @@ export function badSample({ id, name, op, reason }) {
   return make("li", origin, make("span", `${op}: ${reason}`));
 }
 
+function batchSize({ max_tokens, max_seconds, size }) {
+  if (max_seconds) return `${max_seconds.toLocaleString("en-US")} second${max_seconds === 1 ? "" : "s"}`;
+  return max_tokens ? counted(max_tokens, "token") : number(size);
+}
+
 export function facts(pipeline) {
   if (!pipeline.spec) return [];
   const { batch, spec } = pipeline;
@@ -97,7 +102,7 @@ export function facts(pipeline) {
     spec.source.type,
     counted(pipeline.samples, "sample"),
     pipeline.classes && counted(Object.keys(pipeline.classes).length, "class", "classes"),
-    `batches of ${batch.max_tokens ? counted(batch.max_tokens, "token") : number(batch.size)}`,
+    `batches of ${batchSize(batch)}`,
     pipeline.shuffle ? `shuffled, seed ${pipeline.seed}` : "in order",
   ].filter(Boolean).map((fact) => make("li", fact));
 }
@@ -149,7 +154,24 @@ function reel(field) {
   return whole;
 }
 
-const picture = (field) => (field.clip ? reel(field) : make("span.frame", image(field)));
+function picture(field) {
+  return field.clip ? reel(field) : make(field.sound ? "span.frame.plot" : "span.frame", image(field));
+}
+
+const soundNotes = (...notes) => notes.some(Boolean) && make("small", notes.filter(Boolean).join("; "));
+
+// A line on the plot follows the player.
+function audible(field) {
+  const { wav, seconds, undrawn, unplayed } = field.sound;
+  const plot = picture(field);
+  const audio = wav && having(make("audio"), { src: wav, controls: true, ariaLabel: `Play ${field.name}` });
+  const follow = () => {
+    plot.style.setProperty("--played", audio.ended ? 0 : audio.currentTime / seconds);
+    if (!audio.paused) requestAnimationFrame(follow);
+  };
+  if (audio) having(audio, { onplay: follow, onseeked: () => audio.paused && follow() });
+  return make("div.sound", plot, value(field), audio, soundNotes(undrawn, unplayed));
+}
 
 function enlargeable(field) {
   return having(make("button.enlarge", picture(field)), { type: "button", title: "Enlarge" });
@@ -194,9 +216,11 @@ export function tile(sample) {
     make("span.id", `id ${sample.id}`),
   );
   const videos = pictures.filter((field) => field.clip?.is_undecoded);
+  const sounds = pictures.filter((field) => field.sound);
+  const lengths = sounds.map((field) => soundNotes(field.text, field.sound.undrawn));
   const caption = make("b", sample.caption || "\u00a0");
   const button = pictures.length
-    ? make("button.tile", make("span.pictures", pictures.map(picture)), videos.map(value), caption, origin)
+    ? make("button.tile", make("span.pictures", pictures.map(picture)), videos.map(value), caption, lengths, origin)
     : make("button.tile.wide", origin, others.map(value));
   button.style.setProperty("--pictures", pictures.length || 1);
   button.dataset.position = sample.position;
@@ -229,7 +253,7 @@ function stageCard(stage, place) {
     parameters(stage),
     make(
       "div.result",
-      pictures.flatMap((field) => [enlargeable(field), value(field)]),
+      pictures.flatMap((field) => (field.sound ? audible(field) : [enlargeable(field), value(field)])),
       changed.filter((field) => !field.picture).map(value),
       !changed.length && !stage.error && make("span.quiet", "No change this time"),
       stage.error && problem(stage.error),
@@ -239,7 +263,8 @@ function stageCard(stage, place) {
 
 export function trace(stages) {
   const fields = stages.flatMap((stage) => stage.fields);
-  // Strips need a whole line each, as text does.
-  const pictured = fields.some((field) => field.picture) && !fields.some((field) => field.clip);
+  // Strips and plots need a whole line each, as text does.
+  const isWide = (field) => field.clip || field.sound;
+  const pictured = fields.some((field) => field.picture) && !fields.some(isWide);
   return make(pictured ? "ol.stages" : "ol.stages.written", stages.map(stageCard));
 }
