@@ -1,6 +1,6 @@
 """Small stand-ins for the files that the docs and examples speak of."""
 
-from support import chat, composed, datasets, folders, tokens, video_sources, videos
+from support import audio_sources, chat, composed, datasets, folders, tokens, video_sources, videos
 from support.annotated import write_coco
 from support.data import encode, picture, write, write_photos
 from support.records import ofrecord
@@ -19,6 +19,6 @@ def write_doc_data(folder):
     images, annotations = write_coco(folder / "coco")
     images.rename(folder / "coco/train2017")
     write(folder / "coco/annotations/instances_train2017.json", annotations.read_bytes())
-    for module in (datasets, composed, folders, tokens, chat, video_sources, videos):
+    for module in (datasets, composed, folders, tokens, chat, video_sources, videos, audio_sources):
         module.write_doc_files(folder)
     return folder

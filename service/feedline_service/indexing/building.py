@@ -16,10 +16,10 @@ from feedline_service.indexing.spreading import Spread, lend
 from feedline_service.sources.narrowing import as_read_by
 from feedline_service.sources.reader import (
     Scan,
+    any_scan_spreads,
     index_source,
     reader_class,
     reader_revisions,
-    readers_in,
 )
 from feedline_service.storage.index import IndexWriter
 from feedline_service.storage.outages import PATIENCE
@@ -107,7 +107,7 @@ async def _scan_apart(
 
 
 def _needs_workers(spec: PipelineSpec) -> bool:
-    spreads = any(reader.scan_spreads for _, reader in readers_in(spec.source))
+    spreads = any_scan_spreads(spec.source)
     return spreads or measures_results(spec) or needs_workers(spec.transforms)
 
 

@@ -63,6 +63,9 @@ class FieldValues:
             )
         return fields[name]
 
+    def is_indexed(self, name: str) -> bool:
+        return self.reader.indexed_values(name) is not None
+
     def chunks(self, name: str, wanted: Array) -> Iterator[tuple[Array, Array]]:
         """The ids and values of the samples that `wanted` marks.
 
@@ -133,10 +136,14 @@ class FieldValues:
     def warnings(self) -> list[str]:
         return [f"left out {self._complaint()}"] if self.unreadable else []
 
+    def _try(self, sample_id: int) -> None:
+        """Raises whatever made it unreadable."""
+        self.reader.read(sample_id, Rng(0, 0, sample_id, 0))
+
     def _complaint(self) -> str:
         first, reason = min(self.unreadable), ""
         try:
-            self.reader.read(first, Rng(0, 0, first, 0))
+            self._try(first)
         except (BadSampleError, OSError) as error:
             reason = f": {error}"
         count, name = len(self.unreadable), self.reader.name(first)

@@ -106,8 +106,6 @@ class Reader(ABC, Generic[SourceT]):
     revision: ClassVar[int] = 1
     """Goes up if a stored index now gives other bytes. For a scan, see `Ledger.corrected`."""
     runs_user_code: ClassVar[bool] = False
-    scan_spreads: ClassVar[bool] = False
-    """Whether its scan calls `Scan.spread`, and so is worth lending workers to."""
     scan_skips: ClassVar[bool] = False
     """Whether its scan heeds `Scan.skips`, so that `on_error` bears on its index."""
 
@@ -222,6 +220,11 @@ class Reader(ABC, Generic[SourceT]):
         """Does any slow set-up, before the first sample and its deadline."""
 
     @classmethod
+    def scan_spreads(cls, source: SourceT) -> bool:
+        """Whether its scan may call `Scan.spread`, and so is worth lending workers to."""
+        return False
+
+    @classmethod
     @abstractmethod
     def scan(cls, source: SourceT, scan: Scan) -> Summary: ...
 
@@ -287,16 +290,24 @@ def reader_class(source: Source) -> type[Reader[Any]]:
     return found[0]
 
 
-def readers_in(part: object) -> Iterator[tuple[str, type[Reader[Any]]]]:
-    """The type and the reader of each source in a part of a spec, at any depth."""
+def _sources_in(part: object) -> Iterator[Source]:
     inner: Iterable[object] = part if isinstance(part, tuple) else ()
     if isinstance(part, Source):
-        yield part._name, reader_class(part)
+        yield part
         inner = part._members().values() if isinstance(part, Composite) else ()
     elif isinstance(part, Spec):
         inner = (value for _, value in part)
     for each in inner:
-        yield from readers_in(each)
+        yield from _sources_in(each)
+
+
+def readers_in(part: object) -> Iterator[tuple[str, type[Reader[Any]]]]:
+    """The type and the reader of each source in a part of a spec, at any depth."""
+    return ((source._name, reader_class(source)) for source in _sources_in(part))
+
+
+def any_scan_spreads(part: object) -> bool:
+    return any(reader_class(source).scan_spreads(source) for source in _sources_in(part))
 
 
 def reader_revisions(part: object) -> list[str]:

@@ -135,6 +135,7 @@ class Filter(Wrapper, name="filter"):
 
     `where` gives a field a value, a list of values, or any of `one_of`, `none_of`, `min`, `max`,
     `above`, `below`, `contains`, `min_length` and `max_length`. Class names stand for their labels.
+    A source with a field `audio` can also be judged by its `duration`, in seconds.
     """
 
     where: Conditions

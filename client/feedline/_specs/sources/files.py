@@ -50,6 +50,14 @@ class VideoFolder(MediaFolder, name="video_folder"):
     """
 
 
+class AudioFolder(MediaFolder, name="audio_folder"):
+    """A folder of class folders (`audio`, `label`), or a flat folder of recordings (`audio`).
+
+    `audio` is the file, for `decode_audio`. Indexing opens none. Labels, `class_indexing`,
+    `metadata` and `fields` are as for `image_folder`.
+    """
+
+
 class Paired(Source, name="paired"):
     """Files under `path` that belong together, such as a photo, its mask and its caption.
 

@@ -19,14 +19,20 @@ STATED, LONGEST = "stated seconds", "longest seconds"
 
 
 def durations_of(
-    reader: Reader[Any], name: str, scan: Scan, chain: Lowered | None = None, rate: int = 0
+    reader: Reader[Any],
+    name: str,
+    scan: Scan,
+    chain: Lowered | None = None,
+    rate: int = 0,
+    ids: Array | None = None,
 ) -> Array:
     """Of a field after any `chain`, with NaN for a bad sample. With a `rate`, it is a waveform."""
+    run = Run(range(len(reader)) if ids is None else ids)
     site = replace(scan.site, unread=frozenset(() if chain else [name]))
     source, index = reader.source._for_reading(), reader.index
     job = _Timing(source, index.folder, site, chain, name, rate, prefix=index.prefix)
-    seconds, done = np.empty(len(reader)), 0
-    for part in results_of(job, [Run(range(len(reader)))], scan):
+    seconds, done = np.empty(len(run.ids)), 0
+    for part in results_of(job, [run], scan):
         seconds[done : done + len(part)] = part
         scan.report(done := done + len(part))
     return seconds

@@ -18,8 +18,10 @@ from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.kind import Kind
 from feedline_service.fields.kinds.nested import LIST, Items
+from feedline_service.fields.kinds.stretches import SEGMENT
 from feedline_service.fields.kinds.strings import BYTES, TEXT
 from feedline_service.fields.values import blank_of, conform, is_blank
+from feedline_service.media.audio.segment import Segment
 from feedline_service.sources.reader import SourceT
 from feedline_service.sources.spans import SpannedReader
 from feedline_service.storage.index import Summary
@@ -29,7 +31,11 @@ TEXTS = Field(TEXT, shape=(None,))
 """The one type that may hold nulls, as the contents of a chat's messages do."""
 WHOLE_RECORD = "feedline.record"
 """The key under which a table gives all of a row, as JSON text."""
-_PLAIN_TYPES: dict[Kind | None, tuple[type, ...]] = {TEXT: (str,), BYTES: (bytes, Extent)}
+_PLAIN_TYPES: dict[Kind | None, tuple[type, ...]] = {
+    TEXT: (str,),
+    BYTES: (bytes, Extent),
+    SEGMENT: (Segment,),
+}
 _READS_AT_ONCE, _VALUES_AT_ONCE = 32, 1024
 
 
@@ -136,7 +142,7 @@ class ColumnReader(SpannedReader[SourceT]):
                 {"dtype": field.type_name, "shape": field.shape, "format": formats.get(name)}
             )
             for name, field in self.index.summary.fields.items()
-            if field.kind is not LIST
+            if field.kind not in (LIST, SEGMENT)
         }
 
     def read(self, sample_id: int, rng: Rng) -> Sample:

@@ -62,11 +62,15 @@ class FileColumn:
         return MISSING if size is None else size
 
     def warnings(self, key: str) -> list[str]:
+        return self.about_missing(
+            f"files in the column {key!r}",
+            "paths are relative to the table's folder, or to root if you give one. "
+            "If they are not paths, declare dtype: text for the column in fields",
+        )
+
+    def about_missing(self, files: str, advice: str) -> list[str]:
+        """A warning if some are missing. It raises if all are."""
         if self._missing and self._missing == self.named:
-            raise SpecError(
-                f"none of the files in the column {key!r} exists, from {self._first_missing} on; "
-                "paths are relative to the table's folder, or to root if you give one. "
-                "If they are not paths, declare dtype: text for the column in fields"
-            )
+            raise SpecError(f"none of the {files} exists, from {self._first_missing} on; {advice}")
         warning = f"{self._missing:,} file(s) do not exist, such as that of {self._first_missing}"
         return [warning] if self._missing else []

@@ -2,13 +2,14 @@
 
 import contextlib
 import sys
-from collections.abc import Iterator
-from functools import cached_property
+from collections.abc import Iterable, Iterator, Mapping
+from functools import cached_property, partial
 from typing import Any
 
 import numpy as np
 
 from feedline._errors import DataError
+from feedline._specs.field_spec import FieldSpec
 from feedline.sources import Jsonl
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.ledger import Ledger
@@ -48,7 +49,7 @@ class JsonlReader(TableReader[Jsonl], reads=Jsonl):
         resolver = Resolver(source, scan)
         resolver.refuse_idle_indexing()
         lines = _Lines(resolver.as_stored(source), scan.ledger, resolver)
-        found = scan_spans(source.path, scan, source.limit, is_data=_is_jsonl, split=lines.split)
+        found = scan_spans(source.path, scan, source.limit, is_data=is_jsonl, split=lines.split)
         if not found.samples:
             return found
         if lines.arrays:
@@ -62,16 +63,7 @@ class JsonlReader(TableReader[Jsonl], reads=Jsonl):
         return resolver.amended(with_columns(found, columns, found.content, warnings=warnings))
 
     def values(self, sample_id: int, columns: list[Column]) -> Iterator[Any]:
-        text, declared = self.spans.read(sample_id), self.source.fields or {}
-        line = _parse_object(text)
-        for name, key, field, wish in columns:
-            if key == WHOLE_RECORD:
-                yield text.decode("utf-8-sig")
-                continue
-            value = json_values.value_at(line, key, wish)
-            if field.dtype != "float64":  # The census warns of what that rounds.
-                check_guess(value, name, field, declared)
-            yield conform(value, declared[name], name) if wish == "list" else value
+        return values_in(self.spans.read(sample_id), columns, self.source.fields or {})
 
     @property
     def span_decides_sample(self) -> bool:
@@ -85,11 +77,38 @@ class JsonlReader(TableReader[Jsonl], reads=Jsonl):
         return "item" if self.spans.path(sample_id) in self._arrays else "line"
 
 
-def _is_jsonl(name: str) -> bool:
+def values_in(
+    text: bytes, columns: list[Column], declared: Mapping[str, FieldSpec]
+) -> Iterator[Any]:
+    line = parse_object(text)
+    for name, key, field, wish in columns:
+        if key == WHOLE_RECORD:
+            yield text.decode("utf-8-sig")
+            continue
+        value = json_values.value_at(line, key, wish)
+        if field.dtype != "float64":  # The census warns of what that rounds.
+            check_guess(value, name, field, declared)
+        yield conform(value, declared[name], name) if wish == "list" else value
+
+
+def show_objects(
+    resolver: Resolver, objects: Iterable[dict[str, Any] | None], table: str, places: list[int]
+) -> None:
+    """None stands for one that cannot be read."""
+    values: dict[str, list[Any]] = {name: [None] * len(places) for name in resolver.keys}
+    for row, document in enumerate(objects):
+        for name, key in resolver.keys.items():
+            with contextlib.suppress(BadSampleError):
+                values[name][row] = json_values.value_at(document or {}, key)
+    for name, column in values.items():
+        resolver.add(name, column, table, places)
+
+
+def is_jsonl(name: str) -> bool:
     return with_extension(".jsonl", ".ndjson", ".json", ".jl")(name) and name not in _SIDE_FILES
 
 
-def _parse_object(line: bytes) -> dict[str, Any]:
+def parse_object(line: bytes) -> dict[str, Any]:
     if not isinstance(document := json_values.parse(line), dict):
         raise BadSampleError("it is not a JSON object")
     return document
@@ -140,14 +159,8 @@ class _Lines:
     def _show_resolver(self, text: Stretch, spans: Spans) -> None:
         offsets, lengths, numbers = (np.asarray(s)[: self._unresolved].tolist() for s in spans)
         self._unresolved -= len(numbers)
-        values: dict[str, list[Any]] = {name: [None] * len(numbers) for name in self._resolver.keys}
-        for row, (offset, length, number) in enumerate(zip(offsets, lengths, numbers, strict=True)):
-            document = self._object_at(text, offset, length, number) or {}
-            for name, key in self._resolver.keys.items():
-                with contextlib.suppress(BadSampleError):
-                    values[name][row] = json_values.value_at(document, key)
-        for name, column in values.items():
-            self._resolver.add(name, column, text.path, numbers)
+        objects = map(partial(self._object_at, text), offsets, lengths, numbers)
+        show_objects(self._resolver, objects, text.path, numbers)
 
     @property
     def _is_at_first(self) -> bool:
@@ -175,7 +188,7 @@ class _Lines:
             # It may be a whole dataset, too large to parse.
             if text.read(offset, 1) == b"[":
                 raise BadSampleError("it is a JSON list")
-            return _parse_object(text.read(offset, length))
+            return parse_object(text.read(offset, length))
         except BadSampleError as error:
             self._fault = self._fault or f"{text.name}, {self._resolver.unit} {number}: {error}"
             return None

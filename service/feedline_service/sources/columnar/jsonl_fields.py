@@ -6,7 +6,7 @@ from dataclasses import replace
 from typing import Any
 
 from feedline._specs.field_spec import FieldSpec
-from feedline.sources import Jsonl
+from feedline._specs.sources.columnar import Tables
 from feedline_service.core.ledger import Ledger
 from feedline_service.fields.field import OPEN, Field
 from feedline_service.fields.kinds.strings import TEXT
@@ -29,7 +29,7 @@ _TYPED_BY_ALL = "JSON Lines are typed by all of their lines"
 
 
 class Census:
-    def __init__(self, source: Jsonl, first: list[dict[str, Any]], ledger: Ledger) -> None:
+    def __init__(self, source: Tables, first: list[dict[str, Any]], ledger: Ledger) -> None:
         self._declared, self._first_objects, self._ledger = source.fields, first, ledger
         survey = Survey(first)
         asked = {name: spec.key or name for name, spec in (source.fields or {}).items()}

@@ -17,6 +17,8 @@ from feedline._wire.tensors import Array
 from feedline_service.core.digests import digest
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Fields, Sample
+from feedline_service.fields.kinds.stretches import SEGMENT
+from feedline_service.media.audio.segment import Segment
 from feedline_service.order.quotas import Quotas
 from feedline_service.sources.composite.joining import (
     Classes,
@@ -228,6 +230,8 @@ class CompositeReader(Reader[CompositeT]):
     def _joint(self, value: Any, name: str, number: int) -> Any:
         """A member's value, with the type and labels that all share."""
         fields = self.index.summary.fields
+        if fields[name].kind is SEGMENT and not isinstance(value, Segment):
+            return Segment(value)
         if not (dtype := fields[name].dtype) or not isinstance(value, np.ndarray | np.generic):
             return value
         if self._relabellings and name == label_field(fields):

@@ -37,7 +37,7 @@ def meeting(where: Mapping[str, Condition], stored: FieldValues) -> Array:
             ]
     kept = np.ones(len(reader), bool)
     # What the index knows goes first, so that fewer samples are read for the rest.
-    for name in sorted(tests, key=lambda name: (reader.indexed_values(name) is None, name)):
+    for name in sorted(tests, key=lambda name: (not stored.is_indexed(name), name)):
         wanted, kept = kept, np.zeros_like(kept)
         for ids, values in stored.chunks(name, wanted):
             with placed_at("where", name):

@@ -10,6 +10,8 @@ from feedline._specs.explain import misplaced, suggest
 from feedline._specs.sources.composite import Joined
 from feedline_service.fields.field import OPEN, UNLEARNT, Field, Fields, common_shape
 from feedline_service.fields.kinds.arrays import ARRAY
+from feedline_service.fields.kinds.stretches import SEGMENT
+from feedline_service.fields.kinds.strings import BYTES
 from feedline_service.storage.index import Summary
 
 Classes = dict[str, int]
@@ -70,6 +72,8 @@ def joint_fields(source: Joined, members: Sequence[Summary]) -> Fields:
 
 
 def _joint_type(name: str, types: Sequence[Field]) -> Field:
+    if set(map(_spelled, types)) == {SEGMENT.name, BYTES.name}:
+        return Field(SEGMENT)  # A whole file is one too.
     joint = types[0]
     for number, declared in enumerate(types):
         wider = replace(joint, shape=common_shape(joint.shape, declared.shape))

@@ -12,6 +12,7 @@ from feedline.sources import Balanced, Concat, Filter, Mix, Split
 from feedline_service.fields.field import Field
 from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.order.quotas import Quotas, apportion
+from feedline_service.sources.audio.judging import DURATION, ValuesWithDuration
 from feedline_service.sources.composite.base import CompositeReader, Layout, Members
 from feedline_service.sources.composite.filtering import meeting
 from feedline_service.sources.composite.joining import (
@@ -50,8 +51,12 @@ class MixReader(CompositeReader[Mix], reads=Mix):
 
 class FilterReader(CompositeReader[Filter], reads=Filter):
     @classmethod
+    def scan_spreads(cls, source: Filter) -> bool:
+        return DURATION in source.where
+
+    @classmethod
     def _lay_out(cls, source: Filter, members: Members, scan: Scan) -> Layout:
-        stored = _values_in(members, scan)
+        stored = ValuesWithDuration(members[0], scan)
         picked = meeting(source.where, stored)
         stored.refuse_unreadable(scan.skips)
         _count_rest(stored, picked, "samples that do not meet a filter", scan)

@@ -1,4 +1,4 @@
-"""Class folders or a flat folder, of images or of videos."""
+"""Class folders or a flat folder, of images, videos or recordings."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -40,7 +40,7 @@ class FolderReader(Reader[MediaFolder], reads=MediaFolder):
         if source.metadata:
             return MetadataReader.scan(source, scan)
         top, ledger = locate(source.path, scan.site.roots), scan.ledger
-        (noun, extensions), advice = medium_of(source), ""
+        (field, noun, extensions), advice = medium_of(source), ""
 
         def taken(folder: str, files: list[str]) -> list[str]:
             nonlocal advice
@@ -66,12 +66,12 @@ class FolderReader(Reader[MediaFolder], reads=MediaFolder):
                     tables.extend(_tables_in(below, files))
                     yield label, folder, taken(folder, files)
 
-        fields = {noun: Field(BYTES), "label": Field(ARRAY, "int64")}
+        fields = {field: Field(BYTES), "label": Field(ARRAY, "int64")}
         about: dict[str, object] = {"classes": classes}
         count = _write(classed(), top, scan, source.limit)
         if not count and not chosen:
             count = _write([(0, top, loose)], top, scan, source.limit)
-            fields, about = {noun: Field(BYTES)}, {}
+            fields, about = {field: Field(BYTES)}, {}
         elif len(loose) > count != source.limit and not chosen:
             raise SpecError(
                 f"{source.path!r} has {len(loose):,} {noun}s of its own and only {count:,} in "
@@ -109,7 +109,7 @@ class FolderReader(Reader[MediaFolder], reads=MediaFolder):
         return self.site.roots.stamp(self._path(sample_id))
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
-        field, size = medium_of(self.source).name, self.index["sizes"].item(sample_id)
+        field, size = medium_of(self.source).field, self.index["sizes"].item(sample_id)
         stored = WholeFile(self.site.roots, self._path(sample_id), size)
         sample: Sample = {field: self.site.file_for(field, stored)}
         if "label" in self.index.summary.fields:

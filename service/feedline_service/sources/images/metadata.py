@@ -1,4 +1,4 @@
-"""A folder of images or videos whose samples are the rows of Hugging Face's metadata files."""
+"""A folder of media whose samples are the rows of Hugging Face's metadata files."""
 
 import os
 from collections.abc import Iterable, Iterator
@@ -130,13 +130,13 @@ class MetadataReader(Reader[MediaFolder]):
 
 def _fields_of(source: MediaFolder, stored: Fields, table: str) -> tuple[Fields, dict[str, str]]:
     """The source's fields, and which of the table's name the files of which."""
-    declared, noun = declared_files(source), medium_of(source).name
-    named = ((key, files_field(key, noun)) for key in stored if stored[key].kind is TEXT)
+    declared, (own, noun, _) = declared_files(source), medium_of(source)
+    named = ((key, files_field(key, own)) for key in stored if stored[key].kind is TEXT)
     columns = {key: key for key in declared} if source.fields else {k: n for k, n in named if n}
     if not columns:
         raise SpecError(
             f"{printable(table)} needs a column file_name with each {noun}'s path, or else "
-            f"fields: {{{noun}: <column>}}; it has {', '.join(stored)}"
+            f"fields: {{{own}: <column>}}; it has {', '.join(stored)}"
         )
     fields: Fields = {}
     for key, field in stored.items():
@@ -144,7 +144,7 @@ def _fields_of(source: MediaFolder, stored: Fields, table: str) -> tuple[Fields,
             raise SpecError(f"two columns of {printable(table)} give {name!r}; pick them in fields")
         spec = declared.get(key, FieldSpec()).model_copy(update={"dtype": None})
         fields[name] = declare(Field(BYTES, shape=field.shape), spec) if key in columns else field
-    return fields, dict(sorted(columns.items(), key=lambda pair: (pair[1] != noun, pair[1])))
+    return fields, dict(sorted(columns.items(), key=lambda pair: (pair[1] != own, pair[1])))
 
 
 class _Files:
@@ -175,7 +175,7 @@ class _Files:
             )
         if len(self._rows) != self._source.limit:
             others = [name for name in self._present if name not in self._named]
-            noun, extensions = medium_of(self._source)
+            _, noun, extensions = medium_of(self._source)
             if unnamed := with_extension(extensions, self._top, others, ledger):
                 reason, first = f"{noun}s that the metadata does not name", printable(unnamed[0])
                 ledger.leave_out(reason, first, len(unnamed))

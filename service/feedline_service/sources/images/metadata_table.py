@@ -33,8 +33,8 @@ def files_field(key: str, noun: str) -> str | None:
 
 
 def declared_files(source: MediaFolder) -> dict[str, FieldSpec]:
-    """The fields in `fields` that are files. If there is none, `image` or `video` is understood."""
-    files, noun = {}, medium_of(source).name
+    """The fields in `fields` that are files. If there is none, the medium's own is understood."""
+    files, noun = {}, medium_of(source).field
     for name, spec in (source.fields or {}).items():
         key = "file_name" if (key := spec.key or name) == noun else key
         if (

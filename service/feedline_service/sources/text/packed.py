@@ -35,7 +35,11 @@ from feedline_service.storage.index import WITH_FREE_ROWS, Summary
 
 
 class PackedReader(Reader[Packed], reads=Packed):
-    scan_spreads = scan_skips = True
+    scan_skips = True
+
+    @classmethod
+    def scan_spreads(cls, source: Packed) -> bool:
+        return True
 
     @classmethod
     def scan(cls, source: Packed, scan: Scan) -> Summary:

@@ -25,12 +25,15 @@ from feedline_service.storage.site import Site
 
 
 class ClipsReader(CompositeReader[Clips], reads=Clips):
-    scan_spreads = True
     _learnt = (TABLES, f"{TABLES}.ends", VIDEOS)
 
     def __init__(self, source: Clips, index: Index, site: Site) -> None:
         super().__init__(source, index, _leaving_unread(source, site))
         self._windows = index[WINDOWS].reshape(-1, 2)
+
+    @classmethod
+    def scan_spreads(cls, source: Clips) -> bool:
+        return True
 
     @classmethod
     def _lay_out(cls, source: Clips, members: Members, scan: Scan) -> Layout:
