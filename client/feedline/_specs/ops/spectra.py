@@ -122,7 +122,7 @@ class LogMel(AudioOp, name="log_mel"):
         given = dict(self) | {"bands": self.bands or self.n_mels}
         usual = _WHISPER if self.preset else _TORCHAUDIO
         settings = {key: usual.get(key) if own is None else own for key, own in given.items()}
-        length = settings["win_length"] or settings["n_fft"]
+        length: Any = settings["win_length"] or settings["n_fft"]
         return settings | {
             "win_length": length,
             "hop_length": settings["hop_length"] or length // 2,

@@ -1,4 +1,4 @@
-/* The log of each frame's mel spectrum, for eight frames at a time: one in each lane.
+/* The log of each frame's mel spectrum, for several frames at a time: one in each lane.
  *
  * mel.py and fourier.py explain the steps. Every operation here is the same as there, and in the
  * same order, so that the bytes are too. */
@@ -14,7 +14,13 @@
 #error "floats would be rounded otherwise than NumPy rounds them"
 #endif
 
-enum { LANES = 8 };
+/* Compilers make slow work of vectors that are wider than the processor's. */
+#if defined(__x86_64__) && !defined(LANES)
+#define LANES 8
+#elif !defined(LANES)
+#define LANES 4
+#endif
+
 enum { TARGET, SAMPLES, WINDOW, RADICES, ROOTS, PLACES, SPANS, WEIGHTS, BUFFERS };
 
 typedef float Floats __attribute__((vector_size(4 * LANES)));
@@ -30,7 +36,7 @@ typedef struct {
     int removes_mean, has_energy, takes_magnitudes;
 } Job;
 
-/* All is inlined, so that it is compiled once with AVX2 and once without, and no vector is passed. */
+/* All is inlined, so that it is compiled once with AVX2 and once without. */
 #define INLINE static inline __attribute__((always_inline))
 #ifdef __clang__
 #define SHUFFLE __builtin_shufflevector
@@ -39,6 +45,10 @@ typedef struct {
 #endif
 
 INLINE void transpose(const Floats rows[LANES], Floats columns[LANES]) {
+#if LANES == 4
+    for (int i = 0; i < LANES; i++)
+        columns[i] = (Floats){rows[0][i], rows[1][i], rows[2][i], rows[3][i]};
+#else
     Floats pairs[LANES], fours[LANES];
     for (int i = 0; i < LANES; i += 2) {
         pairs[i] = SHUFFLE(rows[i], rows[i + 1], 0, 8, 1, 9, 4, 12, 5, 13);
@@ -53,6 +63,7 @@ INLINE void transpose(const Floats rows[LANES], Floats columns[LANES]) {
         columns[i] = SHUFFLE(fours[i], fours[i + 4], 0, 1, 2, 3, 8, 9, 10, 11);
         columns[i + 4] = SHUFFLE(fours[i], fours[i + 4], 4, 5, 6, 7, 12, 13, 14, 15);
     }
+#endif
 }
 
 /* Lanes beyond the last frame repeat it. */
@@ -138,29 +149,26 @@ INLINE void butterfly(int radix, const Complex x[], Complex y[]) {
 }
 
 /* Values move by their parts, since compilers copy a whole struct in narrow pieces. */
-INLINE void pass(int radix, int turns, Py_ssize_t span, Py_ssize_t size, const Root *roots,
-                 Complex *restrict values) {
-    const Py_ssize_t step = size / (span * radix);
-    for (Complex *block = values; block < values + size / 2; block += span * radix)
-        for (Py_ssize_t k = 0; k < span; k++) {
-            Complex x[5], y[5], *at = block + k;
-            for (int j = 0; j < radix; j++) x[j].x = at[j * span].x, x[j].y = at[j * span].y;
-            butterfly(radix, x, y);
+INLINE void pass(const Job *job, int radix, Py_ssize_t bins, Complex *restrict values) {
+    const int32_t *places = job->view[PLACES].buf;
+    const Root *roots = job->view[ROOTS].buf;
+    const Py_ssize_t span = job->size / 2 / (bins * radix);
+    for (Py_ssize_t k = 0; k < bins; k++)
+        for (Complex *at = values + places[k], *end = at + span; at < end; at++) {
+            Complex x[5], y[5];
             for (int j = 0; j < radix; j++) {
-                const Complex result = j && turns ? turned(y[j], roots[j * k * step]) : y[j];
-                at[j * span].x = result.x, at[j * span].y = result.y;
+                const Complex value = {at[j * span].x, at[j * span].y};
+                x[j] = j && bins > 1 ? turned(value, roots[2 * span * j * k]) : value;
             }
+            butterfly(radix, x, y);
+            for (int j = 0; j < radix; j++) at[j * span].x = y[j].x, at[j * span].y = y[j].y;
         }
 }
 
 INLINE void transform(const Job *job, Complex *values) {
     const int32_t *radix = job->view[RADICES].buf;
-    const Root *roots = job->view[ROOTS].buf;
-    for (Py_ssize_t span = job->size / 2; span > 1; radix++) {
-        span /= *radix;
-#define PASS(radix) \
-    (span > 1 ? pass(radix, 1, span, job->size, roots, values) \
-              : pass(radix, 0, 1, job->size, roots, values))
+    for (Py_ssize_t bins = 1; bins < job->size / 2; bins *= *radix++) {
+#define PASS(radix) (bins > 1 ? pass(job, radix, bins, values) : pass(job, radix, 1, values))
         if (*radix == 2) PASS(2);
         else if (*radix == 3) PASS(3);
         else if (*radix == 4) PASS(4);
@@ -197,19 +205,24 @@ INLINE void sum_bands(const Job *job, const Floats *powers, Floats *restrict sum
     }
 }
 
-INLINE void take_logs(const Job *job, Floats *restrict sums) {
+/* As one loop, it would be too long a chain for the processor to overlap its rounds. */
+INLINE void take_logs(const Job *job, Floats *restrict sums, Floats *restrict ratios) {
     const Floats floor = (Floats){0} + job->floor;
     const float offset = job->offset, gain = job->gain;
-    for (Py_ssize_t row = job->has_energy + job->bands; row--;) {
+    const Py_ssize_t rows = job->has_energy + job->bands;
+    for (Py_ssize_t row = 0; row < rows; row++) {
         const Floats sum = sums[row] + offset;
         const Ints is_low = sum < floor, bits = (is_low & (Ints)floor) | (~is_low & (Ints)sum);
         const Ints exponent = (bits - 0x3f3504f3) >> 23;
         const Floats fraction = (Floats)(bits - exponent * (1 << 23));
-        const Floats ratio = (fraction - 1) / (fraction + 1), square = ratio * ratio;
+        ratios[row] = (fraction - 1) / (fraction + 1);
+        sums[row] = __builtin_convertvector(exponent, Floats) * 0.6931472f + (sum - sum);
+    }
+    for (Py_ssize_t row = 0; row < rows; row++) {
+        const Floats square = ratios[row] * ratios[row];
         const Floats series =
             (((2.f / 9 * square + 2.f / 7) * square + 2.f / 5) * square + 2.f / 3) * square + 2;
-        const Floats log = __builtin_convertvector(exponent, Floats) * 0.6931472f + series * ratio;
-        sums[row] = log * gain + (sum - sum);
+        sums[row] = (sums[row] + series * ratios[row]) * gain;
     }
 }
 
@@ -234,7 +247,7 @@ INLINE void analyse(const Job *job, Floats *frame) {
         transform(job, (Complex *)frame);
         part(job, (Complex *)frame, powers);
         sum_bands(job, powers, sums + job->has_energy);
-        take_logs(job, sums);
+        take_logs(job, sums, sums + job->bands + 1);
         store(job, first, sums);
     }
 }
@@ -256,8 +269,11 @@ static int tables_fit(const Job *job) {
     Py_ssize_t half = job->size / 2, product = 1, weights = 0;
     if (view[ROOTS].shape[1] != 2 || view[SPANS].shape[1] != 2 || view[PLACES].shape[0] != half)
         return 0;
-    for (Py_ssize_t i = 0; i < view[RADICES].shape[0]; i++)
-        if (radices[i] < 2 || radices[i] > 5 || (product *= radices[i]) > half) return 0;
+    for (Py_ssize_t i = 0; i < view[RADICES].shape[0]; product *= radices[i++]) {
+        if (radices[i] < 2 || radices[i] > 5 || product * radices[i] > half) return 0;
+        for (Py_ssize_t k = 0; k < product; k++)
+            if (places[k] > half - half / product) return 0;
+    }
     for (Py_ssize_t i = 0; i < half; i++)
         if (places[i] < 0 || places[i] >= half) return 0;
     for (const Span *span = spans; span < spans + job->bands; weights += span++->count)
@@ -280,7 +296,7 @@ static int fits(Job *job) {
 }
 
 static void run(const Job *job, int may_use_avx2) {
-    const size_t count = job->size + job->size / 2 + 1 + job->bands + 1;
+    const size_t count = job->size + job->size / 2 + 1 + 2 * (job->bands + 1);
     void *room;
     if (posix_memalign(&room, 64, count * sizeof(Floats))) {
         PyErr_NoMemory();

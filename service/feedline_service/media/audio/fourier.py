@@ -1,7 +1,10 @@
 """The power spectra of real frames, by float32 operations in an order that `_mel.c` keeps too.
 
 A frame's even and odd samples are taken as one complex signal of half its size. That is transformed
-in place by decimation in frequency, and then parted into the spectrum of the real one.
+in place by decimation in time, and then parted into the spectrum of the real one.
+
+Rounding shows in a band that is 100 dB below its frame's loudest, here as in Kaldi. With the
+passes in this order, such a band is as near to kaldi-native-fbank's as float64 would bring it.
 """
 
 import math
@@ -10,11 +13,11 @@ from dataclasses import dataclass
 import numpy as np
 
 from feedline._wire.tensors import Array
-from feedline_service.media.audio.spectral_tables import settled
 
 _Complex = tuple[Array, Array]
 """Real and imaginary parts. NumPy's own complex product is fused on some processors."""
 
+_NEARLY_ZERO = 1e-9
 _HALF, _QUARTER, _SIN_120 = np.array([0.5, 0.25, 0.8660254], np.float32)
 _COS_72, _COS_144 = np.array([0.309017, -0.809017], np.float32)
 _SIN_72, _SIN_144 = np.array([0.95105654, 0.58778524], np.float32)
@@ -31,29 +34,33 @@ class Fourier:
     @classmethod
     def of_size(cls, size: int) -> "Fourier | None":
         """None unless the size is even, and has no prime factor above 5."""
-        radices, rest = [], size // 2
+        radices, rest = list[int](), size // 2
         for radix in (4, 2, 3, 5):
             while rest % radix == 0:
-                radices.append(radix)
+                radices.insert(0, radix)
                 rest //= radix
         if size % 2 or rest > 1:
             return None
         angles = math.tau * np.arange(size) / size
-        roots = settled(np.stack([np.cos(angles), -np.sin(angles)], axis=1)).astype(np.float32)
+        roots = np.stack([np.cos(angles), -np.sin(angles)], axis=1).astype(np.float32)
+        roots[np.abs(roots) < _NEARLY_ZERO] = 0
         places = np.arange(size // 2, dtype=np.int32).reshape(radices).T.flatten()
         return cls(np.array(radices, np.int32), roots, places)
 
     def powers(self, frames: Array) -> Array:
         """From `[size, frames]` to `[size / 2 + 1, frames]`."""
-        (size, count), span = frames.shape, len(self.places)
+        size, bins = len(frames), 1
         real, imaginary = frames[0::2].copy(), frames[1::2].copy()
         for radix in self.radices.tolist():
-            step, span = size // span, span // radix
-            xs, ys = (part.reshape(-1, radix, span, count) for part in (real, imaginary))
-            results = _BUTTERFLIES[radix](*((xs[:, j], ys[:, j]) for j in range(radix)))
-            for j, result in enumerate(results):
-                turns = np.arange(span) * j * step
-                xs[:, j], ys[:, j] = self._turned(result, turns) if j and span > 1 else result
+            # Each block holds one bin of all the shorter transforms so far.
+            xs, ys = (part.reshape(bins, radix, -1) for part in (real, imaginary))
+            turns = self.places[:bins].argsort() * (size // (bins * radix))
+            values = [(xs[:, j], ys[:, j]) for j in range(radix)]
+            for j in range(1, radix) if bins > 1 else ():
+                values[j] = self._turned(values[j], turns * j)
+            for j, result in enumerate(_BUTTERFLIES[radix](*values)):
+                xs[:, j], ys[:, j] = result
+            bins *= radix
         return self._parted(real, imaginary)
 
     def _turned(self, value: _Complex, turns: Array) -> _Complex:

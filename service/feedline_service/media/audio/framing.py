@@ -46,4 +46,5 @@ class Framing:
         repeats_ends = self.beyond == "symmetric"
         period = 2 * count if repeats_ends else 2 * count - 2
         places = places % period
-        return samples.take(np.minimum(places, period - repeats_ends - places))
+        mirrored: Array = samples[np.minimum(places, period - repeats_ends - places)]
+        return mirrored

@@ -1,7 +1,7 @@
 """The log of each frame's mel spectrum, in the same bytes on every processor.
 
 So there is no matrix product here, no `sum` and no `np.log`, whose rounding varies. `_mel.c` does
-the same float32 operations in the same order, on eight frames at a time.
+the same float32 operations in the same order, on several frames at a time.
 """
 
 import platform
@@ -103,10 +103,9 @@ class MelAnalysis:
         square, series = ratio * ratio, _SERIES[0]
         for term in _SERIES[1:]:
             series = series * square + term
-        logs = exponent.astype(np.float32) * _LOG_OF_TWO + series * ratio
-        unless_finite = values - values
-        result: Array = logs * np.float32(self.gain) + unless_finite
-        return result
+        zero_if_finite = values - values
+        logs: Array = exponent.astype(np.float32) * _LOG_OF_TWO + zero_if_finite + series * ratio
+        return logs * np.float32(self.gain)
 
 
 def _powers_of_any_size(frames: Array) -> Array:

@@ -19,7 +19,7 @@ _POWERS_OF_HANN = {"povey": 0.85, "sine": 0.5}
 _KNEE_HERTZ, _KNEE_MELS, _MELS_PER_LOG = 1000.0, 15.0, 27 / math.log(6.4)
 
 
-def settled(values: Array) -> Array:
+def _settled(values: Array) -> Array:
     """Without the last bits, which vary with the maths library and are all there is near zero."""
     rounded: Array = np.round(values * _GRID) / _GRID + 0.0
     return rounded
@@ -28,7 +28,7 @@ def settled(values: Array) -> Array:
 def window_named(name: str, length: int, is_periodic: bool) -> Array:
     angles = math.tau * np.arange(length) / (length if is_periodic else length - 1)
     window = sum(weight * np.cos(turns * angles) for turns, weight in enumerate(_COSINES[name]))
-    return settled(np.maximum(window, 0) ** _POWERS_OF_HANN.get(name, 1))
+    return _settled(np.maximum(window, 0) ** _POWERS_OF_HANN.get(name, 1))
 
 
 @dataclass(frozen=True, eq=False)
@@ -47,17 +47,18 @@ def mel_filters(
     bands: int, size: int, rate: int, low: float, high: float, scale: str, equal_areas: bool = False
 ) -> Filters:
     """Triangles over the bins of an FFT. On the `kaldi` scale their sides are straight in mels."""
-    hertz = np.arange(size // 2 + 1) * (rate / size)
-    corners = np.linspace(*_mels(np.array([low, high]), scale), bands + 2)
+    lowest, highest = _mels(np.array([low, high]), scale)
+    corners = np.linspace(lowest, highest, bands + 2)
     if scale == "kaldi":
-        bins = _mels(hertz[: size // 2], scale)
+        bins = _mels(np.arange(size // 2) * (rate / size), scale)
     else:
-        bins, corners = hertz, _hertz(corners, scale)
+        # As in torchaudio, the last bin counts as half the rate even where the size is odd.
+        bins, corners = np.linspace(0, rate // 2, size // 2 + 1), _hertz(corners, scale)
     spans, weights = [], []
     for left, peak, right in zip(corners, corners[1:], corners[2:], strict=False):
         first, stop = bins.searchsorted([left, right])
         near = bins[first:stop]
-        heights = settled(
+        heights = _settled(
             np.minimum((near - left) / (peak - left), (right - near) / (right - peak))
         )
         kept = np.flatnonzero(heights > 0)

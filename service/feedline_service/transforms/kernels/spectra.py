@@ -116,7 +116,8 @@ def _add(step: "Features", chain: Chain, rate: int, finer: str) -> None:
     if empty := step.analysis.filters.empty:
         chain.notes.warnings.append(
             f"{chain.origin.label} has {empty} band(s) too narrow to hold any frequency of its "
-            f"FFT, which will be constant; unless a model expects that, lower bands or raise {finer}"
+            "FFT, which will be constant; unless a model expects that, lower bands or raise "
+            + finer
         )
     chain.notes.implementations |= step.analysis.implementations
     shape = field.shape
@@ -182,7 +183,8 @@ class LogMel(Features):
 
     def _finish(self, rows: Array, peak: np.float32) -> None:
         if self.depth:
-            np.maximum(rows, peak - np.float32(self.depth), out=rows)
+            # NumPy compares with a row several times as fast as with one number.
+            np.maximum(rows, np.full(rows.shape[1], peak - np.float32(self.depth)), out=rows)
         if self.is_whisper:
             rows += np.float32(4)
             rows *= np.float32(0.25)
