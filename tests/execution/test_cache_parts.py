@@ -11,18 +11,16 @@ from feedline_service.execution.interpreter import interpret
 from feedline_service.execution.program import Program
 from feedline_service.fields.entries import read_entry, write_entry
 from feedline_service.fields.field import Field
-from feedline_service.fields.kinds.strings import BYTES, TEXT
+from feedline_service.fields.kinds.strings import BYTES
 from feedline_service.media.images import jpeg
 from feedline_service.storage.cache_folder import CacheFolder
 from feedline_service.storage.roots import Roots
 from feedline_service.storage.site import Site
 from feedline_service.transforms.planner import make_plan, plain_plan
 from feedline_service.transforms.vocabularies import VocabularyMaker
-from support.chat import write_model
 from support.data import frozen, training
-from support.op_examples import EXAMPLES, fresh_sample, run
+from support.op_examples import EXAMPLES, SAMPLE_FIELDS, fresh_sample, run, with_example_files
 from support.scans import reader_of
-from support.scenes import FIELDS
 
 
 def test_an_entry_gives_back_any_value_and_copies_no_array():
@@ -38,11 +36,11 @@ def test_an_entry_gives_back_any_value_and_copies_no_array():
 
 @pytest.mark.full
 def test_an_op_counts_as_random_exactly_if_its_result_varies(tmp_path, monkeypatch):
-    monkeypatch.chdir(write_model(tmp_path))
-    fields, wrong = FIELDS | {"file": Field(BYTES), "text": Field(TEXT), "talk": Field(TEXT)}, []
+    monkeypatch.chdir(with_example_files(tmp_path))
+    wrong = []
     for op in EXAMPLES:
         steps = plain_plan(
-            [op], fields, Limits(), VocabularyMaker(Site(Roots.of(["."]), Limits()))
+            [op], SAMPLE_FIELDS, Limits(), VocabularyMaker(Site(Roots.of(["."]), Limits()))
         ).steps
         results = {
             repr(list(map(frozen, run([op], fresh_sample(), seed)[0].values())))

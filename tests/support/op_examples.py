@@ -6,14 +6,17 @@ from pathlib import Path
 
 import numpy as np
 
-from feedline import ops
+from feedline import ops, sources
 from feedline_service.fields.field import Field
 from feedline_service.fields.kinds.arrays import ARRAY
 from feedline_service.fields.kinds.strings import BYTES, TEXT
+from feedline_service.fields.sound import Sound
 from feedline_service.media.images.masks import Masks
 from feedline_service.transforms.planner import make_plan
 from support.chains import run_sample
-from support.data import MEAN, STD, encode, picture
+from support.chat import write_model
+from support.data import MEAN, STD, encode, picture, write
+from support.recordings import encoded, voice
 from support.scenes import FIELDS, painted
 from support.videos import write_video
 
@@ -25,14 +28,19 @@ EXAMPLES = [
     ops.Compose([ops.Resize(40), ops.RandomCrop(30)]),
     ops.Constant("pair", [1, 2]),
     ops.ConvertBoxes("cxcywh", normalized=True),
+    ops.CropAudio(0.1),
     ops.CropMirrorNormalize(60, mirror=0.5, mean=MEAN, std=STD),
     ops.Decode(field="file"),
+    ops.DecodeAudio(8000, field="recording", rate_field="rate"),
     ops.DecodeVideo(3, stride=2, indices_field="numbers"),
+    ops.Fbank(use_energy=True),
     ops.GaussianBlur(5),
     ops.Grayscale(),
     ops.HwcToChw(),
     ops.ImageInfo(),
+    ops.LogMel("whisper"),
     ops.Lookup(["a b"]),
+    ops.MixNoise(sources.AudioFolder("noise")),
     ops.MultiHot(100, field="labels"),
     ops.Normalize(MEAN, STD),
     ops.Pad(3, padding_mode="reflect"),
@@ -43,6 +51,7 @@ EXAMPLES = [
     ops.RandomChoice([ops.CenterCrop(20), ops.Cast("uint8", field="masks")]),
     ops.RandomCrop(64),
     ops.RandomErasing(),
+    ops.RandomGain(),
     ops.RandomGrayscale(0.5),
     ops.RandomHorizontalFlip(),
     ops.RandomIoUCrop(),
@@ -52,11 +61,13 @@ EXAMPLES = [
     ops.RandomRotation(45, expand=True),
     ops.RandomShortestSize([40, 60]),
     ops.RandomSolarize(128),
+    ops.RandomSpeed(),
     ops.RandomVerticalFlip(),
     ops.Rename({"image": "x"}),
     ops.Resize(45),
     ops.ScaleJitter(64),
     ops.Select(["masks", "text"]),
+    ops.SpecAugment(field="features", time_axis=0),
     ops.Split(),
     ops.ToCthw(field="clip"),
     ops.ToNv12(),
@@ -65,6 +76,19 @@ EXAMPLES = [
     ops.TrivialAugmentWide(),
     ops.Views({"a": [ops.Decode()], "b": [ops.Decode("gray")]}, field="file"),
 ]
+SAMPLE_FIELDS = FIELDS | {
+    **dict.fromkeys(("file", "video", "recording"), Field(BYTES)),
+    **dict.fromkeys(("text", "talk"), Field(TEXT)),
+    "clip": Field(ARRAY, "uint8", (2, 9, 9, 3)),
+    "audio": Field(ARRAY, "float32", (2000,), sound=Sound(16_000)),
+    "features": Field(ARRAY, "float32", (20, 12)),
+}
+
+
+def with_example_files(folder):
+    """The examples name their files relative to it."""
+    write(folder / "noise/a.wav", encoded(voice(3000, seed=1)))
+    return write_model(folder)
 
 
 def fresh_sample():
@@ -76,6 +100,9 @@ def fresh_sample():
         "file": encode(picture(9, 9)),
         "video": _video(),
         "clip": np.stack([picture(9, 9)] * 2),
+        "recording": _recording(),
+        "audio": voice(2000)[0],
+        "features": np.arange(240, dtype=np.float32).reshape(20, 12),
     }
     return painted() | {"image": picture(90, 120)} | media | texts
 
@@ -86,7 +113,11 @@ def _video():
         return write_video(Path(folder, "a.mp4"), size=(16, 16)).read_bytes()
 
 
+@cache
+def _recording():
+    return encoded(voice(2000))
+
+
 def run(chain, sample, seed, planner=make_plan):
-    fields = FIELDS | {"file": Field(BYTES), "text": Field(TEXT), "talk": Field(TEXT)}
-    fields |= {"video": Field(BYTES), "clip": Field(ARRAY, "uint8", (2, 9, 9, 3))}
-    return run_sample(chain, sample | {"masks": Masks.of(sample["masks"])}, fields, seed, planner)
+    sample = sample | {"masks": Masks.of(sample["masks"])}
+    return run_sample(chain, sample, SAMPLE_FIELDS, seed, planner)

@@ -8,20 +8,19 @@ import pytest
 
 from feedline import Pipeline, ops, sources
 from feedline_service.transforms.planner import plain_plan
-from support.chat import write_model
 from support.data import frozen
-from support.op_examples import EXAMPLES, fresh_sample, run
+from support.op_examples import EXAMPLES, fresh_sample, run, with_example_files
 
 RANDOM = (
     *("rand", "color_jitter", "compose", "crop_mirror", "decode_video", "gaussian"),
-    *("scale_jitter", "trivial"),
+    *("crop_audio", "mix_noise", "scale_jitter", "spec_augment", "trivial"),
 )
 each_op = pytest.mark.parametrize("op", EXAMPLES, ids=lambda op: op._name)
 
 
 @pytest.fixture(autouse=True)
-def _beside_a_tokenizer(tmp_path, monkeypatch):
-    monkeypatch.chdir(write_model(tmp_path))
+def _beside_the_example_files(tmp_path, monkeypatch):
+    monkeypatch.chdir(with_example_files(tmp_path))
 
 
 def test_every_op_has_an_example():
