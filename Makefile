@@ -6,7 +6,7 @@ PARALLEL := --numprocesses=auto --maxprocesses=4 --dist=loadfile
 RECIPE ?= randaugment
 SECONDS_EACH ?= 120
 PEERS := .venv-peers .venv-peers-ffcv .venv-peers-mindspore .venv-peers-tensorflow \
-	.venv-peers-video
+	.venv-peers-video .venv-peers-audio
 C_SOURCES := $(wildcard service/*/*/*/*.[ch] client/*/*/*.[ch])
 # The name says what the C extensions were built with, so they are built again once more is there.
 SERVICE := $(VENV)/.service$(if $(shell command -v gcc),-gcc)$(if $(wildcard /usr/include/jpeglib.h),-jpeg)

@@ -24,7 +24,7 @@ from pathlib import Path
 from contest.arena import say
 from contest.isolation import restart_with_loopback_only
 from contest.video import races, tables
-from contest.video.arena import OURS, PEERS, Race, VideoArena
+from contest.video.arena import OURS, PEERS, VideoArena, VideoRace
 from harness import pin_cores
 
 PROJECT = Path(__file__).resolve().parents[1]
@@ -70,7 +70,7 @@ def parse() -> argparse.Namespace:
     return options
 
 
-def measure(arena: VideoArena, options: argparse.Namespace) -> dict[str, Race]:
+def measure(arena: VideoArena, options: argparse.Namespace) -> dict[str, VideoRace]:
     """Prints each table as soon as it is known."""
     together, alone = {}, {}
     if ours := [name for row in LINES if row in options.rows for name in LINES[row]]:

@@ -63,6 +63,14 @@ class Trainer:
         while samples > 0:
             samples -= len(next(self._batches))
 
+    def values_per_sample(self, samples: int) -> float:
+        """Takes so many. Padding makes this more than a sample has of its own."""
+        taken = values = 0
+        while taken < samples:
+            batch = next(self._batches)
+            taken, values = taken + len(batch), values + batch.size
+        return values / taken
+
     def turn(self, seconds: float, lead_in_batches: int = LEAD_IN_BATCHES) -> dict:
         lead_in = self._read(LEAD_IN_SECONDS, lead_in_batches)
         started, cpu = time.perf_counter(), time.process_time()

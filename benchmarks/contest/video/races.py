@@ -8,7 +8,7 @@ from pathlib import Path
 from contenders.video.feedline import served
 from contenders.video.recipe import Recipe
 from contest.arena import say
-from contest.video.arena import PEERS, Race, VideoArena
+from contest.video.arena import PEERS, VideoArena, VideoRace
 from contest.video.copies import video_set
 
 COPIES, NEW_COPIES = 48, 144
@@ -19,13 +19,13 @@ FIRST_EPOCH = "first-epoch"
 FINALISTS, CLOSE = 2, 0.85
 
 
-def kinetics(arena: VideoArena, videos: Sequence[Path], ours: Sequence[str]) -> Race:
+def kinetics(arena: VideoArena, videos: Sequence[Path], ours: Sequence[str]) -> VideoRace:
     """All of Feedline's lines take their turns among the same peers'.
 
     A peer keeps nothing from one epoch to the next, so its first is like any other.
     """
     with video_set(videos, COPIES) as folder, video_set(videos, NEW_COPIES) as new:
-        race = Race(videos, folder)
+        race = VideoRace(videos, folder)
         for name in [*ours, *arena.options.peers]:
             if name != FIRST_EPOCH:
                 arena.enter(race, name)
@@ -46,12 +46,12 @@ def first_epoch(recipe: Recipe) -> dict[str, float]:
         return {FIRST_EPOCH: clips / (time.perf_counter() - started)}
 
 
-def one_file(arena: VideoArena, video: Path) -> Race:
+def one_file(arena: VideoArena, video: Path) -> VideoRace:
     """The peers run a heat, and only the fastest go on to take turns with Feedline."""
     seconds = arena.options.seconds / 3
     copies = TINY_COPIES if video.stat().st_size < TINY_BYTES else COPIES
     with video_set([video], copies) as folder:
-        race = Race([video], folder)
+        race = VideoRace([video], folder)
         for name in arena.options.peers:
             arena.enter(race, name)
             race.heats |= arena.turn(race, name, seconds)
