@@ -14,11 +14,13 @@ from feedline._specs.ops.image import CropMirrorNormalize
 from feedline._specs.ops.image import Decode
 from feedline._specs.ops.audio import DecodeAudio
 from feedline._specs.ops.video import DecodeVideo
+from feedline._specs.ops.spectra import Fbank
 from feedline._specs.ops.python import Function
 from feedline._specs.ops.color import GaussianBlur
 from feedline._specs.ops.color import Grayscale
 from feedline._specs.ops.tensor import HwcToChw
 from feedline._specs.ops.detection import ImageInfo
+from feedline._specs.ops.spectra import LogMel
 from feedline._specs.ops.text import Lookup
 from feedline._specs.ops.audio import MixNoise
 from feedline._specs.ops.labels import MultiHot
@@ -48,6 +50,7 @@ from feedline._specs.ops.flow import Rename
 from feedline._specs.ops.image import Resize
 from feedline._specs.ops.detection import ScaleJitter
 from feedline._specs.ops.flow import Select
+from feedline._specs.ops.spectra import SpecAugment
 from feedline._specs.ops.text import Split
 from feedline._specs.ops.video import ToCthw
 from feedline._specs.ops.color import ToNv12
@@ -70,11 +73,13 @@ __all__ = [
     "Decode",
     "DecodeAudio",
     "DecodeVideo",
+    "Fbank",
     "Function",
     "GaussianBlur",
     "Grayscale",
     "HwcToChw",
     "ImageInfo",
+    "LogMel",
     "Lookup",
     "MixNoise",
     "MultiHot",
@@ -104,6 +109,7 @@ __all__ = [
     "Resize",
     "ScaleJitter",
     "Select",
+    "SpecAugment",
     "Split",
     "ToCthw",
     "ToNv12",

@@ -3,6 +3,8 @@
 # Written by client/make_stubs.py, which `make docs` runs.
 # ruff: noqa: I001
 from feedline._specs.sources.files import Arrays
+from feedline._specs.sources.files import AudioFolder
+from feedline._specs.sources.audio import AudioManifest
 from feedline._specs.sources.composite import Balanced
 from feedline._specs.sources.clips import Clips
 from feedline._specs.sources.annotated import Coco
@@ -30,6 +32,8 @@ from feedline._specs.sources.annotated import Yolo
 
 __all__ = [
     "Arrays",
+    "AudioFolder",
+    "AudioManifest",
     "Balanced",
     "Clips",
     "Coco",

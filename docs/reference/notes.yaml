@@ -77,6 +77,7 @@ spec:
       mix: Turns on MixUp or CutMix
       group_field: The field that `group_by` measures
       max_tokens: Makes [batches of as many samples as fit](../guides/batches.md#batch-by-a-budget-of-tokens) in so many padded tokens
+      max_seconds: Makes [batches of as many samples as fit](../guides/audio.md#batch-by-seconds) in so many seconds of padded audio
   "`batch.mix`":
     schema: MixSpec
     text: See [MixUp and CutMix](../guides/batches.md#mixup-and-cutmix).
@@ -105,6 +106,7 @@ spec:
       flip_pairs: The keypoints that a flip swaps
       format: 'How [boxes](../guides/detection.md#boxes-in-another-format) are stored. They become x1, y1, x2, y2. It implies `role: boxes`, and by default float32 of shape `[null, 4]`'
       separator: In a table, what stands between [several labels](../guides/datasets.md#classes-and-several-labels) in one text
+      sample_rate: Makes an array of floats a [waveform](../guides/audio.md#sample-rates) with so many samples a second
       kind: Keeps a [list or tuple from your own code](../guides/plugins.md#nested-values) as it is, even where it could be one array
   Filter conditions:
     schema: Condition

@@ -115,7 +115,8 @@ def streamed(loader):
 
 
 def write_doc_files(folder):
-    write_tokenizer(folder / "gpt2/tokenizer.json")
+    for model in ("gpt2", "whisper-tiny"):
+        write_tokenizer(folder / model / "tokenizer.json")
     write_tokenizer(folder / "clip/tokenizer.json", around=([START], [END]))
     write_jsonl(folder / "openwebtext/part-0.jsonl", prose(400, longest=200))
     write_jsonl(folder / "books.jsonl", prose(6, seed=1, longest=2000))

@@ -95,7 +95,8 @@ def test_noise_keeps_its_pitch_at_another_rate(tmp_path, seconds):
 
 def test_silent_noise_adds_nothing_and_a_bad_one_is_named(tmp_path):
     write(tmp_path / "n.wav", silence := encoded(np.zeros((1, 99))))
-    assert frozen(applied(op := ops.MixNoise(sources.AudioFolder(tmp_path)))) == frozen(RAMP)
+    op = ops.MixNoise(sources.AudioFolder(tmp_path))
+    assert frozen(applied(op)) == frozen(RAMP)
     write(tmp_path / "n.wav", silence[:-9])
     with pytest.raises(DataError, match=r"mix_noise.*n\.wav.*cut short"):
         applied(op)

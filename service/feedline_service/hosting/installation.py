@@ -7,6 +7,8 @@ from typing import Any
 import cv2
 
 from feedline._wire.widening import look_up
+from feedline_service.media.audio.mel import CAN_USE_VECTORS
+from feedline_service.media.audio.sndfile import CAN_DECODE_FLAC
 from feedline_service.media.images.grid import CAN_GATHER
 from feedline_service.media.images.jpeg import CAN_DECODE_REGIONS
 from feedline_service.media.images.resize import CAN_RESIZE_WITH_SIMD
@@ -35,6 +37,11 @@ def fast_paths() -> dict[str, dict[str, Any]]:
             look_up is not None,
             "NumPy turns bytes into floats: the same values, more slowly. Install a C compiler, "
             + _REINSTALL,
+        ),
+        "flac_and_mel_features": _path(
+            CAN_DECODE_FLAC and CAN_USE_VECTORS,
+            "libsndfile decodes FLAC, and NumPy makes mel features: the same values, many times "
+            f"more slowly. Install a C compiler, {_REINSTALL}",
         ),
         "simd_resize": _path(
             CAN_RESIZE_WITH_SIMD,

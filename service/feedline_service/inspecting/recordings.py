@@ -8,7 +8,7 @@ from feedline_service.core.failures import BadSampleError, ChangedDataError
 from feedline_service.core.limits import Limits
 from feedline_service.inspecting.sounds import Plot, most_samples, plot_waveform
 from feedline_service.inspecting.wording import counted, rounded
-from feedline_service.media.audio.waveforms import Undecoded
+from feedline_service.media.audio.waveforms import Undecoded, header_of
 
 
 @dataclass(frozen=True)
@@ -20,10 +20,8 @@ class Opening:
 
 def opening_of(value: File | Stretch, limits: Limits, side: int) -> Opening:
     facts = f"{len(value.file if isinstance(value, Stretch) else value):,} bytes"
-    # Only the start is read, so a recording that is too long to decode still shows.
-    endless = replace(limits, max_audio_seconds=1e12, max_sample_bytes=1 << 62)
     try:
-        found = Undecoded.of(value, endless, None, mono=False)
+        found = header_of(value, limits)
         facts = f"{_facts(found)}, {facts}"
         return Opening(facts, _plot(found, side, facts))
     except SpecError:  # An extra is missing, which only a pipeline that decodes must have.

@@ -3,8 +3,7 @@
 A frame's even and odd samples are taken as one complex signal of half its size. That is transformed
 in place by decimation in time, and then parted into the spectrum of the real one.
 
-Rounding shows in a band that is 100 dB below its frame's loudest, here as in Kaldi. With the
-passes in this order, such a band is as near to kaldi-native-fbank's as float64 would bring it.
+Rounding shows in a band that is 100 dB below its frame's loudest, here as in Kaldi.
 """
 
 import math

@@ -20,6 +20,7 @@ try:
 except ImportError:
     log_mel = None  # type: ignore[assignment]
 
+CAN_USE_VECTORS = log_mel is not None
 _VALUES_AT_ONCE = 1 << 17
 _ROOT_OF_HALF = np.int32(0x3F3504F3)
 _FRACTION_BITS = np.int32(23)

@@ -90,6 +90,7 @@ def _opened(file: File) -> Iterator[Any]:
             yield opened
     except library("soundfile").LibsndfileError as error:
         reason = error.error_string.removeprefix("Error : ").rstrip(".")
+        reason = "not all of it can be reached" if "psf_fseek" in reason else reason
         raise BadSampleError(f"the audio is cut short or damaged: {reason}") from None
     finally:
         if isinstance(reader, FileReader) and reader.failure:

@@ -122,11 +122,14 @@ def check_values(count: int, limits: Limits) -> None:
         raise BadSampleError(f"the audio would take {excess}")
 
 
-def seconds_of(value: Any, limits: Limits) -> float:
-    """Of a field's file or segment. A recording that is too long to decode still has a length."""
+def header_of(value: Any, limits: Limits) -> Undecoded:
+    """Of a field's file or segment, even one that is too long to decode."""
     endless = replace(limits, max_audio_seconds=1e12, max_sample_bytes=1 << 62)
-    found = Undecoded.of(value, endless, None, True)
-    return (replace(found, limits=limits) if found.end is None else found).seconds
+    return replace(Undecoded.of(value, endless, None, mono=False), limits=limits)
+
+
+def seconds_of(value: Any, limits: Limits) -> float:
+    return header_of(value, limits).seconds
 
 
 def resampled(samples: Array, rate: float, new_rate: float) -> Array:
