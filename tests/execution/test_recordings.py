@@ -4,9 +4,11 @@ import json
 import shutil
 from itertools import islice
 
+import httpx
 import numpy as np
 import psutil
 import pytest
+import safetensors.numpy
 
 import feedline
 from feedline import DataError, Pipeline, SpecError, StateError, UsageError, ops, sources
@@ -76,9 +78,10 @@ def test_a_state_loads_on_another_world_size(client, host, decoded):
         ([ops.CropAudio(0.25), ops.RandomSpeed(0.5)], {}, RATE),
         ([], {"pad_to_multiple": RATE // 2}, RATE),
         ([ops.Fbank()], {"pad_to_multiple": 50}, 100),
+        ([ops.Fbank(), ops.Function(np.negative)], {}, 100),
         ([ops.Views({"a": [ops.CropAudio(0.1)], "audio": []}, field="audio")], {}, RATE),
     ],
-    ids=range(6),
+    ids=range(7),
 )
 def test_the_budget_allows_for_what_the_ops_do(decoded, chain, settings, per_second):
     with feedline.local(decoded.map(chain).batch(**BUDGET, **settings), workers=0) as loader:
@@ -157,6 +160,16 @@ def test_a_bad_file_is_named_or_skipped_on_every_path(client, host, folder, tmp_
     for pipeline in (whole.batch(**BUDGET), cropped, cropped.cache()):
         loader = client.loader(host(pipeline.on_error("skip")))
         assert [sorted(by_id(loader)) for _ in range(2)] == [[3, 4, 5]] * 2
+
+
+@pytest.mark.full
+def test_a_posted_recording_stands_for_a_manifests_segment(server, host, folder, waveforms):
+    line = {"audio_filepath": str(folder / "000.flac"), "duration": 0.1, "text": "a"}
+    manifest = write(folder.parent / "one.jsonl", json.dumps(line))
+    name = host(Pipeline(sources.AudioManifest(manifest)).map(ops.DecodeAudio()))
+    body = (folder / "001.flac").read_bytes()
+    answer = httpx.post(f"{server.url}/v1/pipelines/{name}/apply", content=body, trust_env=False)
+    assert frozen(safetensors.numpy.load(answer.content)) == frozen({"audio": waveforms[1]})
 
 
 def test_rates_that_differ_are_told_of(tmp_path):

@@ -24,7 +24,6 @@ from feedline_service.hosting.engine_thread import EngineThread
 from feedline_service.inspecting.previews import trace
 from feedline_service.inspecting.recordings import opening_of
 from feedline_service.inspecting.sounds import plot_sound, plot_waveform
-from feedline_service.inspecting.stages import Meaning
 from feedline_service.media.audio import libraries, sndfile
 from feedline_service.media.audio.segment import Segment
 from feedline_service.offline import SpecFile
@@ -160,7 +159,7 @@ def test_features_have_low_bands_at_the_bottom_and_time_to_the_right(
 
 def plot(value, sound):
     field = Field(None, shape=None, sound=sound)
-    return plot_sound("x", {"x": value}, field, Meaning(), 224)
+    return plot_sound("x", {"x": value}, field, 224)
 
 
 def test_a_mask_is_a_flat_stripe_just_where_it_lies():

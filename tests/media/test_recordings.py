@@ -1,11 +1,14 @@
 """Every format gives the reference's samples, in whole or in part, or else is a bad sample."""
 
+import contextlib
 import io
+import re
 import subprocess
 import sys
 import tracemalloc
 import wave
 from functools import cache
+from itertools import pairwise
 
 import numpy as np
 import pytest
@@ -174,14 +177,48 @@ def test_a_hole_is_damage(kind):
         (b"\xff\xfeU\0T\0F\0" * 99, "no audio"),
         (encoded(np.full((1, 9), np.nan), subtype="FLOAT"), "not numbers"),
         (file_of("MP3", "MPEG_LAYER_III") * 2, "joins several MP3"),
+        (bytes(10).join([file_of("MP3", "MPEG_LAYER_III")] * 2), "joins several MP3"),
+        (file_of("OGG", "VORBIS") * 2, "joins several Ogg"),
+        (file_of("FLAC", "PCM_16") * 2, "joins several FLAC"),
+        (encoded(STEREO[:, :0]) + bytes(9999), "never finished"),
         (file_of("OGG", "OPUS") + encoded(STEREO, RATE, "OGG", "OPUS"), "joins several Ogg"),
         (file_of("NIST", "PCM_16").replace(b"-s3 pcm", b"-s11 pcm,shorten", 1), "sph2pipe"),
     ],
-    ids=range(9),
+    ids=range(13),
 )
 def test_what_is_no_recording_is_named(data, complaint):
     with pytest.raises(DataError, match=complaint):
         heard(data)
+
+
+@pytest.mark.parametrize("kind", [*LOSSY[2:4], TRACKS[4]], ids=str)
+def test_a_damaged_ogg_page_never_moves_what_follows(kind):
+    data = file_of(*kind)
+    starts = [found.start() for found in re.finditer(b"OggS\0", data)][2:]
+    assert len(starts) > 2
+    for start, end in pairwise([*starts, len(data)]):
+        flipped = data[: end - 1] + bytes([data[end - 1] ^ 1]) + data[end:]
+        for damaged in [flipped, *[data[:start] + data[end:]] * (start in starts[1:-1])]:
+            with pytest.raises(DataError, match="damaged"):
+                heard(damaged)
+            for second in range(4):
+                with contextlib.suppress(DataError):
+                    part = heard(Segment(damaged, second, 0.5))
+                    assert frozen(part) == frozen(heard(Segment(data, second, 0.5)))
+
+
+@pytest.mark.parametrize("kind", [LOSSLESS[1], *LOSSLESS[10:13], *LOSSY[2:], TRACKS[3]], ids=str)
+def test_tags_around_a_file_change_nothing(kind):
+    picture = b"ID3\4\0\0\0\x04\0\0" + bytes(1 << 16)
+    padding = bytes(2000) if kind[0] == "MP3" else b""
+    tagged = 2 * picture + padding + file_of(*kind)
+    tagged += b"TAG".ljust(128, b"x") * (kind[0] in ("MP3", "OGG", "FLAC", "WAV"))
+    assert frozen(heard(tagged, mono=False)) == frozen(whole(*kind))
+
+
+def test_mp3_within_a_wav():
+    data = muxed(STEREO, RATE, "wav", "libmp3lame")
+    np.testing.assert_allclose(heard(data, mono=False), by_ffmpeg(data), atol=1e-4)
 
 
 def test_a_video_with_no_sound_is_bad(tmp_path):
@@ -208,8 +245,9 @@ def test_an_mp3_that_does_not_count_its_frames_is_heard_to_its_end(loud_part):
     assert b"Xing" not in bare
     tagged = b"ID3\4\0\0\0\0\0\x10" + bytes(16) + bare + b"TAG".ljust(128, b"x")
     ours, expected = heard(tagged, mono=False), by_ffmpeg(bare)
-    assert expected.shape[1] - ours.shape[1] in (0, 529)  # The decoder's own delay.
-    np.testing.assert_allclose(ours, expected[:, -ours.shape[1] :], atol=1e-4)
+    np.testing.assert_allclose(ours, expected, atol=1e-4)
+    part = heard(Segment(tagged, 3.5, 0.5, (0,)))
+    np.testing.assert_allclose(part, expected[0, 56_000:64_000], atol=1e-4)
     with pytest.raises(DataError, match="cut short"):
         heard(bare[:-9])
 

@@ -100,6 +100,9 @@ def test_silent_noise_adds_nothing_and_a_bad_one_is_named(tmp_path):
     write(tmp_path / "n.wav", silence[:-9])
     with pytest.raises(DataError, match=r"mix_noise.*n\.wav.*cut short"):
         applied(op)
+    write(tmp_path / "good.wav", silence)
+    with pytest.warns(match=r"mix_noise.*left out 1 .*n\.wav"):
+        applied(ops.MixNoise(sources.Filter(op.source, {"duration": {"above": 0}})))
 
 
 def test_each_files_own_rate_follows_its_field():
@@ -125,6 +128,16 @@ def test_your_own_op_keeps_the_rate_or_declares_another():
     assert len(heard(file, ops.Function(np.negative, field="audio"), crop)) == 4000
     halve = ops.Function(lambda x: x[::2], inputs="audio", outputs={"audio": {"sample_rate": 4000}})
     assert len(heard(file, halve, crop)) == 2000
+
+
+def test_masks_never_go_by_an_axis_that_your_own_op_has_moved():
+    file, moved = encoded(voice(16_000)), [ops.LogMel("whisper"), ops.Function(np.transpose)]
+    with pytest.raises(SpecError, match=r"had 80 bands.*time_axis"):
+        heard(file, *moved, ops.SpecAugment())
+    for chain in (moved, [ops.Function(lambda samples: samples.reshape(100, -1))]):
+        is_masked = heard(file, *chain, ops.SpecAugment(time_masks=0, fill=9, time_axis=0)) == 9
+        assert len(is_masked) == 100
+        assert 0 < is_masked.all(axis=0).sum() == is_masked.any(axis=0).sum()
 
 
 @pytest.mark.parametrize(

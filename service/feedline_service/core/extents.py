@@ -43,12 +43,30 @@ def read_part(file: File, offset: int, length: int) -> bytes:
     return file.read(offset, min(length, len(file) - offset)) if offset < len(file) else b""
 
 
+class Shifted(Extent):
+    """A file from some way in, and followed by so many zeros."""
+
+    def __init__(self, file: File, start: int, zeros: int = 0) -> None:
+        self._file, self._start, self._zeros = file, start, zeros
+
+    def __len__(self) -> int:
+        return max(len(self._file) - self._start, 0) + self._zeros
+
+    def read(self, offset: int, length: int) -> bytes:
+        return read_part(self._file, self._start + offset, length).ljust(length, b"\0")
+
+    def identity(self) -> None:
+        return None
+
+
 class FileReader:
     """Reads further ahead the longer it reads straight on, since each read may be a request."""
 
     def __init__(self, file: File) -> None:
         self._file, self._at = file, 0
         self._block, self._block_start = b"", 0
+        self.last_run = range(0)
+        """The bytes that have been given since it last jumped."""
         self.failure: Exception | None = None
         """Of the storage. A decoder would take it for the file's end, or for damage."""
 
@@ -65,7 +83,9 @@ class FileReader:
                 return b""
             self._block_start, within = self._at, 0
         part = self._block[within : within + count]
+        start = self.last_run.start if self.last_run.stop == self._at else self._at
         self._at += len(part)
+        self.last_run = range(start, self._at)
         return part
 
     def readinto(self, buffer: Any) -> int:

@@ -14,6 +14,7 @@ from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
 from feedline_service.fields.field import Field, Fields, Sample
+from feedline_service.fields.kinds.stretches import Stretches
 from feedline_service.fields.kinds.strings import TEXT
 from feedline_service.fields.packing import PackedValues
 from feedline_service.media.images.decode import open_image
@@ -47,9 +48,9 @@ def finished(sample: Sample, plan: Plan, name: str) -> Any:
 
 
 def _is_file_or_text(field: Field) -> bool:
-    return (
-        field.shape == () if field.is_strings else (field.dtype, field.shape) == ("uint8", (None,))
-    )
+    if field.is_strings or isinstance(field.kind, Stretches):
+        return field.shape == ()
+    return (field.dtype, field.shape) == ("uint8", (None,))
 
 
 def apply_to_body(plan: Plan, fields: Fields, body: bytes, seed: int, limits: Limits) -> Array:

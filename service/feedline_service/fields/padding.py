@@ -37,7 +37,7 @@ class Padding:
 
     def sides(self, lengths: Array, axis: int = 0) -> list[int]:
         """What each length of an axis is padded to, in a batch with none longer."""
-        axes = len(self.field.shape or self.fixed or (None,))
+        axes = len(self.field.shape or self.fixed or ()) or max(-axis, 1)
         return [self.shape([length] * axes)[axis] for length in lengths.tolist()]
 
     def _open_axes(self, count: int) -> list[bool]:

@@ -12,6 +12,8 @@ class Sound:
     hop: int = 0
     """The waveform's samples from one frame of features to the next. 0 for the waveform itself."""
     time_axis: int = -1
+    bands: int = 0
+    """Of features, if known. It shows whether users' code has moved their axes since."""
     stretch: float = 1.0
     seconds: float = 0.0
     """It lasts no longer than this, or than its recording times `stretch` if that is more."""

@@ -194,7 +194,7 @@ def _types(
 
 def _type(stage: Stage, name: str, sample: Sample | None = None) -> str:
     field, value = stage.fields[name], sample[name] if sample else None
-    return type_of(field, value) + pace_of(field, stage.meanings[name], sample, name)
+    return type_of(field, value) + pace_of(field, sample, name)
 
 
 def _texts_in(sample: Sample, stage: Stage) -> Iterator[tuple[str, list[dict[str, Any]]]]:

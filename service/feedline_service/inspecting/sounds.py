@@ -10,7 +10,6 @@ from feedline._wire.tensors import Array
 from feedline_service.fields.field import Field, Sample
 from feedline_service.fields.sound import Sound
 from feedline_service.inspecting.plots import MOST_LANES, draw_spectrogram, draw_waveform
-from feedline_service.inspecting.stages import Meaning
 from feedline_service.inspecting.wavs import as_wav, from_wav
 from feedline_service.inspecting.wording import counted, rounded, span
 
@@ -45,9 +44,9 @@ class Plot:
     sound: SoundView
 
 
-def plot_sound(name: str, sample: Sample, field: Field, meaning: Meaning, side: int) -> Plot | None:
+def plot_sound(name: str, sample: Sample, field: Field, side: int) -> Plot | None:
     """None if the field is no sound. `side` is what a picture in its place would have."""
-    if not field.sound or (lanes := _as_lanes(sample[name], field, meaning)) is None:
+    if not field.sound or (lanes := _as_lanes(sample[name], field)) is None:
         return None
     sound, facts = field.sound, _facts(lanes, field.sound, sample)
     if not sound.hop:
@@ -80,7 +79,7 @@ def most_samples(rate: int, channels: int, side: int) -> int:
     return seconds * min(rate, max(_MOST_VALUES_A_SECOND // channels, 1))
 
 
-def pace_of(field: Field, meaning: Meaning, sample: Sample | None, name: str) -> str:
+def pace_of(field: Field, sample: Sample | None, name: str) -> str:
     """What to add to a type: its rate or, given a sample, how long that lasts."""
     if not (sound := field.sound):
         return ""
@@ -89,11 +88,11 @@ def pace_of(field: Field, meaning: Meaning, sample: Sample | None, name: str) ->
     pace = f" at {rate / sound.hop:.4g} frames/s" if sound.hop else f" at {rate:,} Hz"
     if sample is None:
         return pace
-    lanes = _as_lanes(sample[name], field, meaning)
+    lanes = _as_lanes(sample[name], field)
     return "" if lanes is None else f"{pace}, {rounded(_seconds(lanes, sound, sample) or 0)} s"
 
 
-def _as_lanes(value: object, field: Field, meaning: Meaning) -> Array | None:
+def _as_lanes(value: object, field: Field) -> Array | None:
     """A view with channels first and time last, unless users' code has made it something else."""
     if not (field.sound and isinstance(value, np.ndarray) and value.dtype.kind == "f"):
         return None
@@ -104,7 +103,7 @@ def _as_lanes(value: object, field: Field, meaning: Meaning) -> Array | None:
     lanes = lanes[None] if value.ndim == axes else lanes
     if field.shape is None and len(lanes) > _MOST_LIKELY_CHANNELS:
         return None
-    return None if field.sound.hop and meaning.bands not in (None, lanes.shape[1]) else lanes
+    return None if field.sound.bands not in (0, lanes.shape[1]) else lanes
 
 
 def _rate(sound: Sound, sample: Sample) -> int | None:

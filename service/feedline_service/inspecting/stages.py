@@ -13,7 +13,7 @@ from feedline._wire.finishing import FinishingStep
 from feedline_service.core.limits import Limits
 from feedline_service.core.rng import Rng
 from feedline_service.execution.runner import Runner
-from feedline_service.fields.field import Field, Fields, Sample
+from feedline_service.fields.field import Fields, Sample
 from feedline_service.inspecting.fates import Fates, fates_before
 from feedline_service.inspecting.video_tables import Tables
 from feedline_service.media import tokenizer
@@ -52,8 +52,6 @@ class Meaning:
     fps: float | None = None
     times_field: str | None = None
     """Either tells a clip's pace."""
-    bands: int | None = None
-    """Of features, when last known. It tells whether users' code has moved their axes since."""
 
 
 @dataclass(frozen=True)
@@ -140,17 +138,10 @@ def _lower(runner: Runner, transforms: Sequence[Op], tables: Tables) -> Iterator
             op = (steps[0].origin.op if steps else None) or outer
             for step in steps:
                 meanings = meanings | _changed_by(step, meanings, runner.vocabularies.by_path)
-            meanings = {n: _with_bands(meanings.get(n, Meaning()), f) for n, f in fields.items()}
+            meanings = {name: meanings.get(name, Meaning()) for name in fields}
             place = ".".join(f"transforms[{part}]" for part in path.split("."))
             lent = [tables.lent_to(step) for step in steps]
             yield Stage(op._name, place, _parameters(op), lent, fields, meanings)
-
-
-def _with_bands(meaning: Meaning, field: Field) -> Meaning:
-    if not (field.sound and field.sound.hop and len(sides := list(field.shape or ())) > 1):
-        return meaning
-    del sides[field.sound.time_axis]
-    return replace(meaning, bands=sides[-1])
 
 
 def words_of(vocabulary: Sequence[str]) -> Meaning:

@@ -122,7 +122,7 @@ def view_field(name: str, sample: Sample, stage: Stage, side: int) -> FieldView:
 def _view_numbers(value: Any, shown: Shown) -> FieldView:
     name, stage = shown.name, shown.stage
     field, meaning = stage.fields[name], stage.meanings[name]
-    if plot := plot_sound(name, shown.sample, field, meaning, shown.side):
+    if plot := plot_sound(name, shown.sample, field, shown.side):
         return _view_plot(plot, shown)
     drawing = name, shown.sample, stage.fields, stage.meanings, shown.side
     if strip := draw_strip(*drawing):

@@ -92,7 +92,8 @@ class VocabularyMaker:
 
     def index(self, source: Source) -> list[str]:
         if (prefix := _prefix_of(source)) not in self._indexed:
-            scan = Scan(self.site, IndexWriter(self._folder, prefix), self.report, self.spread)
+            writer = IndexWriter(self._folder, prefix)
+            scan = Scan(self.site, writer, self.report, self.spread, skips=True)
             self._indexed[prefix] = index_source(source, scan)[1]
         return [prefix, self._indexed[prefix]]
 

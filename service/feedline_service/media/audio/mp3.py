@@ -4,7 +4,7 @@ from collections.abc import Iterator
 from functools import lru_cache
 from typing import NamedTuple
 
-from feedline_service.core.extents import Extent, File, FileReader, read_part
+from feedline_service.core.extents import File, FileReader, read_part
 from feedline_service.core.failures import BadSampleError
 from feedline_service.media.audio.containers import after_tags, check_size
 
@@ -15,6 +15,8 @@ _KILOBITS = {  # By whether it is MPEG-1, and the layer.
     (False, 2): (8, 16, 24, 32, 40, 48, 56, 64, 80, 96, 112, 128, 144, 160),
 }
 _RATES, _RATE_DIVISORS = (44_100, 48_000, 32_000), {3: 1, 2: 2, 0: 4}
+WIDEST_RATIO = 21
+"""Of the sizes of two frames in one file."""
 _HAS_FRAMES, _HAS_BYTES = 1, 2
 
 
@@ -48,10 +50,10 @@ def uncounted_samples(file: File, start: int) -> int | None:
         return sum(frame.samples for frame in _frames(file, start))
     if tag[7] & _HAS_BYTES:
         check_size(file, size := int.from_bytes(tag[12:]))  # Some count the ID3 tags too.
-        rest = read_part(file, start + size, 128)
-        at = after_tags(file, start + size + len(rest) * rest.startswith(b"TAG"))
-        if (more := _frame(read_part(file, at, 4))) and _frame(read_part(file, at + more.size, 4)):
-            raise BadSampleError("it joins several MP3 files, of which one would be heard")
+        if start + size < len(file) and _has_more_frames(file, start + size):
+            raise BadSampleError(
+                "it joins several MP3 files, of which one would be heard; part them"
+            )
     return None
 
 
@@ -79,27 +81,3 @@ def _has_more_frames(file: File, at: int) -> bool:
         if run == 4:
             return True
     return False
-
-
-class WithCount(Extent):
-    """The frames of a file, behind a Xing header that counts them."""
-
-    def __init__(self, file: File, start: int, samples: int) -> None:
-        header = bytearray(read_part(file, start, 4))
-        header[1:3] = header[1] | 1, header[2] & 0x0C | 0x90  # No checksum, and room for the tag.
-        frame = _frame(bytes(header))
-        assert frame
-        tag = b"Xing" + _HAS_FRAMES.to_bytes(4) + (samples // frame.samples).to_bytes(4)
-        self._head = (bytes(header).ljust(frame.tag_at, b"\0") + tag).ljust(frame.size, b"\0")
-        self._file, self._start = file, start
-
-    def __len__(self) -> int:
-        return len(self._head) + len(self._file) - self._start
-
-    def read(self, offset: int, length: int) -> bytes:
-        own = self._head[offset : offset + length]
-        at = self._start + max(offset - len(self._head), 0)
-        return own + read_part(self._file, at, length - len(own))
-
-    def identity(self) -> None:
-        return None

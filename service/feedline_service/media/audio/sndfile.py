@@ -10,11 +10,12 @@ from typing import Any
 import numpy as np
 
 from feedline._wire.tensors import Array
-from feedline_service.core.extents import File, FileReader
+from feedline_service.core.extents import File, FileReader, Shifted
 from feedline_service.core.failures import BadSampleError
+from feedline_service.media.audio import ogg
 from feedline_service.media.audio.containers import Container
 from feedline_service.media.audio.libraries import library
-from feedline_service.media.audio.mp3 import WithCount, uncounted_samples
+from feedline_service.media.audio.mp3 import WIDEST_RATIO, uncounted_samples
 from feedline_service.media.audio.recording import Recording
 
 try:
@@ -25,8 +26,10 @@ except ImportError:
 CAN_DECODE_FLAC = decode_flac is not None
 _FLOATS = ("FLOAT", "DOUBLE")
 _PLAIN = ("PCM_", "ULAW", "ALAW", *_FLOATS)
+_FLAC_START = b"fLaC\0\0\0\x22"
 _UNKNOWN_LENGTH = 1 << 62
 _RUN_UP_SECONDS = 1  # A lossy decoder that is put down in mid-stream needs a while to settle.
+_FLAC_TAIL = 1 << 14  # Samples. libFLAC takes thousands of reads to seek into the last frame.
 _BLOCK = 1 << 16
 
 
@@ -39,39 +42,53 @@ class SoundFile(Recording):
     @classmethod
     def of(cls, file: File, container: Container, start: int) -> "SoundFile":
         counted = uncounted_samples(file, start) if container == "mp3" else None
+        if start or counted:
+            # libsndfile stops at the length that it guesses from the size, so that must be ample.
+            file = Shifted(file, start, WIDEST_RATIO * len(file) if counted else 0)
         with _opened(file) as it:
-            frames = it.frames if 0 <= it.frames < _UNKNOWN_LENGTH else None
+            frames = counted or (it.frames if 0 <= it.frames < _UNKNOWN_LENGTH else None)
             is_plain, can_seek = it.subtype.startswith(_PLAIN), bool(frames and it.can_seek())
             traits = is_plain, it.subtype in _FLOATS
-            found = cls(it.samplerate, it.channels, frames, *traits, file, container, can_seek)
-        if counted and frames and frames < counted:  # It would stop at its guess.
-            return cls.of(WithCount(file, start, counted), container, 0)
-        return replace(found, frames=counted) if counted else found
+            return cls(it.samplerate, it.channels, frames, *traits, file, container, can_seek)
 
     def read(self, first: int, end: int) -> Array:
         is_all = self.container == "flac" and (first, end) == (0, self.frames)
-        if is_all and CAN_DECODE_FLAC:
-            whole = np.empty((self.channels, end), np.float32)
-            if decode_flac(bytes(self.file), whole):
-                return whole
-        return self._by_libsndfile(first, end)
+        if not is_all:
+            return self._by_libsndfile(first, end)
+        file, whole = bytes(self.file), np.empty((self.channels, end), np.float32)
+        if CAN_DECODE_FLAC and decode_flac(file, whole):
+            return whole
+        if file.find(_FLAC_START, 1) > 0:
+            raise BadSampleError("it joins several FLAC files, of which one would be heard")
+        return replace(self, file=file)._by_libsndfile(first, end)
 
     def _by_libsndfile(self, first: int, end: int) -> Array:
         run_up = 0 if self.is_lossless else _RUN_UP_SECONDS * self.rate
         start = max(first - run_up, 0) if self.can_seek else 0
-        with _opened(self.file) as it:
-            if self.container == "flac" and self.frames and end < self.frames:
-                it.seek(self.frames - 1)  # Which fails if the file is cut short.
+        is_ogg = self.container == "ogg"
+        with _opened(Shifted(self.file, 0) if is_ogg else self.file) as it:
+            if self.container == "flac" and self.frames:
+                start = min(start, near_end := max(self.frames - _FLAC_TAIL, 0))
+                if end < self.frames:  # Only its end shows whether it is cut short.
+                    it.seek(near_end)
+                    self._check_reached(near_end + len(it.read(_FLAC_TAIL)), self.frames)
                 it.seek(start)
             elif start:
                 it.seek(start)
             samples = it.read(end - start, "float32", True) if self.frames else _up_to(it, end)
-        if self.frames and (reached := start + len(samples)) < end:
+            if is_ogg:  # A part is found by its pages' times, so only what led up to it matters.
+                run = it.name.last_run
+                stop = len(self.file) if end == self.frames else run.stop
+                ogg.check_pages(self.file, range(run.start if start else 0, stop))
+        self._check_reached(start + len(samples), end)
+        part: Array = samples[first - start :].T
+        return part
+
+    def _check_reached(self, reached: int, end: int) -> None:
+        if self.frames and reached < end:
             raise BadSampleError(
                 f"the audio is cut short or damaged: it has {reached:,} of {self.frames:,} samples"
             )
-        part: Array = samples[first - start :].T
-        return part
 
 
 def _up_to(opened: Any, end: int) -> Array:

@@ -8,7 +8,7 @@ import numpy as np
 
 from feedline._wire.tensors import Array
 from feedline_service.core.doubts import doubt
-from feedline_service.core.extents import Extent
+from feedline_service.core.extents import Extent, Shifted
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits, flag_of
 from feedline_service.media.audio.containers import container_of
@@ -41,8 +41,11 @@ class Undecoded:
         """Of a field's value. It reads the header, and holds that to the limits."""
         segment = _as_segment(value)
         container, start = container_of(file := segment.file)
-        by_ffmpeg = container == "other"
-        recording = Track.of(file, limits) if by_ffmpeg else SoundFile.of(file, container, start)
+        recording = (
+            Track.of(Shifted(file, start), limits)
+            if container == "other"
+            else SoundFile.of(file, container, start)
+        )
         if (channel := max(segment.channels, default=0)) >= recording.channels:
             raise BadSampleError(f"it has {recording.channels} channel(s), so none is {channel}")
         first, end = segment.bounds(recording.rate, frames := recording.frames)

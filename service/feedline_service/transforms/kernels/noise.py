@@ -38,6 +38,8 @@ def mix_noise(op: ops.MixNoise, chain: Chain) -> None:
     chain.notes.implementations |= {*decoders(), resampler(), *reader_revisions(op.source)}
     noises = cache(partial(chain.reader, op.source, op.noise_field))
     chain.vocabulary(partial(_surveyed, op, noises))
+    warnings = noises().index.summary.about.get("warnings", ())
+    chain.notes.warnings += [f"{chain.origin.label}: {warning}" for warning in warnings]
     chain.add(AddNoise(op.field, fixed(op.snr), sound, noises(), op.noise_field), {})
 
 
@@ -72,7 +74,7 @@ class AddNoise(OnField):
         ratio = 10 ** (rng.uniform(*self.snr) / 10)
         try:
             noise = self._stretch(noise_id, signal.shape[-1], self.sound.rate_in(sample), rng)
-        except (BadSampleError, ChangedDataError) as error:
+        except (BadSampleError, ChangedDataError, FileNotFoundError) as error:
             # The sample is not to blame, so `skip` must not drop it.
             raise DataError(
                 f"{self.origin.label} cannot use {self.noises.name(noise_id)}: {error}; mend or "

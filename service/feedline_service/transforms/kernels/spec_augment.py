@@ -2,7 +2,7 @@
 
 import dataclasses
 import math
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 
@@ -28,11 +28,14 @@ def spec_augment(op: ops.SpecAugment, chain: Chain) -> None:
     field = chain.numbers(name)
     axis: int | None = op.time_axis if op.time_axis is None else op.time_axis % 2 - 2
     if sound := field.sound:
-        if not sound.hop:
-            raise SpecError(f"{name!r} is a waveform; {_MAKE_FEATURES}")
-        if axis not in (None, sound.time_axis):
+        if not sound.hop and not (axis and field.shape is None):
+            own = ", or give time_axis if your own op makes features" * (field.shape is None)
+            raise SpecError(f"{name!r} is a waveform; {_MAKE_FEATURES}{own}")
+        if axis and field.shape is None:  # Users' code may have moved the axes.
+            sound = replace(sound, time_axis=axis if sound.hop else -1, bands=0)
+        elif axis not in (None, sound.time_axis):
             raise SpecError(f"{name!r} has time on axis {sound.time_axis}; leave time_axis out")
-        axis = sound.time_axis
+        axis = axis or sound.time_axis
     # Only an axis that is counted from the end says where time is when channels come first.
     has_channels = (axis if op.time_axis is None else op.time_axis) in (-1, -2)
     if complaint := _unless_features(field.dtype, field.shape, has_channels):
@@ -44,7 +47,8 @@ def spec_augment(op: ops.SpecAugment, chain: Chain) -> None:
         )
     if op.fill != "mean":
         check_fill(op.fill, field.dtype or "float32", name)
-    chain.add(MaskFeatures(name, op, axis or -1, has_channels), {})
+    step = MaskFeatures(name, op, axis or -1, has_channels, sound.bands if sound else 0)
+    chain.add(step, {name: replace(field, sound=sound)})
 
 
 def _unless_features(dtype: str | None, shape: Shape | None, has_channels: bool) -> str | None:
@@ -64,6 +68,7 @@ class MaskFeatures(OnField):
     op: ops.SpecAugment = dataclasses.field(repr=False)
     time_axis: int
     has_channels: bool = dataclasses.field(repr=False)
+    bands: int = dataclasses.field(repr=False)
 
     @property
     def is_random(self) -> bool:
@@ -79,6 +84,11 @@ class MaskFeatures(OnField):
             raise BadSampleError("the features hold NaN or infinity, so they have no mean")
         rows = features.swapaxes(self.time_axis, -1)
         bands, frames = rows.shape[-2:]
+        if self.bands not in (0, bands):
+            raise SpecError(
+                f"{self.origin.label}: {self.field!r} had {self.bands} bands, but now has shape "
+                f"{list(features.shape)}; say where time is with time_axis"
+            )
         widest = round(bands / 3) if op.frequency_width is None else op.frequency_width
         for _ in range(op.frequency_masks):
             rows[..., _draw_run(bands, min(widest, bands), rng), :] = fill

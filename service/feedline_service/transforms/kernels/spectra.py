@@ -125,7 +125,7 @@ def _add(step: "Features", chain: Chain, rate: int, finer: str) -> None:
         if (length := shape[-1]) is not None and (complaint := step.unless_long_enough(length)):
             raise SpecError(complaint)
         shape = (*shape[:-1], *step.sides(length and step.framing.count(length)))
-    sound = replace(sound, hop=step.framing.hop, time_axis=step.time_axis)
+    sound = replace(sound, hop=step.framing.hop, time_axis=step.time_axis, bands=step.analysis.rows)
     chain.add(step, {step.field: replace(field, shape=shape, layout=None, sound=sound)})
 
 
