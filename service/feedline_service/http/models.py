@@ -7,7 +7,7 @@ from pydantic import BaseModel, ConfigDict, Field
 from feedline._batch import SkippedSample
 from feedline._errors import UsageError
 from feedline._specs.values import MAX_BATCH_SIZE, MAX_COUNT
-from feedline._wire.address import MOST_STARTS_LETTERS, Address, read_starts
+from feedline._wire.address import Address, read_starts
 from feedline._wire.reports import Report
 from feedline_service.scheduling.hosted import Hosted
 
@@ -34,7 +34,6 @@ class BatchQuery(BaseModel):
 
     starts: str = Field(
         default="",
-        max_length=MOST_STARTS_LETTERS,
         description="Where the members of a mix stand, in a run whose mix has changed.",
     )
 

@@ -13,7 +13,7 @@ from feedline._specs.values import Count, Fraction, Positive, SampleRate, Whole,
 MAX_FRAME = 1 << 16
 _Samples = Annotated[Count, Field(le=MAX_FRAME)]
 _Bands = Annotated[Count, Field(le=1024)]
-_Masks = Annotated[Whole, Field(le=1000)]
+_Masks = Annotated[int, Field(ge=0, le=1000)]
 _Hertz = Annotated[float, Field(ge=0)]
 _Milliseconds = Annotated[float, Field(gt=0, le=1e6)]
 
