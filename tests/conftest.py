@@ -15,6 +15,8 @@ from support.servers import Server
 
 _numbers = itertools.count()
 os.environ["NO_ALBUMENTATIONS_UPDATE"] = "1"  # Or importing it asks the internet for a newer one.
+# Idle threads of NumPy and torch would spin on busy cores, in each of hundreds of processes.
+os.environ |= {"OPENBLAS_THREAD_TIMEOUT": "4", "OMP_WAIT_POLICY": "PASSIVE"}
 
 
 def pytest_addoption(parser):
@@ -42,6 +44,12 @@ def pytest_configure(config):
     signal.signal(signal.SIGINT, signal.default_int_handler)
     signal.signal(signal.SIGTERM, signal.SIG_DFL)
     signal.pthread_sigmask(signal.SIG_SETMASK, [])
+
+
+@pytest.hookimpl(optionalhook=True)
+def pytest_xdist_auto_num_workers():
+    """Tests wait for a quarter of their time, which one more worker than cores fills."""
+    return (os.cpu_count() or 1) + 1
 
 
 def pytest_ignore_collect(collection_path):
