@@ -267,6 +267,7 @@ def test_the_members_positions_are_part_of_the_address(server, host, mix, member
     assert [each["id"] for each in preview(pair, "0.10_1.-1")["samples"]] == [10, 186, 11, 150]
     for pipeline, starts in [(pair, "0.10"), (pair, "0.x_1.1"), (Pipeline(members["web"]), "0.1")]:
         assert "KEY.SHIFT" in preview(pipeline, starts)["detail"]
+    assert "at most 32,000" in preview(pair, "0" * 32_001)["detail"]
 
 
 def test_names_are_one_for_each_source(members):

@@ -100,7 +100,8 @@ def test_videos_are_grouped_by_their_upright_aspect(client, host, folder, tmp_pa
     for name, size in (("wide", (64, 48)), ("tall", (48, 64))):
         path = tmp_path / f"videos/1/{name}.mp4"
         write_video(path, 2, size, prepare=lambda stream: stream.set_display_rotation(90))
-    pipeline = Pipeline(sources.VideoFolder(tmp_path / "videos")).map(ops.DecodeVideo(1)).shuffle()
+    source = sources.VideoFolder(tmp_path / "videos", name_field="name")
+    pipeline = Pipeline(source).map(ops.DecodeVideo(1)).shuffle()
     for batch in client.loader(host(pipeline.batch(2, collate="list", group_by="aspect"))):
         assert len({clip.shape[1] < clip.shape[2] for clip in batch["video"]}) == 1
 

@@ -2,12 +2,12 @@
 
 from typing import Annotated, Any, Literal
 
-from pydantic import BaseModel, ConfigDict, Field
+from pydantic import BaseModel, ConfigDict, Field, field_validator
 
 from feedline._batch import SkippedSample
 from feedline._errors import UsageError
 from feedline._specs.values import MAX_BATCH_SIZE, MAX_COUNT
-from feedline._wire.address import Address, read_starts
+from feedline._wire.address import MOST_STARTS_LETTERS, Address, read_starts
 from feedline._wire.reports import Report
 from feedline_service.scheduling.hosted import Hosted
 
@@ -36,6 +36,14 @@ class BatchQuery(BaseModel):
         default="",
         description="Where the members of a mix stand, in a run whose mix has changed.",
     )
+
+    @field_validator("starts")
+    @classmethod
+    def _check_length(cls, starts: str) -> str:
+        """As a `max_length`, it would promise to take text that is too long for a URL."""
+        if len(starts) > MOST_STARTS_LETTERS:
+            raise ValueError(f"it may have at most {MOST_STARTS_LETTERS:,} letters")
+        return starts
 
     def address(self, hosted: Hosted) -> Address:
         if self.rank >= self.world_size:

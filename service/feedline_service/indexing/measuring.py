@@ -28,7 +28,7 @@ from feedline_service.media.video.excerpt import Excerpt
 from feedline_service.media.video.learning import size_of
 from feedline_service.order.grouping import Groups
 from feedline_service.sources.field_values import read_value
-from feedline_service.sources.reader import Reader, Scan, open_source
+from feedline_service.sources.reader import Reader, Scan, reopened
 from feedline_service.transforms.lowered import LoweredChain
 
 _BUCKETS_PER_DOUBLING = 8
@@ -84,9 +84,10 @@ def write_groups(
 ) -> None:
     batch, by = spec.batch, str(spec.batch.group_by)
     if (budget := batch._budget_key) and reader.quotas:
+        packing = "pack the documents and " * bool(batch.max_tokens)
         raise misplaced(
             "a mix or a balanced source has other samples in each epoch, and so would have "
-            "another number of batches; use concat, or batch by size",
+            f"another number of batches; use concat, or {packing}batch by size",
             ("batch", budget),
         )
     measures: Array | None
@@ -102,7 +103,7 @@ def write_groups(
         name = _measured(spec, data)
         if by == "aspect" and _is_video(name, spec):
             site = replace(reader.site, unread=frozenset([name]))
-            reader = open_source(reader.source, reader.index, site)
+            reader = reopened(reader, site)
             measure = partial(_video_aspect, limits=site.limits)
         elif by == "aspect":
             measure = partial(_aspect, field=data[name], limits=reader.site.limits)
