@@ -12,7 +12,7 @@ from feedline._wire.tensors import Array
 from feedline_service.fields.field import Fields
 from feedline_service.fields.padding import Padding
 from feedline_service.fields.sound import Sound
-from feedline_service.indexing.lengths import filled_in, steps_bearing_on
+from feedline_service.indexing.lengths import filled_in, steps_bearing_on, unmeasurable
 from feedline_service.sources.audio.durations import AUDIO, LONGEST, durations_of
 from feedline_service.sources.reader import Reader, Scan
 from feedline_service.transforms.audio_steps import DecodeAudio
@@ -103,12 +103,9 @@ def _measure(name: str, count: int, chain: LoweredChain, reader: Reader[Any], sc
         if name == AUDIO and (known := reader.indexed_measures(LONGEST)) is not None:
             return known[: len(reader)]
         return durations_of(reader, name, scan, rate=rate)
-    for step in (steps[place] for place in chosen if steps[place].is_random):
-        raise misplaced(
-            f"{name!r} cannot be measured, since it comes only after {step.origin.label}, which "
-            "may draw; declare that deterministic, or move it",
-            ("batch",),
-        )
+    for place in chosen:
+        if steps[place].is_random:
+            raise unmeasurable(name, steps[place])
     return durations_of(reader, name, scan, replace(chain, chosen=chosen), rate)
 
 

@@ -13,7 +13,7 @@ from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
 from feedline_service.fields.field import Field, Fields, Sample
 from feedline_service.fields.kinds.strings import TEXT
-from feedline_service.sources.jobs import Run, SampleJob, results_of
+from feedline_service.sources.jobs import Run, SampleJob, measured_by
 from feedline_service.sources.reader import Reader, Scan
 from feedline_service.transforms.lowered import LoweredChain
 from feedline_service.transforms.steps import Step
@@ -52,10 +52,7 @@ def lengths_after(chain: LoweredChain, reader: Reader[Any], batch: BatchSpec, sc
         return known[: len(reader)]
     source, folder = reader.source._for_reading(), scan.index.folder
     job = _Measuring(source, folder, scan.site, replace(chain, chosen=chosen), names)
-    lengths, done = np.empty(len(reader), np.int64), 0
-    for part in results_of(job, [Run(range(len(reader)))], scan):
-        lengths[done : done + len(part)] = part
-        scan.report(done := done + len(part))
+    lengths = measured_by(job, Run(range(len(reader))), scan, np.int64)
     return filled_in(lengths, lengths == _BAD)
 
 
@@ -75,17 +72,21 @@ def steps_bearing_on(names: list[str], steps: Sequence[Step]) -> list[int]:
     return places
 
 
+def unmeasurable(name: str, drawing: Step) -> SpecError:
+    return misplaced(
+        f"{name!r} cannot be measured, since it comes only after {drawing.origin.label}, which may "
+        "draw; declare that deterministic, or move it",
+        _PLACE[:1],
+    )
+
+
 def _steps_for(names: list[str], steps: Sequence[Step], batch: BatchSpec) -> list[int]:
     """The places of those that bear on the fields, up to the first that draws."""
     places = steps_bearing_on(names, steps)
     for count, place in enumerate(places):
         if (step := steps[place]).is_random:
             if not all(name in step.before and _varies(step.before[name], batch) for name in names):
-                raise misplaced(
-                    f"{names[0]!r} cannot be measured, since it comes only after "
-                    f"{step.origin.label}, which may draw; declare that deterministic, or move it",
-                    _PLACE[:1],
-                )
+                raise unmeasurable(names[0], step)
             return places[:count]
     return places
 

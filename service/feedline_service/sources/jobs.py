@@ -8,6 +8,8 @@ from functools import cached_property
 from pathlib import Path
 from typing import Any, Generic, NamedTuple, TypeVar
 
+import numpy as np
+
 from feedline._errors import DataError
 from feedline._specs.source import Source
 from feedline._wire.tensors import Array
@@ -111,6 +113,16 @@ class SampleJob(ABC, Generic[T]):
             if time.perf_counter() > deadline:
                 break
         return taken
+
+
+def measured_by(job: SampleJob[Array], run: Run, scan: Scan, dtype: type) -> Array:
+    """For a job that gives a number for each sample."""
+    numbers: Array = np.empty(len(run.ids), dtype)
+    done = 0
+    for part in results_of(job, [run], scan):
+        numbers[done : done + len(part)] = part
+        scan.report(done := done + len(part))
+    return numbers
 
 
 def results_of(job: SampleJob[T], runs: Iterable[Run], scan: Scan) -> Iterator[T]:

@@ -15,7 +15,7 @@ class Clips(Wrapper, name="clips"):
     """Each window of so many `seconds` in the videos of `source`, one every `step` seconds.
 
     `step` is `seconds` by default. Only whole windows count, but a shorter video gives one. `field`
-    holds the video, and then the window, which only `decode_video` takes. Other fields are
+    holds the video, and then the window, for `decode_video` or `decode_audio`. Other fields are
     repeated. `start_field` and `end_field` name fields that bound each sample's stretch of its
     video, in seconds. Without `seconds`, that stretch is the one window. `window_field` names a new
     field that holds the window's start and end.

@@ -17,7 +17,7 @@ _ID3_HEADER_BYTES = 10
 _UNKNOWN_SIZES = (range(0x7F00_0000, 0x8000_0100), range(0xFFFF_0000, 1 << 32))
 _MPEG_IN_WAV = (b"\x50\0", b"\x55\0")
 _BY_FFMPEG = re.compile(
-    rb"....(ftyp|moov|mdat|wide|free)|\x1a\x45\xdf\xa3|OggS|RIFF....AVI |FLV\x01|\x30\x26\xb2\x75"
+    rb"....(ftyp|moov|mdat|wide|free)|\x1a\x45\xdf\xa3|RIFF....AVI |FLV\x01|\x30\x26\xb2\x75"
     rb"|\0\0\x01\xba|(.{4})?G.{187}(.{4})?G.{187}(.{4})?G|\xff[\xf0\xf1\xf8\xf9]",
     re.DOTALL,
 )

@@ -1,25 +1,18 @@
 """The libraries of the `audio` extra."""
 
 import contextlib
-import importlib
 import importlib.metadata
 import platform
 from functools import cache
 from typing import Any
 
-from feedline._errors import SpecError
+from feedline_service.core.extras import from_extra
 from feedline_service.media.images.processor import UNUSUAL_PATHS
 
 
 @cache
 def library(name: str) -> Any:
-    try:
-        return importlib.import_module(name)
-    except ImportError:
-        raise SpecError(
-            "this needs Feedline's audio extra; in a clone of Feedline, run: "
-            'pip install ".[audio]"'
-        ) from None
+    return from_extra("audio", name)
 
 
 @cache

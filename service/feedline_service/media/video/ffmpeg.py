@@ -6,8 +6,8 @@ from collections.abc import Iterator
 from functools import cache
 from typing import Any
 
-from feedline._errors import SpecError
 from feedline_service.core.extents import File, FileReader
+from feedline_service.core.extras import from_extra
 from feedline_service.core.failures import BadSampleError
 from feedline_service.core.limits import Limits
 
@@ -21,14 +21,7 @@ _MOST_INT = (1 << 31) - 1
 
 @cache
 def pyav() -> Any:
-    try:
-        import av
-    except ImportError:
-        raise SpecError(
-            "this needs Feedline's video extra; in a clone of Feedline, run: "
-            'pip install ".[video]"'
-        ) from None
-    return av
+    return from_extra("video", "av")
 
 
 @cache

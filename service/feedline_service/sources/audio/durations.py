@@ -10,7 +10,7 @@ from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
 from feedline_service.fields.field import Sample
 from feedline_service.media.audio.waveforms import seconds_of
-from feedline_service.sources.jobs import Run, SampleJob, results_of
+from feedline_service.sources.jobs import Run, SampleJob, measured_by
 from feedline_service.sources.reader import Lowered, Reader, Scan
 
 AUDIO = "audio"
@@ -31,11 +31,7 @@ def durations_of(
     site = replace(scan.site, unread=frozenset(() if chain else [name]))
     source, index = reader.source._for_reading(), reader.index
     job = _Timing(source, index.folder, site, chain, name, rate, prefix=index.prefix)
-    seconds, done = np.empty(len(run.ids)), 0
-    for part in results_of(job, [run], scan):
-        seconds[done : done + len(part)] = part
-        scan.report(done := done + len(part))
-    return seconds
+    return measured_by(job, run, scan, np.float64)
 
 
 @dataclass(frozen=True)

@@ -1,7 +1,6 @@
 """The utterances that a manifest lists, each a segment of its recording."""
 
 from collections.abc import Iterable, Iterator
-from functools import cached_property
 from typing import Any
 
 import msgspec
@@ -24,7 +23,7 @@ from feedline_service.sources.audio.manifest_scan import (
 from feedline_service.sources.columnar.columns import Column
 from feedline_service.sources.columnar.file_columns import MISSING
 from feedline_service.sources.columnar.jsonl import values_in
-from feedline_service.sources.columnar.resolving import Meaning, TableReader
+from feedline_service.sources.columnar.resolving import CopiedTableReader, Meaning
 from feedline_service.sources.names import Name
 from feedline_service.sources.reader import Scan
 from feedline_service.storage.extents import WholeFile
@@ -34,18 +33,10 @@ from feedline_service.storage.roots import printable
 _ENTRY = msgspec.msgpack.Decoder(Entry)
 
 
-class AudioManifestReader(TableReader[AudioManifest], reads=AudioManifest):
+class AudioManifestReader(CopiedTableReader[AudioManifest], reads=AudioManifest):
     @classmethod
     def scan(cls, source: AudioManifest, scan: Scan) -> Summary:
         return scan_manifests(source, scan)
-
-    @cached_property
-    def is_remote(self) -> bool:
-        """The manifest is in the index, so only the files that it names count."""
-        return bool(self.index.summary.private["is_remote"])
-
-    def stamp(self, sample_id: int) -> int | None:
-        return self.files_stamp(sample_id)
 
     def _stored_meanings(self) -> dict[str, Meaning]:
         """So that the recording is among the files that stamp and name a sample."""

@@ -5,7 +5,6 @@ import os
 from collections import Counter
 from collections.abc import Iterator
 from dataclasses import dataclass, field
-from functools import cached_property
 from itertools import compress, islice
 from typing import Any
 
@@ -34,7 +33,7 @@ from feedline_service.sources.columnar.csv_tables import SPACES_KEPT, Table
 from feedline_service.sources.columnar.file_columns import FileColumn, folder_of, with_slashes
 from feedline_service.sources.columnar.label_doubts import Repeats
 from feedline_service.sources.columnar.labels import MOST_CLASSES, composed, number_classes
-from feedline_service.sources.columnar.resolving import Meaning, Resolver, TableReader
+from feedline_service.sources.columnar.resolving import CopiedTableReader, Meaning, Resolver
 from feedline_service.sources.reader import Scan
 from feedline_service.sources.spans import Spans, Stretch, scan_spans, with_extension
 from feedline_service.storage.index import IndexWriter, Summary
@@ -48,7 +47,7 @@ _ROWS_AT_ONCE, _BYTES_AT_ONCE = 4096, 1 << 22
 _MOST_WARNINGS = 10
 
 
-class CsvReader(TableReader[Csv], reads=Csv):
+class CsvReader(CopiedTableReader[Csv], reads=Csv):
     @classmethod
     def scan(cls, source: Csv, scan: Scan) -> Summary:
         tables = _Tables(source, scan)
@@ -61,14 +60,6 @@ class CsvReader(TableReader[Csv], reads=Csv):
             digests_values=True,
         )
         return tables.summary(found) if found.samples else found
-
-    @cached_property
-    def is_remote(self) -> bool:
-        """The table is in the index, so only the files that it names count."""
-        return bool(self.index.summary.private["is_remote"])
-
-    def stamp(self, sample_id: int) -> int | None:
-        return self.files_stamp(sample_id)
 
     def _stored_meanings(self) -> dict[str, Meaning]:
         files = {c.name: Meaning("file", c.how[0]) for c in self.columns if c.how[1] == "file"}

@@ -246,3 +246,14 @@ class TableReader(ColumnReader[TablesT]):
         if os.path.isabs(path := paths[0]) or is_remote(path):
             return Name(path)
         return Name(os.path.normpath(joined(os.path.dirname(table.own), path)), False, table.holder)
+
+
+class CopiedTableReader(TableReader[TablesT]):
+    """Its rows are in the index, so only the files that they name can be remote, or change."""
+
+    @cached_property
+    def is_remote(self) -> bool:
+        return bool(self.index.summary.private["is_remote"])
+
+    def stamp(self, sample_id: int) -> int | None:
+        return self.files_stamp(sample_id)

@@ -99,6 +99,10 @@ class FolderReader(Reader[MediaFolder], reads=MediaFolder):
     def _top(self) -> str:
         return self.site.roots.locate(self.source.path)
 
+    @cached_property
+    def _field(self) -> str:
+        return medium_of(self.source).field
+
     def _path(self, sample_id: int) -> str:
         return f"{self._top}/{os.fsdecode(self.index.blob('names', sample_id))}"
 
@@ -109,7 +113,7 @@ class FolderReader(Reader[MediaFolder], reads=MediaFolder):
         return self.site.roots.stamp(self._path(sample_id))
 
     def read(self, sample_id: int, rng: Rng) -> Sample:
-        field, size = medium_of(self.source).field, self.index["sizes"].item(sample_id)
+        field, size = self._field, self.index["sizes"].item(sample_id)
         stored = WholeFile(self.site.roots, self._path(sample_id), size)
         sample: Sample = {field: self.site.file_for(field, stored)}
         if "label" in self.index.summary.fields:

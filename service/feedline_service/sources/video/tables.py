@@ -12,6 +12,7 @@ from xxhash import xxh3_128_digest
 from feedline._wire.tensors import Array
 from feedline_service.core.failures import BadSampleError
 from feedline_service.fields.field import Sample
+from feedline_service.media.video import learning
 from feedline_service.media.video.table import FrameTable
 from feedline_service.sources.field_values import read_value
 from feedline_service.sources.jobs import Run, SampleJob, results_of
@@ -59,9 +60,7 @@ class _Learning(SampleJob[Sequence[Any]]):
     field: str
 
     def take(self, sample: Sample) -> FrameTable:
-        from feedline_service.media.video.learning import learn  # Only this needs PyAV.
-
-        return learn(sample[self.field], self.site.limits)
+        return learning.learn(sample[self.field], self.site.limits)
 
     def joined(self, taken: Sequence[Any], doubts: set[str]) -> Sequence[Any]:
         return taken
